@@ -1,0 +1,20 @@
+"""The client's names. They load on first use, so that importing one layer stays cheap."""
+
+from typing import TYPE_CHECKING
+
+from openenv._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from openenv.core.client_types import StepResult as StepResult
+    from openenv.core.env_client import EnvClient as EnvClient
+    from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
+    from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
+
+_HOMES = {
+    "EnvClient": "openenv.core.env_client",
+    "GenericEnvClient": "openenv.core.generic_client",
+    "StepResult": "openenv.core.client_types",
+    "SyncEnvClient": "openenv.core.sync_client",
+}
+__all__ = list(_HOMES)
+__getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,0 +1,50 @@
+"""The Pydantic field type for NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+from pydantic_core import core_schema
+
+#: Booleans, signed and unsigned integers, floats and complex numbers.
+NUMERIC_KINDS = "biufc"
+
+
+def _as_array(value: Any) -> npt.NDArray[Any]:
+    array: npt.NDArray[Any] = value if type(value) is np.ndarray else np.asarray(value)
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise ValueError(f"expected an array of numbers, not of {array.dtype}")
+    return array
+
+
+class _ArraySchema:
+    @staticmethod
+    def __get_pydantic_core_schema__(source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(
+            _as_array,
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda array: array.tolist(), when_used="json"
+            ),
+        )
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: Any) -> dict[str, Any]:
+        return {"type": "array", "items": {}, "format": "ndarray"}
+
+
+#: A numeric NumPy array. It keeps its dtype and shape between our client and our server, and
+#: is a nested list in JSON.
+NDArray: TypeAlias = Annotated[npt.NDArray[Any], _ArraySchema]
+
+
+def equal(left: Any, right: Any) -> bool:
+    """Compare two values that may hold arrays at any depth."""
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        return bool(np.array_equal(left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(equal(left[key], right[key]) for key in left)
+    if isinstance(left, list | tuple) and type(left) is type(right):
+        return len(left) == len(right) and all(map(equal, left, right))
+    return bool(left == right)
