@@ -1,0 +1,1 @@
+"""Builds images and starts servers: in a process, in a container or on a cluster."""
