@@ -1,0 +1,160 @@
+"""The Atari environment: what may be asked, and when."""
+
+from __future__ import annotations
+
+import numbers
+import secrets
+import uuid
+from typing import Any
+
+from pydantic import ValidationError
+
+from atari_env.games import parse_game
+from atari_env.models import AtariAction, AtariObservation, AtariState
+from atari_env.scores import describe_score
+from atari_env.server.console import ALE_VERSION
+from atari_env.server.game import Game
+from atari_env.settings import AtariSettings
+from openenv.core.env_server import (
+    Description,
+    Environment,
+    EnvironmentMetadata,
+    LegalActions,
+    NDArray,
+)
+from openenv.errors import InvalidRequest
+
+_FRAMES_PER_SECOND = 60
+
+# OpenEnv's typed client sends these with every action unless told otherwise, whatever is running.
+_UNSTATED = {"game_name": "pong", "obs_type": "rgb", "full_action_space": False}
+
+
+class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
+    """Atari 2600 games on the Arcade Learning Environment."""
+
+    def __init__(self) -> None:
+        self._game: Game | None = None
+        self._seed: int | None = None
+        self._episode_id: str | None = None
+        self._step_count = 0
+
+    def reset(
+        self,
+        seed: int | None = None,
+        episode_id: str | None = None,
+        continue_game: bool = False,
+        **settings: Any,
+    ) -> AtariObservation:
+        """Start a new game, or with ``continue_game`` the next life if one has just been lost."""
+        chosen = self._resolve(settings)
+        if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
+            raise InvalidRequest(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+        if continue_game and seed is not None:
+            raise InvalidRequest("A seed starts a new game, so it cannot go with continue_game.")
+        game = self._game
+        if continue_game and game is not None and game.done and not game.over:
+            if chosen != game.settings:
+                raise InvalidRequest("continue_game cannot change the settings of a running game.")
+            observation = game.start_life()
+        else:
+            game, observation = self._start_game(chosen, seed)
+            self._game, self._seed = game, None if seed is None else int(seed)
+        self._episode_id = str(uuid.uuid4()) if episode_id is None else episode_id
+        self._step_count = 0
+        observation.metadata.update(
+            game_name=chosen.game_name, action_meanings=list(game.action_meanings)
+        )
+        return observation
+
+    def step(self, action: AtariAction) -> AtariObservation:
+        game = self._game
+        if game is None:
+            raise InvalidRequest("No episode is running. Call reset first.")
+        if game.done:
+            next_life = "" if game.over else ", or reset(continue_game=True) for the next life"
+            raise InvalidRequest(f"The episode has ended. Call reset for a new game{next_life}.")
+        if action.action_id >= len(game.legal_actions):
+            raise InvalidRequest(
+                f"action_id {action.action_id} is out of range: {game.settings.game_name} takes "
+                f"0 to {game.legal_actions[-1]} ({', '.join(game.action_meanings)})."
+            )
+        if action.game_name or action.obs_type or action.full_action_space:
+            _check_restated_settings(action, game.settings)
+        self._step_count += 1
+        return game.step(action.action_id)
+
+    @property
+    def state(self) -> AtariState:
+        return AtariState(
+            episode_id=self._episode_id,
+            step_count=self._step_count,
+            seed=self._seed,
+            action_meanings=self._game.action_meanings if self._game else [],
+            ale_version=ALE_VERSION,
+            **dict(self._settings),
+        )
+
+    def describe(self) -> Description:
+        return Description(
+            settings=AtariSettings,
+            legal_actions=LegalActions(observation_field="legal_actions", action_field="action_id"),
+            score=describe_score(self._settings.game_name if self._game else None),
+            render_fps=_FRAMES_PER_SECOND / self._settings.frameskip,
+        )
+
+    def render(self) -> NDArray | None:
+        """The console's current frame, in colour and at full size whatever ``screen`` holds."""
+        return self._game.ale.getScreenRGB() if self._game else None
+
+    def get_metadata(self) -> EnvironmentMetadata:
+        return EnvironmentMetadata(
+            name="atari_env",
+            description="Atari 2600 games on the Arcade Learning Environment",
+            version="1.0.0",
+        )
+
+    def close(self) -> None:
+        self._game = None
+
+    @property
+    def _settings(self) -> AtariSettings:
+        return self._game.settings if self._game else AtariSettings()
+
+    def _resolve(self, new: dict[str, Any]) -> AtariSettings:
+        """A server has done this already. A caller in the same process gets the same rules."""
+        try:
+            return AtariSettings.model_validate(AtariSettings.merge(dict(self._settings), new))
+        except ValidationError as error:
+            faults = (
+                ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+                for fault in error.errors()
+            )
+            raise InvalidRequest("; ".join(faults)) from None
+
+    def _start_game(
+        self, settings: AtariSettings, seed: int | None
+    ) -> tuple[Game, AtariObservation]:
+        previous = self._game
+        if previous is not None and settings == previous.settings:
+            return previous, previous.start(seed)
+        if seed is None:
+            seed = previous.successor_seed() if previous else secrets.randbits(63)
+        game = Game(settings, seed, previous)
+        return game, game.start(seed)
+
+
+def _check_restated_settings(action: AtariAction, running: AtariSettings) -> None:
+    """Refuse an action that asks for something other than what is being played."""
+    for name, unstated in _UNSTATED.items():
+        asked, actual = getattr(action, name), getattr(running, name)
+        if name == "game_name" and asked is not None:
+            try:
+                asked = parse_game(asked).game
+            except ValueError as error:
+                raise InvalidRequest(str(error)) from None
+        if asked not in (None, unstated, actual):
+            raise InvalidRequest(
+                f"The action asks for {name}={asked!r}, but this episode has {actual!r}. "
+                f"An action cannot change that: call reset({name}={asked!r})."
+            )

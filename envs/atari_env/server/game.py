@@ -1,0 +1,148 @@
+"""One console played under one protocol, frame for frame as Gymnasium plays it."""
+
+from __future__ import annotations
+
+import copy
+
+import numpy as np
+
+from atari_env.models import AtariObservation
+from atari_env.server.console import Wiring, take_console
+from atari_env.server.screens import Screens
+from atari_env.settings import AtariSettings
+from openenv.errors import InvalidRequest
+
+
+def wiring_for(settings: AtariSettings) -> Wiring:
+    return Wiring(settings.game_name, settings.repeat_action_probability, settings.max_frames)
+
+
+def _split_seed(seed: int) -> tuple[int, int]:
+    """The seeds that Gymnasium derives for the no-op starts and for ALE."""
+    noop_seed, ale_seed = np.random.SeedSequence(seed).generate_state(2)
+    return int(noop_seed), int(ale_seed)
+
+
+class Game:
+    """Plays games in a row under fixed settings. Building one leaves ``previous`` unharmed."""
+
+    def __init__(self, settings: AtariSettings, seed: int, previous: Game | None) -> None:
+        self.settings = settings
+        wiring = wiring_for(settings)
+        if previous is not None and previous._console.wiring == wiring:
+            self._console = previous._console
+        else:
+            self._console = take_console(wiring, _split_seed(seed)[1])
+        self.ale = ale = self._console.ale
+        self._check_offered("mode", settings.mode, ale.getAvailableModes())
+        self._check_offered("difficulty", settings.difficulty, ale.getAvailableDifficulties())
+        actions = (
+            ale.getLegalActionSet() if settings.full_action_space else ale.getMinimalActionSet()
+        )
+        self._actions = actions
+        self._noop = type(actions[0]).NOOP
+        self.action_meanings = [action.name for action in actions]
+        self.legal_actions = list(range(len(actions)))
+        self.done = self.over = False
+        self._score = 0.0
+        self._lives = 0
+
+    def successor_seed(self) -> int:
+        """A seed for a game under other settings, so that one seed fixes a whole session."""
+        # Drawn from a copy: if those settings are refused, nothing here may have changed.
+        return int(copy.deepcopy(self._random).integers(2**63))
+
+    def start(self, seed: int | None) -> AtariObservation:
+        """Start a new game. The first needs a seed; later ones may carry on from its streams."""
+        self._press_reset(seed)
+        if self.settings.noop_max:
+            for _ in range(self._random.integers(1, self.settings.noop_max + 1)):
+                self.ale.act(self._noop)
+                if self.ale.game_over():
+                    self._press_reset(seed)
+        self._score = 0.0
+        return self.start_life()
+
+    def start_life(self) -> AtariObservation:
+        """Begin an episode at the current frame, without touching the console."""
+        self.done = self.over = False
+        self._lives = self.ale.lives()
+        self._screens = Screens(self.ale, self.settings)
+        return self._observe(0.0, truncated=False)
+
+    def step(self, action_id: int) -> AtariObservation:
+        ale, settings = self.ale, self.settings
+        if settings.max_pool or settings.episodic_life:
+            reward, life_lost = self._play_watching_each_frame(action_id)
+        else:
+            act, action = ale.act, self._actions[action_id]
+            reward, life_lost = 0, False
+            for _ in range(settings.frameskip):
+                reward += act(action)
+        if not settings.max_pool:
+            self._screens.capture_last()
+        self._score += reward
+        self.over = ale.game_over()
+        self.done = self.over or life_lost
+        # An ending of the game's own on the very frame of the cap is still a termination.
+        truncated = self.over and not life_lost and not ale.game_over(with_truncation=False)
+        return self._observe(
+            max(-1, min(1, reward)) if settings.clip_rewards else reward, truncated
+        )
+
+    def _play_watching_each_frame(self, action_id: int) -> tuple[int, bool]:
+        """Return the reward and whether a life was lost, stopping at the frame of any ending.
+
+        As in Gymnasium's AtariPreprocessing, that frame is not among those that are pooled.
+        """
+        ale, settings, action = self.ale, self.settings, self._actions[action_id]
+        reward = 0
+        for frames_left in range(settings.frameskip - 1, -1, -1):
+            reward += ale.act(action)
+            if settings.episodic_life:
+                lives_before, self._lives = self._lives, ale.lives()
+                if self._lives < lives_before:
+                    return reward, True
+            if ale.game_over():
+                break
+            if frames_left < 2 and settings.max_pool:
+                if frames_left:
+                    self._screens.capture_second_last()
+                else:
+                    self._screens.capture_last()
+        return reward, False
+
+    def _press_reset(self, seed: int | None) -> None:
+        if seed is not None:
+            noop_seed, ale_seed = _split_seed(seed)
+            self._random = np.random.default_rng(noop_seed)
+            self._console.power_on(ale_seed)
+            self.ale = self._console.ale
+            if self.settings.mode is not None:
+                self.ale.setMode(self.settings.mode)
+            if self.settings.difficulty is not None:
+                self.ale.setDifficulty(self.settings.difficulty)
+        self.ale.reset_game()
+
+    def _observe(self, reward: float, truncated: bool) -> AtariObservation:
+        ale, screen = self.ale, self._screens.observe()
+        return AtariObservation(
+            screen=screen,
+            screen_shape=list(screen.shape),
+            legal_actions=self.legal_actions,
+            lives=ale.lives(),
+            episode_frame_number=ale.getEpisodeFrameNumber(),
+            frame_number=ale.getFrameNumber(),
+            score=self._score,
+            game_over=self.over,
+            reward=reward,
+            done=self.done,
+            truncated=truncated,
+        )
+
+    def _check_offered(self, setting: str, value: int | None, offered: list[int]) -> None:
+        if value is not None and value not in offered:
+            raise InvalidRequest(
+                f"{self.settings.game_name} has no {setting} {value}. "
+                f"Choose from {', '.join(map(str, offered))}."
+            )

@@ -1,0 +1,122 @@
+"""The reset settings, their presets, and how a new choice combines with earlier ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from atari_env.games import parse_game
+from openenv.core.env_server import Settings
+
+ObsType = Literal["rgb", "grayscale", "ram"]
+
+# Screens only shrink, and no game's is smaller than this.
+_Width = Annotated[int, Field(ge=1, le=160)]
+_Height = Annotated[int, Field(ge=1, le=210)]
+
+#: What each preset changes from the defaults. docs/atari.md gives each value's source.
+PRESETS: dict[str, dict[str, Any]] = {
+    "v5": {"repeat_action_probability": 0.25},
+    "dqn": {
+        "obs_type": "grayscale",
+        "noop_max": 30,
+        "max_pool": True,
+        "screen_size": 84,
+        "frame_stack": 4,
+    },
+}
+
+# These say what is played. All the other settings are the protocol, which says how.
+_GAME_SETTINGS = ("game_name", "mode", "difficulty")
+
+
+class SettingFields(BaseModel):
+    """The fields that ``AtariSettings`` checks and ``AtariState`` reports."""
+
+    game_name: str = Field(default="pong", description="A game's name or Gymnasium id")
+    preset: Literal["v5", "dqn"] | None = Field(
+        default=None, description="A named protocol; settings given with it override it"
+    )
+    obs_type: ObsType = Field(default="rgb", description="What `screen` holds")
+    frameskip: int = Field(default=4, ge=1, le=1000, description="Frames for each step")
+    repeat_action_probability: float = Field(
+        default=0.0, ge=0, le=1, description="The chance that a frame repeats the last action"
+    )
+    full_action_space: bool = Field(
+        default=False, description="Offer all 18 actions, not only those that the game uses"
+    )
+    mode: int | None = Field(default=None, ge=0, description="The game's variation")
+    difficulty: int | None = Field(default=None, ge=0, description="The difficulty switches")
+    max_frames: Annotated[int, Field(ge=1, lt=2**31)] | None = Field(
+        default=108_000, description="Truncate a game at this many frames; null for no limit"
+    )
+    noop_max: int = Field(
+        default=0, ge=0, le=1000, description="Start a game with 1 to this many idle frames"
+    )
+    max_pool: bool = Field(
+        default=False, description="Show the brighter of each pixel in a step's last two frames"
+    )
+    screen_size: _Width | tuple[_Width, _Height] | None = Field(
+        default=None, description="Shrink the screen to this square, or to (width, height)"
+    )
+    frame_stack: int = Field(
+        default=1, ge=1, le=64, description="Stack this many observations, oldest first"
+    )
+    episodic_life: bool = Field(default=False, description="End the episode when a life is lost")
+    clip_rewards: bool = Field(default=False, description="Clip each step's reward to [-1, 1]")
+
+
+class AtariSettings(SettingFields, Settings):
+    """A game and the protocol it is played under, with presets and ids written out."""
+
+    @classmethod
+    def merge(cls, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        """A preset or id replaces the earlier protocol; another game drops mode and difficulty."""
+        try:
+            kept, chosen = _written_out(earlier), _written_out(new)
+        except ValueError:
+            # Validation meets the same fault, and reports it in the usual way.
+            return {**new}
+        is_id = "game_name" in new and chosen.keys() != new.keys()
+        if is_id or chosen.get("preset") or ("preset" in chosen and kept.get("preset")):
+            kept = {name: kept[name] for name in _GAME_SETTINGS if name in kept}
+        game = kept.get("game_name", cls.model_fields["game_name"].default)
+        if chosen.get("game_name", game) != game:
+            kept.pop("mode", None)
+            kept.pop("difficulty", None)
+        return kept | chosen
+
+    @model_validator(mode="before")
+    @classmethod
+    def _write_out_names(cls, values: Any) -> Any:
+        return _written_out(values) if isinstance(values, Mapping) else values
+
+    @model_validator(mode="after")
+    def _refuse_image_settings_for_ram(self) -> Self:
+        if self.obs_type == "ram" and (self.max_pool or self.screen_size):
+            raise ValueError(
+                "obs_type='ram' is not an image, so it cannot be pooled or resized. "
+                "Pass max_pool=False and screen_size=None with it."
+            )
+        return self
+
+
+def _written_out(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the game its plain name, and add the values that its id and the preset stand for."""
+    written = dict(values)
+    name, preset = written.get("game_name"), written.get("preset")
+    implied: dict[str, Any] = {}
+    if isinstance(name, str):
+        written["game_name"], implied = parse_game(name)
+    if implied:
+        if preset == "v5" and "preset" not in implied:
+            raise ValueError(f"{name!r} and preset='v5' name different protocols. Give only one.")
+        written["preset"] = preset or implied.get("preset")
+        implied = PRESETS.get(implied.get("preset", ""), implied)
+        if preset == "dqn":
+            # As when Gymnasium's preprocessing wraps the id: the wrapper does the skipping.
+            implied = {"repeat_action_probability": implied["repeat_action_probability"]}
+    named = PRESETS.get(preset, {}) if isinstance(preset, str) else {}
+    return named | implied | written
