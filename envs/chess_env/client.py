@@ -1,0 +1,36 @@
+"""The chess client, and the worked example of ``EnvClient``'s three hooks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chess_env.models import ChessAction, ChessObservation, ChessState
+from openenv.core import EnvClient, StepResult
+
+
+class ChessEnv(EnvClient[ChessAction, ChessObservation, ChessState]):
+    """A session on a chess server, this project's or OpenEnv's.
+
+    ``EnvClient`` would derive all three hooks from the type arguments. They are written out to
+    show what each one receives and returns.
+    """
+
+    def _step_payload(self, action: ChessAction) -> dict[str, Any]:
+        """Turn an action into the fields that the server validates."""
+        # Validation also lets a caller pass {"move": "e2e4"}.
+        return ChessAction.model_validate(action).model_dump(exclude_defaults=True)
+
+    def _parse_result(self, payload: dict[str, Any]) -> StepResult[ChessObservation]:
+        """Turn the reply to a reset, step or restore into a typed result."""
+        # These three travel beside the observation, not in it. OpenEnv sends no `truncated`.
+        outcome = {
+            "reward": payload.get("reward"),
+            "done": payload.get("done", False),
+            "truncated": payload.get("truncated", False),
+        }
+        observation = ChessObservation.model_validate({**payload["observation"], **outcome})
+        return StepResult(observation, metadata=payload.get("metadata"), **outcome)
+
+    def _parse_state(self, payload: dict[str, Any]) -> ChessState:
+        """Turn the reply to ``state()`` into a typed state."""
+        return ChessState.model_validate(payload)

@@ -1,0 +1,103 @@
+"""What the chess client and server exchange. Nothing here imports a chess library."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from openenv.core.env_server import Action, Observation, Settings, State
+
+Color = Literal["white", "black"]
+OpponentName = Literal["moonfish", "random", "stockfish"]
+Result = Literal["1-0", "0-1", "1/2-1/2"]
+Termination = Literal[
+    "checkmate",
+    "stalemate",
+    "insufficient_material",
+    "threefold_repetition",
+    "fifty_moves",
+    "max_moves",
+    "max_refused_moves",
+]
+
+# A command line or a variable has only text with which to say None.
+_SELF_PLAY_NAMES = {"none", "null", "self", "self-play", "self_play"}
+# Each level multiplies moonfish's time, and past this one a single move takes many minutes.
+_MAX_MOONFISH_DEPTH = 4
+
+
+class ChessAction(Action):
+    """One move by the side whose turn it is."""
+
+    move: str = Field(description="A move in UCI (e2e4, e7e8q) or SAN (Nf3, O-O)")
+
+
+class ChessObservation(Observation):
+    """The position after the agent's move and the opponent's answer."""
+
+    fen: str = Field(description="The position in Forsyth-Edwards Notation")
+    legal_moves: list[str] = Field(description="Every legal move in this position, in UCI")
+    is_check: bool = Field(default=False, description="The side to move is in check")
+    result: Result | None = Field(default=None, description="None while unfinished or truncated")
+    termination: Termination | None = Field(default=None, description="Why the episode ended")
+    error: str | None = Field(default=None, description="Why the move was refused")
+    agent_move: str | None = Field(default=None, description="The move just accepted, in UCI")
+    opponent_move: str | None = Field(default=None, description="The opponent's answer, in UCI")
+
+
+class ChessSettings(Settings):
+    """The reset options that stay for the session's later games."""
+
+    opponent: OpponentName | None = Field(
+        default="moonfish", description="Who plays the other side; None for self-play"
+    )
+    opponent_depth: int = Field(
+        default=1, ge=1, le=30, description="How many half-moves ahead an engine searches"
+    )
+    agent_color: Literal["white", "black", "random"] = Field(
+        default="white", description="The agent's side; the seed decides 'random'"
+    )
+    max_moves: int = Field(
+        default=500, ge=1, description="Truncate after this many half-moves, by both sides"
+    )
+    max_refused_moves: int | None = Field(
+        default=None, ge=1, description="Truncate after this many refusals; None means max_moves"
+    )
+    strict_moves: bool = Field(default=False, description="Accept only exact UCI and exact SAN")
+
+    @field_validator("opponent", "agent_color", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        name = value.strip().lower()
+        return None if name in _SELF_PLAY_NAMES else name
+
+    @model_validator(mode="after")
+    def _limit_moonfish(self) -> Self:
+        if self.opponent == "moonfish" and self.opponent_depth > _MAX_MOONFISH_DEPTH:
+            raise ValueError(
+                f"opponent_depth is {self.opponent_depth}, and moonfish is too slow past "
+                f"{_MAX_MOONFISH_DEPTH}. Lower it, or choose opponent='stockfish'."
+            )
+        return self
+
+
+class ChessState(State):
+    """The game so far, and what it takes to play it again."""
+
+    fen: str = Field(default="", description="The position in Forsyth-Edwards Notation")
+    current_player: Color = Field(default="white", description="The side to move")
+    move_history: list[str] = Field(
+        default_factory=list, description="Both sides' moves in UCI, a loaded PGN's included"
+    )
+    pgn: str = Field(default="", description="The same moves as a PGN game")
+    refused_moves: int = Field(default=0, description="Moves refused in this episode")
+    seed: int | None = Field(default=None, description="The episode's seed, given or drawn")
+    agent_color: Color | None = Field(default=None, description="None in self-play")
+    opponent: OpponentName | None = None
+    opponent_depth: int | None = None
+    max_moves: int | None = None
+    max_refused_moves: int | None = None
+    strict_moves: bool | None = None

@@ -1,0 +1,164 @@
+"""Chess on python-chess, as an ``Environment``."""
+
+from __future__ import annotations
+
+import random
+import secrets
+import uuid
+from typing import Any
+
+import chess
+
+from chess_env.models import ChessAction, ChessObservation, ChessSettings, ChessState, Color
+from chess_env.server.fen import read_fen
+from chess_env.server.game import Game
+from chess_env.server.moves import RefusedMove
+from chess_env.server.pgn import read_pgn
+from chess_env.server.picture import draw_board
+from chess_env.server.stockfish import Stockfish
+from openenv.core.env_server import (
+    Description,
+    Environment,
+    EnvironmentMetadata,
+    LegalActions,
+    NDArray,
+)
+from openenv.errors import InvalidRequest
+
+_REFUSED_MOVE_REWARD = -0.1
+# A drawn seed has to survive JSON readers that hold every number in a double.
+_SEED_BITS = 53
+
+
+class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
+    """One step is the agent's move and, outside self-play, the opponent's answer."""
+
+    def __init__(self) -> None:
+        self._stockfish = Stockfish()
+        self._game: Game | None = None
+        self._episode_id: str | None = None
+        self._step_count = 0
+        self._next_seed = secrets.randbits(_SEED_BITS)
+
+    def reset(
+        self,
+        seed: int | None = None,
+        episode_id: str | None = None,
+        *,
+        fen: str | bytes | None = None,
+        pgn: str | bytes | None = None,
+        **settings: Any,
+    ) -> ChessObservation:
+        """Start from the usual position, from ``fen``, or from the end of ``pgn``."""
+        chosen = ChessSettings(**settings)
+        board = _starting_board(fen, pgn)
+        if chosen.opponent == "stockfish":
+            self._stockfish.start()
+        game = Game(board, chosen, self._next_seed if seed is None else int(seed), self._stockfish)
+        opening = game.let_opponent_move()
+
+        # Nothing below can fail, so a refused reset leaves the running game alone.
+        if chosen.opponent != "stockfish":
+            self._stockfish.stop()
+        self._game = game
+        self._episode_id = str(uuid.uuid4()) if episode_id is None else episode_id
+        self._step_count = 0
+        self._next_seed = random.Random(f"after {game.seed}").getrandbits(_SEED_BITS)
+        return _observe(game, opponent_move=opening)
+
+    def step(self, action: ChessAction) -> ChessObservation:
+        game = self._game
+        if game is None:
+            raise InvalidRequest("No game has started. Call reset before step.")
+        if game.termination:
+            raise InvalidRequest(f"The game is over ({game.termination}). Call reset.")
+        try:
+            observation = _observe(game, *game.play(action.move))
+        except RefusedMove as reason:
+            observation = _observe(game, error=str(reason))
+        self._step_count += 1
+        return observation
+
+    @property
+    def state(self) -> ChessState:
+        game = self._game
+        if game is None:
+            return ChessState(fen=chess.STARTING_FEN)
+        return ChessState(
+            episode_id=self._episode_id,
+            step_count=self._step_count,
+            fen=game.board.fen(),
+            current_player=_color_name(game.board.turn),
+            move_history=[move.uci() for move in game.board.move_stack],
+            pgn=game.pgn(),
+            refused_moves=game.refused_moves,
+            seed=game.seed,
+            agent_color=None if game.agent_color is None else _color_name(game.agent_color),
+            max_refused_moves=game.max_refused_moves,
+            **game.settings.model_dump(exclude={"agent_color", "max_refused_moves"}),
+        )
+
+    def describe(self) -> Description:
+        return Description(
+            settings=ChessSettings,
+            legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
+            render_fps=2,
+        )
+
+    def render(self) -> NDArray:
+        return draw_board(chess.Board() if self._game is None else self._game.board)
+
+    def get_metadata(self) -> EnvironmentMetadata:
+        return EnvironmentMetadata(
+            name="chess_env",
+            description="Chess against moonfish, Stockfish, a random mover or yourself",
+            version="1.0.0",
+        )
+
+    def before_fork(self) -> None:
+        self._stockfish.stop()
+
+    def after_fork(self) -> None:
+        """Stockfish starts again at its next move, so an idle copy costs no engine."""
+
+    def close(self) -> None:
+        self._stockfish.stop()
+
+
+def _starting_board(fen: str | bytes | None, pgn: str | bytes | None) -> chess.Board:
+    if fen is None:
+        return chess.Board() if pgn is None else read_pgn(pgn)
+    if pgn is not None:
+        raise InvalidRequest('Give fen or pgn, not both. A PGN can have a [FEN "..."] header.')
+    return read_fen(fen)
+
+
+def _color_name(color: chess.Color) -> Color:
+    return "white" if color == chess.WHITE else "black"
+
+
+def _observe(
+    game: Game,
+    agent_move: chess.Move | None = None,
+    opponent_move: chess.Move | None = None,
+    error: str | None = None,
+) -> ChessObservation:
+    reward = _REFUSED_MOVE_REWARD if error else 0.0
+    if game.termination == "checkmate":
+        # Whoever moved last gave the mate. Nobody earns one that was loaded.
+        reward = -1.0 if opponent_move else 1.0 if agent_move else 0.0
+    board = game.board
+    return ChessObservation(
+        fen=board.fen(),
+        legal_moves=list(game.legal_moves),
+        is_check=board.is_check(),
+        result=game.result,
+        termination=game.termination,
+        error=error,
+        agent_move=agent_move.uci() if agent_move else None,
+        opponent_move=opponent_move.uci() if opponent_move else None,
+        reward=reward,
+        done=game.termination is not None,
+        truncated=game.truncated,
+        metadata={"fullmove_number": board.fullmove_number, "halfmove_clock": board.halfmove_clock},
+    )

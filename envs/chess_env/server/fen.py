@@ -1,0 +1,84 @@
+"""Reads a position in FEN or EPD, and refuses one that no game can reach."""
+
+from __future__ import annotations
+
+import re
+
+import chess
+
+from chess_env.server.text import plain, quoted
+from openenv.errors import InvalidRequest
+
+_MAX_LENGTH = 10_000
+_LABEL = re.compile(r"^\[?\s*(?:position\s+)?fen\b[:=]?", re.IGNORECASE)
+_WRAPPING = " \t\n\"'`[],;"
+_PLACEMENT = re.compile(r"(?<!\S)(?:[1-8pnbrqk]+/){7}", re.IGNORECASE)
+_COUNTER = re.compile(r"[0-9]{1,6}")
+_EPD_OPERATION = re.compile(r"[A-Za-z]\w* ")
+_IMPOSSIBLE = {
+    chess.Status.EMPTY_BOARD: "the board is empty",
+    chess.Status.MISSING_KING: "a king is missing",
+    chess.Status.TOO_MANY_KINGS: "there are too many kings",
+    chess.Status.PAWNS_ON_BACKRANK: "a pawn is on the first or last rank",
+    chess.Status.INVALID_CASTLING_RIGHTS: "a castling right has no king or rook at home",
+    chess.Status.INVALID_EP_SQUARE: "no pawn has just passed the en passant square",
+    chess.Status.OPPOSITE_CHECK: "the side that is not to move is in check",
+    chess.Status.IMPOSSIBLE_CHECK: "no move could have given this check",
+    chess.Status.TOO_MUCH_MATERIAL: "a side has too many pawns or pieces",
+}
+
+
+def read_fen(source: str | bytes) -> chess.Board:
+    """Return the position, or raise ``InvalidRequest`` with the cause."""
+    if len(source) > _MAX_LENGTH:
+        raise InvalidRequest(f"The FEN is longer than {_MAX_LENGTH:,} characters.")
+    text = _LABEL.sub("", plain(source).strip(_WRAPPING)).strip(_WRAPPING)
+    if (count := len(_PLACEMENT.findall(text))) > 1:
+        raise InvalidRequest(f"The FEN holds {count} positions. Send one.")
+    # Analysis sites write underscores for spaces in their addresses.
+    fields = text.split() if " " in text else text.replace("_", " ").split()
+    try:
+        board = _parse(fields)
+    except ValueError as error:
+        # python-chess ends its messages with the whole input.
+        reason = re.split(r": ['\"]", str(error), maxsplit=1)[0]
+        raise InvalidRequest(f"The FEN {quoted(text)} is not valid: {reason}.") from None
+    if not board.is_valid():
+        status = board.status()
+        reasons = "; ".join(reason for flag, reason in _IMPOSSIBLE.items() if flag & status)
+        raise InvalidRequest(f"The FEN is an impossible position: {reasons}.")
+    return board
+
+
+def _parse(fields: list[str]) -> chess.Board:
+    if not fields:
+        raise ValueError("it is empty")
+    placement, *flags = fields[:4]
+    # Only the castling field's case has a meaning.
+    flags = [flag if index == 1 else flag.lower() for index, flag in enumerate(flags)]
+    board = chess.Board(" ".join([placement, *flags]))
+    board.promoted = chess.BB_EMPTY
+    if not flags:
+        raise ValueError("it does not say whose turn it is; add w or b")
+    if len(flags) == 1:
+        board.set_castling_fen("KQkq")
+        if board.clean_castling_rights():
+            raise ValueError("it does not say who may castle; add KQkq, some of these, or -")
+        board.set_castling_fen("-")
+    _set_counters(board, " ".join(fields[4:]))
+    return board
+
+
+def _set_counters(board: chess.Board, tail: str) -> None:
+    """Read what follows the fourth field: up to two counters, then any EPD operations."""
+    counters, _, operations = tail.partition(";")
+    if _EPD_OPERATION.match(counters):
+        counters, operations = "", tail
+    named = dict(re.findall(r"(?:^|;) *(hmvc|fmvn) ([^;]*)", operations))
+    numbers = counters.split()
+    numbers += [named.get("hmvc", "0"), named.get("fmvn", "1")][len(numbers) :]
+    if len(numbers) > 2:
+        raise ValueError(f"{quoted(numbers[2])} follows its six fields")
+    if not all(_COUNTER.fullmatch(number.strip()) for number in numbers):
+        raise ValueError("its move counters must be whole numbers from 0 to 999999")
+    board.halfmove_clock, board.fullmove_number = int(numbers[0]), max(int(numbers[1]), 1)

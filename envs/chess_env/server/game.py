@@ -1,0 +1,132 @@
+"""One episode: a board, its opponent, and the rules that end it."""
+
+from __future__ import annotations
+
+import random
+
+import chess
+import chess.pgn
+
+from chess_env.models import ChessSettings, Result, Termination
+from chess_env.server import moonfish_search
+from chess_env.server.moves import RefusedMove, parse_move
+from chess_env.server.stockfish import Stockfish
+
+_LIMITS = ("max_moves", "max_refused_moves")
+_QUIET_HALF_MOVES_TO_DRAW = 100
+# A position cannot occur for the third time in fewer.
+_QUIET_HALF_MOVES_TO_REPEAT = 8
+
+
+class Game:
+    """``legal_moves`` (by UCI) and ``termination`` always describe ``board``."""
+
+    def __init__(
+        self, board: chess.Board, settings: ChessSettings, seed: int, stockfish: Stockfish
+    ) -> None:
+        self.board = board
+        self.settings = settings
+        self.seed = seed
+        self.refused_moves = 0
+        self.max_refused_moves = settings.max_refused_moves or settings.max_moves
+        self._random = random.Random(seed)
+        self._stockfish = stockfish
+        self._last_ply = len(board.move_stack) + settings.max_moves
+        # Drawn even when unused, so that naming the colour that was drawn gives the same game.
+        drawn = self._random.choice(("white", "black"))
+        color = drawn if settings.agent_color == "random" else settings.agent_color
+        #: None in self-play.
+        self.agent_color = None if settings.opponent is None else color == "white"
+        self._judge()
+
+    @property
+    def truncated(self) -> bool:
+        return self.termination in _LIMITS
+
+    @property
+    def result(self) -> Result | None:
+        if self.termination is None or self.truncated:
+            return None
+        if self.termination != "checkmate":
+            return "1/2-1/2"
+        return "0-1" if self.board.turn == chess.WHITE else "1-0"
+
+    def play(self, text: str) -> tuple[chess.Move, chess.Move | None]:
+        """Play the agent's move and any answer. If either fails, the board stays as it was."""
+        move = self.legal_moves.get(text) or self._parse(text)
+        self._push(move)
+        try:
+            return move, self.let_opponent_move()
+        except BaseException:
+            self.board.pop()
+            self._judge()
+            raise
+
+    def let_opponent_move(self) -> chess.Move | None:
+        """Play the opponent's move, if it has one to make."""
+        if self.termination or self.agent_color in (None, self.board.turn):
+            return None
+        opponent, depth = self.settings.opponent, self.settings.opponent_depth
+        if opponent == "random":
+            move = self._random.choice(self._moves)
+        elif opponent == "moonfish":
+            move = moonfish_search.best_move(self.board, depth, self._random.getrandbits(64))
+        else:
+            move = self._stockfish.best_move(self.board, depth)
+        self._push(move)
+        return move
+
+    def pgn(self) -> str:
+        record = chess.pgn.Game.from_board(self.board)
+        for color, header in ((chess.WHITE, "White"), (chess.BLACK, "Black")):
+            record.headers[header] = self._player(color)
+        record.headers["Result"] = self.result or "*"
+        return record.accept(chess.pgn.StringExporter())
+
+    @property
+    def legal_moves(self) -> dict[str, chess.Move]:
+        # Built on demand, since the opponent's turn has no use for the text.
+        if self._moves_by_uci is None:
+            self._moves_by_uci = {move.uci(): move for move in self._moves}
+        return self._moves_by_uci
+
+    def _player(self, color: chess.Color) -> str:
+        if self.agent_color in (None, color):
+            return "agent"
+        if self.settings.opponent == "random":
+            return "random"
+        return f"{self.settings.opponent} depth {self.settings.opponent_depth}"
+
+    def _parse(self, text: str) -> chess.Move:
+        try:
+            return parse_move(self.board, text, strict=self.settings.strict_moves)
+        except RefusedMove:
+            self.refused_moves += 1
+            self._judge()
+            raise
+
+    def _push(self, move: chess.Move) -> None:
+        self.board.push(move)
+        self._judge()
+
+    def _judge(self) -> None:
+        self._moves = list(self.board.generate_legal_moves())
+        self._moves_by_uci: dict[str, chess.Move] | None = None
+        self.termination: Termination | None = self._ending()
+
+    def _ending(self) -> Termination | None:
+        """Mate outranks every draw, and any result outranks a limit reached by the same move."""
+        board = self.board
+        if not self._moves:
+            return "checkmate" if board.is_check() else "stalemate"
+        if board.is_insufficient_material():
+            return "insufficient_material"
+        if board.halfmove_clock >= _QUIET_HALF_MOVES_TO_REPEAT and board.is_repetition(3):
+            return "threefold_repetition"
+        if board.halfmove_clock >= _QUIET_HALF_MOVES_TO_DRAW:
+            return "fifty_moves"
+        if len(board.move_stack) >= self._last_ply:
+            return "max_moves"
+        if self.refused_moves >= self.max_refused_moves:
+            return "max_refused_moves"
+        return None
