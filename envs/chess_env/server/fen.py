@@ -12,9 +12,10 @@ from openenv.errors import InvalidRequest
 _MAX_LENGTH = 10_000
 _LABEL = re.compile(r"^\[?\s*(?:position\s+)?fen\b[:=]?", re.IGNORECASE)
 _WRAPPING = " \t\n\"'`[],;"
-_PLACEMENT = re.compile(r"(?<!\S)(?:[1-8pnbrqk]+/){7}", re.IGNORECASE)
+PLACEMENT = re.compile(r"(?<!\S)(?:[1-8pnbrqk]+/){7}", re.IGNORECASE)
 _COUNTER = re.compile(r"[0-9]{1,6}")
-_EPD_OPERATION = re.compile(r"[A-Za-z]\w* ")
+# Known opcodes only: other words after a position may be moves, which must not be dropped.
+_EPD_START = re.compile(r";|\b(?=(?:ac[dns]|[abdps]m|[cv]\d|ce|eco|fmvn|hmvc|id|nic|[ps]v|rc) )")
 _IMPOSSIBLE = {
     chess.Status.EMPTY_BOARD: "the board is empty",
     chess.Status.MISSING_KING: "a king is missing",
@@ -33,7 +34,7 @@ def read_fen(source: str | bytes) -> chess.Board:
     if len(source) > _MAX_LENGTH:
         raise InvalidRequest(f"The FEN is longer than {_MAX_LENGTH:,} characters.")
     text = _LABEL.sub("", plain(source).strip(_WRAPPING)).strip(_WRAPPING)
-    if (count := len(_PLACEMENT.findall(text))) > 1:
+    if (count := len(PLACEMENT.findall(text))) > 1:
         raise InvalidRequest(f"The FEN holds {count} positions. Send one.")
     # Analysis sites write underscores for spaces in their addresses.
     fields = text.split() if " " in text else text.replace("_", " ").split()
@@ -71,14 +72,13 @@ def _parse(fields: list[str]) -> chess.Board:
 
 def _set_counters(board: chess.Board, tail: str) -> None:
     """Read what follows the fourth field: up to two counters, then any EPD operations."""
-    counters, _, operations = tail.partition(";")
-    if _EPD_OPERATION.match(counters):
-        counters, operations = "", tail
+    counters, operations, *_ = [*_EPD_START.split(tail, maxsplit=1), ""]
     named = dict(re.findall(r"(?:^|;) *(hmvc|fmvn) ([^;]*)", operations))
     numbers = counters.split()
     numbers += [named.get("hmvc", "0"), named.get("fmvn", "1")][len(numbers) :]
     if len(numbers) > 2:
         raise ValueError(f"{quoted(numbers[2])} follows its six fields")
-    if not all(_COUNTER.fullmatch(number.strip()) for number in numbers):
-        raise ValueError("its move counters must be whole numbers from 0 to 999999")
+    for number in numbers:
+        if not _COUNTER.fullmatch(number.strip()):
+            raise ValueError(f"its move counters go from 0 to 999999, and one is {quoted(number)}")
     board.halfmove_clock, board.fullmove_number = int(numbers[0]), max(int(numbers[1]), 1)

@@ -37,6 +37,9 @@ class Game:
         color = drawn if settings.agent_color == "random" else settings.agent_color
         #: None in self-play.
         self.agent_color = None if settings.opponent is None else color == "white"
+        self.termination: Termination | None = None
+        self._moves: list[chess.Move] = []
+        self._moves_by_uci: dict[str, chess.Move] | None = None
         self._judge()
 
     @property
@@ -111,8 +114,8 @@ class Game:
 
     def _judge(self) -> None:
         self._moves = list(self.board.generate_legal_moves())
-        self._moves_by_uci: dict[str, chess.Move] | None = None
-        self.termination: Termination | None = self._ending()
+        self._moves_by_uci = None
+        self.termination = self._ending()
 
     def _ending(self) -> Termination | None:
         """Mate outranks every draw, and any result outranks a limit reached by the same move."""

@@ -100,10 +100,11 @@ def _readings(board: chess.Board, text: str, parts: re.Match[str]) -> list[_Read
         # "B1c3" is UCI in another case, unless it is the very SAN of a bishop's move.
         is_san = any(board.san(move).rstrip("+#") == text for move in _legal_matches(board, bishop))
         return [bishop if is_san else reading]
-    if text.isupper():
-        return [bishop, reading]
-    if text.startswith("B"):
+    # A pawn's move along its file, such as b5, never names the file twice.
+    if parts["target"].startswith("b"):
         return [bishop]
+    if text.startswith("B"):
+        return [bishop, reading] if text.isupper() else [bishop]
     # "bxc3" is the pawn's move wherever a pawn attacks that square, even a pinned one.
     pawns = board.attackers_mask(board.turn, target) & board.pawns & chess.BB_FILE_B
     if pawns and (parts["link"] or _pseudo_legal_matches(board, reading)):

@@ -10,7 +10,7 @@ import re
 
 import chess
 
-from chess_env.server.fen import read_fen
+from chess_env.server.fen import PLACEMENT, read_fen
 from chess_env.server.moves import ANNOTATION_MARKS, RefusedMove, parse_move
 from chess_env.server.text import plain, quoted
 from openenv.errors import InvalidRequest
@@ -39,7 +39,10 @@ def read_pgn(source: str | bytes) -> chess.Board:
     """Return the board after the main line, or raise ``InvalidRequest`` with the cause."""
     if len(source) > _MAX_LENGTH:
         raise InvalidRequest(f"The PGN is longer than {_MAX_LENGTH:,} characters. Send one game.")
-    tags, movetext = _split(plain(source))
+    text = plain(source)
+    if PLACEMENT.match(text.lstrip()):
+        raise InvalidRequest("The PGN starts with a FEN. Give a position as reset(fen=...).")
+    tags, movetext = _split(text)
     variant = tags.get("variant", "")
     if variant.strip().lower() not in _STANDARD_VARIANTS:
         raise InvalidRequest(f"The PGN is of the variant {quoted(variant)}, not standard chess.")
