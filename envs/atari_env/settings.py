@@ -79,8 +79,9 @@ class AtariSettings(SettingFields, Settings):
         except ValueError:
             # Validation meets the same fault, and reports it in the usual way.
             return {**new}
-        is_id = "game_name" in new and chosen.keys() != new.keys()
-        if is_id or chosen.get("preset") or ("preset" in chosen and kept.get("preset")):
+        is_id = chosen.keys() != new.keys()
+        leaves_preset = "preset" in chosen and kept.get("preset")
+        if chosen.get("preset") or is_id or leaves_preset:
             kept = {name: kept[name] for name in _GAME_SETTINGS if name in kept}
         game = kept.get("game_name", cls.model_fields["game_name"].default)
         if chosen.get("game_name", game) != game:
@@ -113,7 +114,7 @@ def _written_out(values: Mapping[str, Any]) -> dict[str, Any]:
     if implied:
         if preset == "v5" and "preset" not in implied:
             raise ValueError(f"{name!r} and preset='v5' name different protocols. Give only one.")
-        written["preset"] = preset or implied.get("preset")
+        written["preset"] = implied.get("preset") if preset is None else preset
         implied = PRESETS.get(implied.get("preset", ""), implied)
         if preset == "dqn":
             # As when Gymnasium's preprocessing wraps the id: the wrapper does the skipping.

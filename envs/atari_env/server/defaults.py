@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,4 +35,6 @@ def _parse(text: str) -> Any:
     text = text.lower()
     if text in {"none", "null"}:
         return None
+    if size := re.fullmatch(r"[(\[]?(\d+) *[,x] *(\d+)[)\]]?", text):
+        return size.groups()
     return text

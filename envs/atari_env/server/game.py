@@ -7,7 +7,7 @@ import copy
 import numpy as np
 
 from atari_env.models import AtariObservation
-from atari_env.server.console import Wiring, take_console
+from atari_env.server.console import Console, Wiring, take_console
 from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
 from openenv.errors import InvalidRequest
@@ -25,6 +25,8 @@ def _split_seed(seed: int) -> tuple[int, int]:
 
 class Game:
     """Plays games in a row under fixed settings. Building one leaves ``previous`` unharmed."""
+
+    _console: Console
 
     def __init__(self, settings: AtariSettings, seed: int, previous: Game | None) -> None:
         self.settings = settings
@@ -79,8 +81,6 @@ class Game:
             reward, life_lost = 0, False
             for _ in range(settings.frameskip):
                 reward += act(action)
-        if not settings.max_pool:
-            self._screens.capture_last()
         self._score += reward
         self.over = ale.game_over()
         self.done = self.over or life_lost
@@ -105,11 +105,8 @@ class Game:
                     return reward, True
             if ale.game_over():
                 break
-            if frames_left < 2 and settings.max_pool:
-                if frames_left:
-                    self._screens.capture_second_last()
-                else:
-                    self._screens.capture_last()
+            if frames_left < 2:
+                self._screens.capture(frames_left)
         return reward, False
 
     def _press_reset(self, seed: int | None) -> None:

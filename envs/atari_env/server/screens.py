@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from atari_env.server.resize import AreaResizer, Pixels
+from atari_env.server.resize import Pixels, resizer
 from atari_env.settings import AtariSettings
 
 if TYPE_CHECKING:
@@ -19,32 +19,27 @@ class Screens:
 
     def __init__(self, ale: ALEInterface, settings: AtariSettings) -> None:
         readers = {"rgb": ale.getScreenRGB, "grayscale": ale.getScreenGrayscale, "ram": ale.getRAM}
-        self._read: Callable[[], Pixels] = readers[settings.obs_type]
-        self._last = self._read()
-        self._second_last = np.zeros_like(self._last) if settings.max_pool else None
+        self._read: Callable[..., Pixels] = readers[settings.obs_type]
+        frame = self._read()
+        # With max_pool, the caller fills these as the frames go by.
+        self._pool = (frame, np.zeros_like(frame)) if settings.max_pool else None
         size = settings.screen_size
         size = (size, size) if isinstance(size, int) else size
-        self._resize = AreaResizer(self._last.shape, *size) if size else None
+        self._resize = resizer(frame.shape, *size) if size else None
         self._depth = settings.frame_stack
         self._stack: Pixels | None = None
 
-    def capture_second_last(self) -> None:
-        if self._second_last is not None:
-            self._second_last = self._read()
-
-    def capture_last(self) -> None:
-        self._last = self._read()
+    def capture(self, frames_left: int) -> None:
+        """Keep the current frame for pooling. It is a step's last (0) or the one before (1)."""
+        if self._pool is not None:
+            self._read(self._pool[frames_left])
 
     def observe(self) -> Pixels:
-        """Build the next observation from the frames captured so far."""
-        frame = self._last
-        if self._second_last is not None:
-            self._last = np.maximum(frame, self._second_last)
-            frame = self._last if self._resize else self._last.copy()
+        frame = np.maximum(*self._pool, out=self._pool[0]) if self._pool else self._read()
         if self._resize:
             frame = self._resize(frame)
         if self._depth == 1:
-            return frame
+            return frame.copy() if self._pool or self._resize else frame
         if self._stack is None:
             self._stack = np.stack([frame] * self._depth)
         else:
