@@ -1,0 +1,25 @@
+# Build this with `openenv build chess_env`, or from the root of a checkout with
+#   docker build -f envs/chess_env/Dockerfile -t chess-env .
+ARG BASE_IMAGE=python:3.11-slim
+FROM ${BASE_IMAGE}
+RUN useradd --create-home --non-unique --uid 1000 openenv
+
+# The runtime is on no index, so it comes from the context.
+ARG RUNTIME_DIR=.
+COPY ${RUNTIME_DIR}/pyproject.toml ${RUNTIME_DIR}/README.md ${RUNTIME_DIR}/LICENSE /opt/openenv/
+COPY ${RUNTIME_DIR}/src /opt/openenv/src
+RUN pip install --no-cache-dir dumb-init /opt/openenv
+
+ARG ENV_DIR=envs/chess_env
+COPY ${ENV_DIR}/requirements.txt /opt/openenv/
+# moonfish lists a web server and build tools as dependencies, but its search needs only chess.
+RUN pip install --no-cache-dir --no-deps -r /opt/openenv/requirements.txt
+COPY --chown=1000:1000 ${ENV_DIR} /app/chess_env
+WORKDIR /app
+USER 1000
+ENV OPENENV_HOST=0.0.0.0 OPENENV_PORT=8000 PYTHONUNBUFFERED=1
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-m", "openenv.core.containers.healthcheck"]
+# dumb-init reaps orphaned processes and passes signals on.
+ENTRYPOINT ["dumb-init", "--single-child", "--"]
+CMD ["openenv", "serve", "chess_env"]

@@ -1,0 +1,51 @@
+"""Remove the containers, services and pods that killed programs left behind."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from openenv.errors import ProviderError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--all", action="store_true", help="also those of running programs and of other machines")
+    add("--dry-run", action="store_true", help="list them and remove nothing")
+    add("--namespace", help="the Kubernetes namespace (default: the context's)")
+    add("--context", help="the kubeconfig context (default: the current one)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from openenv.core.containers import cleanup
+    from openenv.core.containers.labels import is_orphaned
+
+    places = {
+        "temporary folders": cleanup.in_scratch(),
+        "Docker": cleanup.in_docker(),
+        "Kubernetes": cleanup.in_kubernetes(args.namespace, args.context),
+    }
+    leftovers: list[cleanup.Leftover] = []
+    for place, found in places.items():
+        try:
+            leftovers += found
+        except (ProviderError, OSError) as error:
+            if place == "Kubernetes" and (args.namespace or args.context):
+                raise
+            print(f"Skipped {place}: {str(error).partition('. ')[0]}.", file=sys.stderr)
+
+    chosen = [one for one in leftovers if args.all or is_orphaned(one.owner)]
+    status = 0
+    for leftover in chosen:
+        try:
+            if not args.dry_run:
+                leftover.remove()
+            print("Would remove" if args.dry_run else "Removed", leftover.description)
+        except (ProviderError, OSError) as error:
+            print(f"Could not remove {leftover.description}: {error}", file=sys.stderr)
+            status = 1
+    if kept := len(leftovers) - len(chosen):
+        print(f"Kept {kept} whose program runs, or ran on another machine. --all removes them.")
+    elif not chosen:
+        print("Nothing to remove.")
+    return status

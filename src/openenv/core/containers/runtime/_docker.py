@@ -1,0 +1,78 @@
+"""What the Docker and Swarm providers share: reaching the engine and finding the image."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from openenv._hints import missing_extra
+from openenv.core.containers.labels import GROUP_LABEL
+from openenv.core.containers.runtime._managed import ManagedContainers, is_loopback
+from openenv.errors import ProviderError
+
+
+def connect() -> Any:
+    """Return a client of the engine that the ``docker`` command would use."""
+    try:
+        import docker
+    except ImportError as error:
+        raise ProviderError(missing_extra("Running an image with Docker", "docker")) from error
+    try:
+        return docker.from_env()
+    except docker.errors.DockerException as error:
+        where = os.environ.get("DOCKER_HOST", "its usual socket")
+        raise ProviderError(
+            f"No Docker engine answers at {where}. Start Docker, set DOCKER_HOST, or use .local(), "
+            f"which needs no engine. ({error})"
+        ) from error
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Ignore the engine's answer that something does not exist or is already being removed."""
+    try:
+        yield
+    except OSError as error:  # Docker's API errors derive from it.
+        if getattr(error, "status_code", None) not in (404, 409):
+            raise
+
+
+class DockerEngineProvider(ManagedContainers):
+    def __init__(self, *, container_port: int = 8000, **options: Any) -> None:
+        super().__init__(**options)
+        self._container_port = container_port
+        self._docker: Any = None
+
+    @property
+    def _in_group(self) -> dict[str, str]:
+        return {"label": f"{GROUP_LABEL}={self._group}"}
+
+    def _remote_host(self) -> str | None:
+        """Return the engine's host if that is another machine."""
+        api = self._docker.api
+        if api.base_url == "http+docker://ssh":
+            return urlsplit(f"//{api._custom_adapter.ssh_host}").hostname
+        url = urlsplit(api.base_url)
+        return None if url.scheme == "http+docker" or is_loopback(url.hostname) else url.hostname
+
+    def _image_id(self, image: str) -> str:
+        """Return the id of ``image``, pulling it if the engine lacks it."""
+        with unless_gone():
+            return str(self._docker.images.get(image).id)
+        try:
+            return str(self._docker.images.pull(image).id)
+        except OSError as error:
+            raise ProviderError(
+                f"The image {image!r} is not in Docker and could not be pulled. Build it with "
+                f"`openenv build TARGET --tag {image}`. ({self._explain(error)})"
+            ) from error
+
+    def _explain(self, error: Exception) -> str:
+        return str(getattr(error, "explanation", None) or error)
+
+    def _disconnect(self) -> None:
+        self._docker.close()
+        self._docker = None

@@ -1,0 +1,140 @@
+"""Runs one server, holds it to its limits, and ends it when the program that owns it ends.
+
+It is started as a script, with one JSON argument, and imports only the standard library. Being a
+separate process, it cleans up even after its owner was killed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+OUT_OF_MEMORY = "over memory_limit"
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_LOOK_EVERY_S = 0.5
+
+
+def keep(
+    command: list[str], memory: int | None, cores: list[int], scratch: str | None, grace_s: float
+) -> int:
+    owner = os.getppid()
+    wake = threading.Event()
+    orders: list[bytes] = []
+    signal.signal(signal.SIGTERM, lambda *_: orders.append(b"stop"))
+    server = _start(command, cores)
+
+    def await_order() -> None:
+        orders.append(os.read(0, 1))  # A byte from the owner, or nothing once it has ended.
+        wake.set()
+
+    def await_server() -> None:
+        server.wait()
+        wake.set()
+
+    for wait in (await_order, await_server):
+        threading.Thread(target=wait, daemon=True).start()
+    # The owner's forked children can hold the pipe open, so watch the parent as well.
+    while not wake.wait(_LOOK_EVERY_S) and not orders and os.getppid() == owner:
+        _reap(spare=server.pid)
+        if memory:
+            _enforce(memory)
+
+    server.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(grace_s)
+    server.kill()
+    code = server.wait()
+    _kill_the_rest(server.pid)
+    if scratch and (b"" in orders or os.getppid() != owner):
+        shutil.rmtree(scratch, ignore_errors=True)
+    return code if code >= 0 else 128 - code
+
+
+def _start(command: list[str], cores: list[int]) -> subprocess.Popen[bytes]:
+    if sys.platform != "linux":
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Daemons that an environment starts stay in view.
+    if cores:
+        os.sched_setaffinity(0, cores)
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0),
+    )
+
+
+def _descendants() -> dict[int, int]:
+    """Return the resident bytes of each process below this one, by id."""
+    children: dict[int, dict[int, int]] = defaultdict(dict)
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            fields = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+            children[int(fields[1])][int(entry.name)] = int(fields[21]) * os.sysconf("SC_PAGESIZE")
+    found: dict[int, int] = {}
+    parents = [os.getpid()]
+    while parents:
+        generation = children.pop(parents.pop(), {})
+        found |= generation
+        parents += generation
+    return found
+
+
+def _enforce(limit: int) -> None:
+    """Kill the largest process while the total is over the limit, as a container's kernel does."""
+    resident = _descendants()
+    if sum(resident.values()) <= limit:
+        return
+    # Resident sizes count the pages that forked workers share once for each of them.
+    shares = {pid: _proportional_size(pid) for pid in resident}
+    if (total := sum(shares.values())) > limit:
+        largest = max(shares, key=shares.__getitem__)
+        print(f"Killing process {largest}: {total >> 20} MiB is {OUT_OF_MEMORY}.", flush=True)
+        with suppress(ProcessLookupError):
+            os.kill(largest, signal.SIGKILL)
+
+
+def _proportional_size(pid: int) -> int:
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) << 10
+    return 0
+
+
+def _reap(spare: int) -> None:
+    """Collect adopted processes that have ended."""
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid == spare:
+                    return
+                os.waitpid(ended.si_pid, 0)
+
+
+def _kill_the_rest(group: int) -> None:
+    if sys.platform == "win32":
+        return
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+    deadline = time.monotonic() + 10
+    while (left := _descendants()) and time.monotonic() < deadline:
+        for pid in left:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)
+        _reap(spare=0)
+
+
+if __name__ == "__main__":
+    sys.exit(keep(**json.loads(sys.argv[1])))

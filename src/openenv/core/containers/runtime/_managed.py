@@ -1,0 +1,299 @@
+"""The life cycle that the built-in providers share: start, wait, list the live, and remove."""
+
+from __future__ import annotations
+
+import atexit
+import ipaddress
+import os
+import secrets
+import threading
+import time
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from openenv._hints import unknown_name
+from openenv.core.containers.healthcheck import healthy
+from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL, current_owner
+from openenv.core.containers.runtime._options import Options
+from openenv.core.containers.runtime.base import ContainerProvider, Provider, RuntimeProvider
+from openenv.errors import OpenEnvError, ProviderError
+
+LOG_LINES = 20
+REMOVAL_TIMEOUT_S = 60.0
+STOP_GRACE_S = 5
+_SHARED_OPTIONS = ("replicas", "cpu_limit", "memory_limit")
+_ENDPOINTS_FRESH_S = 0.5
+
+
+class NotReady(ProviderError, TimeoutError):
+    """Also a ``TimeoutError``, which is what code written for OpenEnv catches."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    """One server as its engine sees it."""
+
+    name: str
+    url: str | None = None
+    failure: str | None = None
+    """Why it ended or cannot start, and what to do about it."""
+    status: str = "it is starting"
+
+
+class ManagedProvider(Provider):
+    """A subclass creates, lists and removes replicas. The rest is here."""
+
+    _engine: str
+    _own_options: tuple[str, ...] = ()
+    _poll_s = 0.1
+
+    def __init__(
+        self,
+        *,
+        replicas: int = 1,
+        cpu_limit: float | str | None = None,
+        memory_limit: int | str | None = None,
+        env_vars: Mapping[str, Any] | None = None,
+        start_timeout_s: float = 300.0,
+    ) -> None:
+        self._defaults = self._options = Options().updated(
+            replicas, cpu_limit, memory_limit, env_vars
+        )
+        self._start_timeout_s = start_timeout_s
+        self._group = ""
+        self._owner_pid: int | None = None
+        self._lock = threading.RLock()
+        self._live: list[str] = []
+        self._listed_at = 0.0
+
+    @abstractmethod
+    def _create(self, subject: str, **own_options: Any) -> None:
+        """Ask the engine for ``self._options.replicas`` servers of an image or a target."""
+
+    @abstractmethod
+    def _replicas(self) -> list[Replica]:
+        """List the replicas that exist now, in a stable order."""
+
+    @abstractmethod
+    def _log(self, replica: Replica) -> str:
+        """Return the end of a replica's output."""
+
+    @abstractmethod
+    def _remove(self) -> None:
+        """Remove whatever ``_create`` made, and return once it is gone."""
+
+    def endpoints(self) -> list[str]:
+        """Return one URL for each live replica."""
+        with self._lock:
+            stale = time.monotonic() - self._listed_at > _ENDPOINTS_FRESH_S
+            # A forked child must not talk over its parent's connection to the engine.
+            if stale and self._owner_pid == os.getpid():
+                # Servers outlive an engine's API that is briefly down, so keep the last answer.
+                with suppress(Exception):
+                    self._look()
+            return list(self._live)
+
+    def _start(
+        self,
+        subject: str,
+        port: int | None,
+        env_vars: Mapping[str, Any] | None,
+        kwargs: Mapping[str, Any],
+    ) -> str:
+        known = _SHARED_OPTIONS + self._own_options
+        for name in kwargs.keys() - known:
+            # OpenEnv's providers ignore these, so refusing would break scripts written for them.
+            warnings.warn(f"Ignored: {unknown_name('option', name, known)}", stacklevel=3)
+        with self._lock:
+            if self._owner_pid is not None:
+                raise ProviderError(f"This {type(self).__name__} is already running.")
+            shared = {name: kwargs.get(name) for name in _SHARED_OPTIONS}
+            self._options = self._defaults.updated(env_vars=env_vars, port=port, **shared)
+            self.token = self._options.env_vars.get("OPENENV_TOKEN") or None
+            self._group = f"openenv-{secrets.token_hex(5)}"
+            self._owner_pid = os.getpid()
+        atexit.register(self._stop)
+        with self._removing_on_failure():
+            with self._lock:
+                self._create(subject, **{n: kwargs[n] for n in self._own_options if n in kwargs})
+            return self._await_replicas(self._start_timeout_s, lambda url: True)[0]
+
+    def _wait(self, timeout_s: float | None) -> None:
+        with self._removing_on_failure():
+            self._await_replicas(
+                self._start_timeout_s if timeout_s is None else timeout_s,
+                lambda url: healthy(urlsplit(url).netloc),
+            )
+
+    def _stop(self) -> None:
+        with self._lock:
+            if self._owner_pid != os.getpid():
+                return
+            self._live = []
+            with self._as_provider_error("remove its servers (`openenv clean` tries again)"):
+                self._remove()
+            self._owner_pid = None
+            atexit.unregister(self._stop)
+
+    def _require_token(self) -> None:
+        """Call this before listening beyond loopback."""
+        self.token = self.token or secrets.token_urlsafe(32)
+        variables = {**self._options.env_vars, "OPENENV_TOKEN": self.token}
+        self._options = replace(self._options, env_vars=variables)
+
+    def _labels(self) -> dict[str, str]:
+        return {OWNER_LABEL: current_owner(), GROUP_LABEL: self._group}
+
+    def _look(self) -> list[Replica]:
+        with self._lock:
+            if self._owner_pid is None:
+                raise ProviderError(f"This {type(self).__name__} is not running.")
+            replicas = self._replicas()
+            self._live = [r.url for r in replicas if r.url and not r.failure]
+            self._listed_at = time.monotonic()
+            return replicas
+
+    def _await_replicas(self, timeout_s: float, accept: Callable[[str], bool]) -> list[str]:
+        deadline = time.monotonic() + timeout_s
+        accepted: set[str] = set()
+        while True:
+            replicas = self._look()
+            for replica in replicas:
+                if replica.failure:
+                    raise ProviderError(replica.failure + self._last_lines(replica))
+                if replica.url and replica.url not in accepted and accept(replica.url):
+                    accepted.add(replica.url)
+            ready = [r.url for r in replicas if r.url and r.url in accepted]
+            if len(ready) >= self._options.replicas:
+                return ready
+            if time.monotonic() > deadline:
+                late = next((r for r in replicas if r.url not in accepted), None)
+                raise NotReady(f"The server was not ready after {timeout_s:g} s: {self._why(late)}")
+            time.sleep(self._poll_s)
+
+    def _why(self, late: Replica | None) -> str:
+        if late is None:
+            return f"{self._engine} has not created every replica."
+        cause = late.status.rstrip(".")
+        if late.url:
+            cause = f"nothing answers at {late.url}/health. Check the address that it listens on"
+        return f"{cause}. If it is only slow, raise start_timeout_s.{self._last_lines(late)}"
+
+    def _last_lines(self, replica: Replica) -> str:
+        log = ""
+        with suppress(Exception):  # The failure itself matters more than a missing log.
+            log = self._log(replica)
+        lines = [f"  {line[:500]}" for line in log.splitlines()[-LOG_LINES:]]
+        return "\n".join(["\nThe last lines of its log:", *lines]) if lines else ""
+
+    @contextmanager
+    def _removing_on_failure(self) -> Iterator[None]:
+        try:
+            with self._as_provider_error("start the server"):
+                yield
+        except BaseException as failure:
+            try:
+                self._stop()
+            except ProviderError as second_failure:
+                failure.add_note(str(second_failure))
+            raise
+
+    @contextmanager
+    def _as_provider_error(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OpenEnvError:
+            raise
+        except Exception as error:
+            message = f"{self._engine} could not {action}: {self._explain(error)}"
+            raise ProviderError(message) from error
+
+    def _explain(self, error: Exception) -> str:
+        return str(error) or type(error).__name__
+
+
+class ManagedContainers(ManagedProvider, ContainerProvider):
+    """The public methods of the built-in container providers."""
+
+    def start_container(
+        self,
+        image: str,
+        port: int | None = None,
+        env_vars: dict[str, str] | None = None,
+        **kwargs: Any,
+    ) -> str:
+        """Start the replicas and return the first one's URL. Options override the constructor's."""
+        return self._start(image, port, env_vars, kwargs)
+
+    def wait_for_ready(self, base_url: str, timeout_s: float | None = None) -> None:
+        """Wait until every replica answers. If one cannot, remove them all and raise."""
+        self._wait(timeout_s)
+
+    def stop_container(self) -> None:
+        """Remove the replicas."""
+        self._stop()
+
+
+class ManagedRuntime(ManagedProvider, RuntimeProvider):
+    """The public methods of the built-in runtime providers."""
+
+    def __init__(self, target: str | os.PathLike[str] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._target = target
+
+    @property
+    def base_url(self) -> str:
+        """The first live replica's URL."""
+        if not (urls := self.endpoints()):
+            raise ProviderError(f"This {type(self).__name__} is not running.")
+        return urls[0]
+
+    def start(
+        self, port: int | None = None, env_vars: dict[str, str] | None = None, **kwargs: Any
+    ) -> str:
+        """Start the replicas and return the first one's URL. Options override the constructor's."""
+        if not (target := self._target or self.default_target):
+            raise ProviderError(
+                f"{type(self).__name__} runs code, not an image, and this client has no "
+                "openenv.yaml beside it. Give the provider the environment's folder or name."
+            )
+        return self._start(os.fspath(target), port, env_vars, kwargs)
+
+    def wait_for_ready(self, timeout_s: float | None = None) -> None:
+        """Wait until every replica answers. If one cannot, remove them all and raise."""
+        self._wait(timeout_s)
+
+    def stop(self) -> None:
+        """End the replicas."""
+        self._stop()
+
+
+def exited(code: int, *, out_of_memory: bool = False) -> str:
+    """Word the failure of a server that ended with ``code``."""
+    if out_of_memory:
+        return "The server ran out of memory. Raise memory_limit."
+    return f"The server exited with code {code}. Fix what its log reports."
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def wait_until_gone(remains: Callable[[], object]) -> None:
+    deadline = time.monotonic() + REMOVAL_TIMEOUT_S
+    while remains():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"they were still there after {REMOVAL_TIMEOUT_S:g} s")
+        time.sleep(0.1)

@@ -1,0 +1,154 @@
+"""A server as a child process, and the base of the providers that run servers on this machine."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from openenv.core.containers.runtime import _keeper
+from openenv.core.containers.runtime._managed import (
+    STOP_GRACE_S,
+    ManagedRuntime,
+    Replica,
+    exited,
+    http_url,
+    is_loopback,
+)
+from openenv.core.containers.runtime._options import Options
+from openenv.errors import ProviderError
+
+_ANNOUNCEMENT = re.compile(rb"Serving .* at https?://\S+:(\d+)\b.*\n")
+_TAIL_BYTES = 32 * 1024
+
+
+class ServerProcess:
+    """One replica: ``openenv serve TARGET`` under a keeper, with its output in a nameless file."""
+
+    def __init__(
+        self,
+        target: str,
+        options: Options,
+        index: int,
+        *,
+        host: str,
+        first_core: int,
+        python: str = sys.executable,
+        environ: Mapping[str, str] = os.environ,
+        cwd: Path | None = None,
+        scratch: Path | None = None,
+    ) -> None:
+        if (options.cpus or options.memory) and sys.platform != "linux":
+            raise ProviderError("Only Linux can limit a process. Use LocalDockerProvider here.")
+        self.name = str(index)
+        self._host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self._url: str | None = None
+        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        address = ["--host", host, "--port", str(options.port_of(index))]
+        orders = {
+            "command": [python, "-m", "openenv", "serve", *address, "--", target],
+            "memory": options.memory,
+            "cores": _cores(options.cpus, first_core, index),
+            "scratch": scratch and str(scratch),
+            "grace_s": STOP_GRACE_S,
+        }
+        # A token meant for this program's own server must not lock it out of the one it starts.
+        inherited = {name: value for name, value in environ.items() if name != "OPENENV_TOKEN"}
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", _keeper.__file__, json.dumps(orders)],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            cwd=cwd,
+            env={**inherited, "PYTHONUNBUFFERED": "1", **options.env_vars},
+            # Interrupting a notebook's cell signals its whole group, and must spare the server.
+            start_new_session=True,
+        )
+
+    def describe(self) -> Replica:
+        if (code := self._keeper.poll()) is not None:
+            starved = _keeper.OUT_OF_MEMORY in self.log()
+            return Replica(self.name, failure=exited(code, out_of_memory=starved))
+        if self._url is None:
+            self._output.seek(0)
+            if announcement := _ANNOUNCEMENT.search(self._output.read()):
+                self._url = http_url(self._host, int(announcement[1]))
+        return Replica(self.name, self._url)
+
+    def log(self) -> str:
+        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - _TAIL_BYTES))
+        return self._output.read().decode(errors="replace")
+
+    def ask_to_stop(self) -> None:
+        assert self._keeper.stdin is not None
+        with suppress(OSError, ValueError), self._keeper.stdin as orders:
+            orders.write(b"s")
+
+    def stop(self) -> None:
+        self.ask_to_stop()
+        self._keeper.wait()
+        self._output.close()
+
+
+def _cores(cpus: float | None, first: int, index: int) -> Sequence[int]:
+    """Choose whole cores for a replica, apart from its siblings' while there are enough."""
+    if not cpus or sys.platform != "linux":
+        return []
+    allowed = sorted(os.sched_getaffinity(0))
+    count = min(math.ceil(cpus), len(allowed))
+    return [allowed[(first + index * count + n) % len(allowed)] for n in range(count)]
+
+
+def any_core() -> int:
+    """Pick where to start counting cores, so that separate providers do not all take the first."""
+    return secrets.randbelow(2**16)  # Not `random`, whose sequence is the user's.
+
+
+class ProcessProvider(ManagedRuntime):
+    _poll_s = 0.02
+
+    def __init__(
+        self,
+        target: str | os.PathLike[str] | None = None,
+        *,
+        host: str = "127.0.0.1",
+        **options: Any,
+    ) -> None:
+        super().__init__(target, **options)
+        self._host = host
+        self._servers: list[ServerProcess] = []
+        self._scratch: Path | None = None
+
+    def _spawn(self, target: str, **how: Any) -> None:
+        if not is_loopback(self._host):
+            self._require_token()
+        how |= {"host": self._host, "first_core": any_core(), "scratch": self._scratch}
+        for index in range(self._options.replicas):
+            self._servers.append(ServerProcess(target, self._options, index, **how))
+
+    def _replicas(self) -> list[Replica]:
+        return [server.describe() for server in self._servers]
+
+    def _log(self, replica: Replica) -> str:
+        return self._servers[int(replica.name)].log()
+
+    def _remove(self) -> None:
+        for server in self._servers:
+            server.ask_to_stop()
+        while self._servers:
+            self._servers[-1].stop()
+            self._servers.pop()
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch = None

@@ -1,0 +1,100 @@
+"""Runs an image in containers on one Docker engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
+from openenv.core.containers.runtime._managed import (
+    LOG_LINES,
+    STOP_GRACE_S,
+    Replica,
+    exited,
+    http_url,
+    wait_until_gone,
+)
+
+
+class LocalDockerProvider(DockerEngineProvider):
+    """One container for each replica, published on loopback and with no capabilities.
+
+    It takes ``replicas``, ``cpu_limit``, ``memory_limit``, ``env_vars``, ``start_timeout_s`` and
+    ``container_port``. ``run_options`` go to docker-py's ``containers.create`` (``volumes``,
+    ``device_requests``, ``cap_add``...). ``start_container`` also takes ``command`` and ``labels``.
+    """
+
+    _engine = "Docker"
+    _own_options = ("command", "labels")
+
+    def __init__(self, *, run_options: Mapping[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._run_options = dict(run_options or {})
+        self._host = "127.0.0.1"
+
+    def _create(
+        self,
+        subject: str,
+        command: str | Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        **_: Any,
+    ) -> None:
+        self._docker = connect()
+        self._image_id(subject)
+        # Another machine's loopback would be out of reach.
+        if remote := self._remote_host():
+            self._require_token()
+        self._host = remote or "127.0.0.1"
+        options = self._options
+        for index in range(options.replicas):
+            published = ("0.0.0.0" if remote else "127.0.0.1", options.port_of(index) or None)
+            settings = {
+                "name": f"{self._group}-{index}",
+                "command": command,
+                "environment": dict(options.env_vars),
+                "ports": {f"{self._container_port}/tcp": published},
+                "cap_drop": ["ALL"],
+                "security_opt": ["no-new-privileges"],
+                "nano_cpus": options.cpus and round(options.cpus * 1e9),
+                "mem_limit": options.memory,
+                "memswap_limit": options.memory,
+                **self._run_options,
+                "labels": {**self._run_options.get("labels", {}), **(labels or {})}
+                | self._labels(),
+            }
+            self._docker.containers.create(subject, detach=True, **settings).start()
+
+    def _containers(self) -> list[Any]:
+        found = self._docker.containers.list(all=True, filters=self._in_group, ignore_removed=True)
+        return sorted(found, key=lambda container: (len(container.name), container.name))
+
+    def _replicas(self) -> list[Replica]:
+        return [self._describe(container) for container in self._containers()]
+
+    def _describe(self, container: Any) -> Replica:
+        state = container.attrs["State"]
+        if state["Status"] in ("exited", "dead"):
+            failure = exited(state["ExitCode"], out_of_memory=state["OOMKilled"])
+            return Replica(container.id, failure=failure)
+        if bindings := container.ports.get(f"{self._container_port}/tcp"):
+            return Replica(container.id, http_url(self._host, int(bindings[0]["HostPort"])))
+        return Replica(container.id, status="its port is not published")
+
+    def _log(self, replica: Replica) -> str:
+        return str(self._docker.api.logs(replica.name, tail=LOG_LINES).decode(errors="replace"))
+
+    def _remove(self) -> None:
+        if self._docker is None:
+            return
+        for container in self._containers():
+            with unless_gone():
+                container.stop(timeout=STOP_GRACE_S)  # Lets environments run their close().
+        wait_until_gone(self._remove_containers)
+        self._disconnect()
+
+    def _remove_containers(self) -> list[Any]:
+        containers = self._containers()
+        for container in containers:
+            with unless_gone():
+                container.remove(force=True, v=True)
+        return containers
