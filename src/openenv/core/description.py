@@ -41,6 +41,9 @@ class Score(BaseModel):
 class _Facts(BaseModel):
     legal_actions: LegalActions | None = None
     score: Score | None = None
+    #: Reset options with which a tool, in place of a seed, starts the episode that follows one
+    #: within the same game, such as the next life.
+    continue_options: dict[str, Any] = {}
     #: Steps per second of real time. Set it when the environment implements ``render``.
     render_fps: float | None = None
 

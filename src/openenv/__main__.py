@@ -1,0 +1,5 @@
+import sys
+
+from openenv.cli import main
+
+sys.exit(main())

@@ -1,0 +1,111 @@
+"""Play episodes, with random legal actions by default, and report returns and speed."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import statistics
+from typing import Any
+
+from tqdm import tqdm
+
+from openenv.core.assignments import parse_assignments
+from openenv.core.connecting import connect
+from openenv.core.description import ServedDescription
+from openenv.core.targets import import_object
+from openenv.errors import InvalidRequest
+from openenv.playing.episodes import Episode, play_episodes
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", help="an installed name, a folder, module:app, gym:ID, docker:IMAGE or a URL")
+    add("--episodes", type=_count, default=1, metavar="N")
+    add("--seed", type=int, metavar="N", help="the first episode's seed; each next one adds 1")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
+    add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
+    add("--max-steps", type=_count, default=1_000_000, metavar="N", help="stop an episode there")
+    add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = parse_assignments(args.set)
+    policy = import_object(args.policy) if args.policy else None
+    if policy is not None and not callable(policy):
+        raise InvalidRequest(f"--policy must name a function, and {args.policy} is not one.")
+    episodes: list[Episode] = []
+    with (
+        connect(args.target, token=args.token).sync() as env,
+        tqdm(
+            total=args.episodes, unit="episode", disable=None, delay=1, leave=False, miniters=0
+        ) as bar,
+    ):
+        steps = 0
+
+        def show_step() -> None:
+            nonlocal steps
+            steps += 1
+            bar.set_postfix_str(f"{steps:,} steps", refresh=False)
+            bar.update(0)
+
+        for episode in play_episodes(
+            env,
+            args.episodes,
+            seed=args.seed,
+            options=options,
+            policy=policy,
+            max_steps=args.max_steps,
+            on_step=None if bar.disable else show_step,
+        ):
+            episodes.append(episode)
+            bar.update()
+            if not args.json:
+                bar.write(_episode_line(len(episodes), episode))
+        report = _report(args.target, env.describe(), episodes)
+    print(json.dumps(report) if args.json else _summary(report))
+    return 0
+
+
+def _episode_line(number: int, episode: Episode) -> str:
+    differs = episode.score not in (None, episode.total_reward)
+    score = f", score {episode.score:g}" if differs else ""
+    return (
+        f"episode {number}: return {episode.total_reward:g}{score}, "
+        f"{episode.steps:,} steps, {episode.end}"
+    )
+
+
+def _report(target: str, description: ServedDescription, episodes: list[Episode]) -> dict[str, Any]:
+    steps, seconds = sum(one.steps for one in episodes), sum(one.seconds for one in episodes)
+    report = {
+        "target": target,
+        "settings": description.settings,
+        "episodes": [dataclasses.asdict(one) for one in episodes],
+        "mean_return": statistics.fmean(one.total_reward for one in episodes),
+        "steps": steps,
+        "steps_per_second": steps / seconds if seconds else 0.0,
+    }
+    normalised = [one.normalised_score for one in episodes if one.normalised_score is not None]
+    if normalised and description.score is not None:
+        report["normalised_score"] = {
+            "label": description.score.label,
+            "mean": statistics.fmean(normalised),
+            "credit": description.score.credit,
+        }
+    return report
+
+
+def _summary(report: dict[str, Any]) -> str:
+    summary = f"mean return {report['mean_return']:g}, {report['steps_per_second']:,.0f} steps/s"
+    if score := report.get("normalised_score"):
+        summary += f"\n{score['label']}: {score['mean']:.1%}"
+        summary += f" ({score['credit']})" if score["credit"] else ""
+    return summary

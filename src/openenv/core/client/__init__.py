@@ -1,0 +1,1 @@
+"""The machinery under ``EnvClient``, written once for blocking and async callers."""

@@ -1,0 +1,180 @@
+"""A flow is a generator that does a call's work and yields whenever it would block.
+
+The same flow can be driven by blocking, by an event loop, or among many others at once. No
+socket belongs to a loop, so a client outlives the loop that connected it.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import socket
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from openenv.core import polling
+
+T = TypeVar("T")
+KeyT = TypeVar("KeyT")
+
+
+class Wait(NamedTuple):
+    """Wait for a socket, or just sleep. The answer is false if the deadline came first."""
+
+    sock: socket.socket | None
+    write: bool
+    deadline: float | None
+
+
+class Join(NamedTuple):
+    """Wait for another thread's future. The answer is false if the deadline came first."""
+
+    future: Future[Any]
+    deadline: float | None = None
+
+
+class Offload(NamedTuple):
+    """Call something that blocks. The answer is its result, or its exception thrown in."""
+
+    function: Callable[[], Any]
+
+
+Need: TypeAlias = Wait | Join | Offload
+Flow: TypeAlias = Generator[Need, Any, T]
+
+
+def after(seconds: float | None) -> float | None:
+    return None if seconds is None else monotonic() + seconds
+
+
+def earliest(*deadlines: float | None) -> float | None:
+    return min((one for one in deadlines if one is not None), default=None)
+
+
+def remaining(deadline: float | None) -> float | None:
+    return None if deadline is None else max(0.0, deadline - monotonic())
+
+
+def passed(deadline: float | None) -> bool:
+    return deadline is not None and monotonic() >= deadline
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="openenv-call").start()
+    return future
+
+
+def _satisfy(need: Need) -> Any:
+    if type(need) is Wait:
+        if need.sock is None:
+            return time.sleep(remaining(need.deadline) or 0)
+        return bool(polling.ready(((need.sock, need.write),), remaining(need.deadline)))
+    if isinstance(need, Join):
+        return bool(concurrent.futures.wait([need.future], remaining(need.deadline)).done)
+    assert isinstance(need, Offload)
+    return need.function()
+
+
+def run(flow: Flow[T]) -> T:
+    """Drive a flow to its end by blocking."""
+    try:
+        need = next(flow)
+        while True:
+            try:
+                answer = _satisfy(need)
+            except BaseException as error:
+                need = flow.throw(error)
+            else:
+                need = flow.send(answer)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+class Batch(Generic[KeyT]):
+    """Drives many flows from one thread, so that their waits overlap."""
+
+    #: A future has no socket to wait on, so it is checked this often.
+    _CHECK_SECONDS = 0.001
+
+    def __init__(self) -> None:
+        self._waiting: dict[KeyT, tuple[Flow[Any], Wait | Join, bool]] = {}
+        self._finished: dict[KeyT, Any] = {}
+
+    def __len__(self) -> int:
+        """The number of flows whose outcome has not been collected."""
+        return len(self._waiting) + len(self._finished)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._waiting or key in self._finished
+
+    def start(self, key: KeyT, flow: Flow[Any]) -> None:
+        """Run a flow until it first waits, by which time its request has been sent."""
+        self._advance(key, flow, flow.send, None)
+
+    def collect(self, count: int | None = None, timeout: float | None = None) -> dict[KeyT, Any]:
+        """Return ``count`` outcomes (by default all), or fewer on a timeout, as they finished.
+
+        An outcome is a flow's result, or the ``Exception`` that it raised.
+        """
+        count = len(self) if count is None else min(count, len(self))
+        deadline = after(timeout)
+        while len(self._finished) < count:
+            self._turn(deadline)
+            if passed(deadline):
+                break
+        return {key: self._finished.pop(key) for key in list(self._finished)[:count]}
+
+    def cancel(self) -> None:
+        for flow, _, _ in self._waiting.values():
+            flow.close()
+        self._waiting.clear()
+        self._finished.clear()
+
+    def _turn(self, deadline: float | None) -> None:
+        sockets = []
+        for _, need, _ in self._waiting.values():
+            if need.deadline is not None and (deadline is None or need.deadline < deadline):
+                deadline = need.deadline
+            if isinstance(need, Join):
+                deadline = earliest(deadline, after(self._CHECK_SECONDS))
+            elif need.sock is not None:
+                sockets.append((need.sock, need.write))
+        ready = set(polling.ready(sockets, remaining(deadline)))
+        now = monotonic()
+        for key, (flow, need, offloaded) in list(self._waiting.items()):
+            if isinstance(need, Join):
+                met = need.future.done()
+            else:
+                met = need.sock is not None and need.sock.fileno() in ready
+            if met and offloaded and isinstance(need, Join):
+                error = need.future.exception()
+                resume = flow.send if error is None else flow.throw
+                self._advance(key, flow, resume, error or need.future.result())
+            elif met or (need.deadline is not None and now >= need.deadline):
+                self._advance(key, flow, flow.send, met)
+
+    def _advance(self, key: KeyT, flow: Flow[Any], resume: Callable[..., Need], value: Any) -> None:
+        self._waiting.pop(key, None)
+        try:
+            need = resume(value)
+        except StopIteration as end:
+            self._finished[key] = end.value
+        except Exception as error:
+            self._finished[key] = error
+        else:
+            if isinstance(need, Offload):
+                self._waiting[key] = flow, Join(in_thread(need.function)), True
+            else:
+                self._waiting[key] = flow, need, False

@@ -1,0 +1,124 @@
+"""A session on OpenEnv's JSON wire. It lives and dies with its socket."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+from openenv.core.client.flow import Flow, after
+from openenv.core.client.http import fetch
+from openenv.core.client.links import WebSocketLink
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.stream import Address, LinkDown, Overdue, Patience
+from openenv.core.protocol.messages import TOO_LARGE, Reply, Request, error_from_wire
+from openenv.core.protocol.plain import to_plain
+from openenv.errors import (
+    CapacityReached,
+    ConnectionFailed,
+    InvalidRequest,
+    OpenEnvError,
+    SessionLost,
+    Unsupported,
+)
+
+_OPERATIONS = ("reset", "step", "state", "mcp")
+
+
+def _reply_from(message: bytes | bytearray) -> Reply:
+    try:
+        envelope = json.loads(message)
+        kind, data = envelope["type"], envelope["data"]
+        if kind != "error":
+            return Reply(
+                data=data, warnings=data.get("warnings") if kind == "observation" else None
+            )
+        # OpenEnv's message is "Invalid message", with the field only in the items.
+        for item in data.get("errors", [])[:3]:
+            if (field := ".".join(map(str, item["loc"]))) not in data["message"]:
+                data["message"] += f"; {field}: {item['msg']}"
+    except (ValueError, KeyError, TypeError, AttributeError):
+        text = bytes(message[:100])
+        raise SessionLost(
+            f'The server\'s reply is not {{"type", "data"}} in JSON: {text!r}'
+        ) from None
+    return Reply(error=data)
+
+
+class ForeignSession:
+    def __init__(self, address: Address, options: ClientOptions, link: WebSocketLink) -> None:
+        self.address, self.options = address, options
+        self.link = link
+        self.settings: dict[str, Any] | None = None
+
+    @property
+    def behind(self) -> bool:
+        """Whether an abandoned call has yet to be answered."""
+        return self.link.unanswered > 0
+
+    def exchange(self, request: Request, deadline: float | None) -> Flow[Reply]:
+        if request.op == "describe":
+            return Reply(data=(yield from self._describe()))
+        if request.op not in _OPERATIONS:
+            raise Unsupported(
+                f"{self.address} speaks only OpenEnv's JSON wire, which has no {request.op}."
+            )
+        envelope: dict[str, Any] = {"type": request.op}
+        if request.data is not None:
+            envelope["data"] = request.data
+        try:
+            message = json.dumps(envelope, default=to_plain).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
+        patience = Patience(deadline)
+        try:
+            # Replies come in order, so the one to an abandoned call is the next to arrive.
+            while self.link.unanswered:
+                try:
+                    yield from self.link.exchange(b"", patience)
+                except OpenEnvError as error:
+                    if error.code != TOO_LARGE:
+                        raise
+            reply = _reply_from((yield from self.link.exchange(message, patience)))
+        except LinkDown as failure:
+            farewell = self.link.parting_words()
+            reply = Reply() if farewell is None else _reply_from(farewell)
+            if reply.error is None:
+                raise SessionLost(
+                    f"The link to {self.address} broke ({failure}), and a server on OpenEnv's "
+                    "JSON wire cannot resume a session."
+                ) from None
+        if reply.error and reply.error.get("code") in (CapacityReached.code, "FACTORY_ERROR"):
+            # Sent unprompted, in place of a session.
+            raise error_from_wire(reply.error | {"session_over": True})
+        return reply
+
+    def close(self, *, idle: bool = True, wait: bool = True) -> Flow[None]:
+        if not idle:
+            self.link.interrupt()
+            return
+        try:
+            with contextlib.suppress(LinkDown, Overdue, OpenEnvError):
+                owed = self.link.unanswered
+                self.link.send(b'{"type":"close"}')
+                if wait and not owed:  # The server frees the slot before it closes the socket.
+                    yield from self.link.exchange(b"", Patience(after(5)))
+        finally:
+            self.drop_link()
+
+    def drop_link(self) -> None:
+        self.link.close()
+
+    def _describe(self) -> Flow[Any]:
+        """Use ``/description`` where the server has it, and otherwise its schemas alone."""
+        timeout = self.options.connect_timeout
+        try:
+            with contextlib.suppress(ConnectionFailed):
+                return (
+                    yield from fetch(self.address, self.options, "GET", "/description", timeout)
+                )
+            return {
+                "schemas": (yield from fetch(self.address, self.options, "GET", "/schema", timeout))
+            }
+        except LinkDown as failure:
+            raise ConnectionFailed(f"Cannot reach {self.address}: {failure}.") from None

@@ -1,0 +1,145 @@
+"""The two links over which a session's messages travel: a WebSocket, or HTTP requests."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import socket
+from collections.abc import Mapping
+
+from openenv.core.client.flow import Flow
+from openenv.core.client.http import HttpConnection, reply_too_large
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.stream import Address, LinkDown, Patience, Stream
+from openenv.core.protocol import frames
+from openenv.core.protocol.messages import MEDIA_TYPE, SUBPROTOCOL
+
+
+class WebSocketLink:
+    def __init__(self, stream: Stream, buffered: bytes, limit: int, native: bool) -> None:
+        #: Whether the server took up our subprotocol.
+        self.native = native
+        #: Messages sent and not yet answered, which a cancelled call leaves behind.
+        self.unanswered = 0
+        self._stream = stream
+        self._limit = limit
+        self._reader = frames.FrameReader(limit, buffered)
+        self._early: list[tuple[int, bytes | bytearray]] = []
+
+    @staticmethod
+    def open(
+        address: Address, options: ClientOptions, headers: Mapping[str, str], patience: Patience
+    ) -> Flow[WebSocketLink]:
+        upgrade = {
+            **headers,
+            "upgrade": "websocket",
+            "connection": "Upgrade",
+            "sec-websocket-key": base64.b64encode(os.urandom(16)).decode(),
+            "sec-websocket-version": "13",
+            "sec-websocket-protocol": SUBPROTOCOL,
+        }
+        connection = yield from HttpConnection.open(address, options, patience.deadline)
+        try:
+            response = yield from connection.request("GET", "/ws", upgrade, b"", patience)
+            if response.status != 101:
+                raise response.failure(address)
+        except BaseException:
+            connection.stream.close()
+            raise
+        native = response.headers.get("sec-websocket-protocol") == SUBPROTOCOL
+        limit = options.max_message_bytes
+        return WebSocketLink(connection.stream, connection.leftover, limit, native)
+
+    def send(self, message: bytes) -> bool:
+        """Start sending. Return whether the socket took it all."""
+        self.unanswered += 1
+        opcode = frames.BINARY if self.native else frames.TEXT
+        return self._stream.write(frames.frame(opcode, message, masked=True))
+
+    def exchange(self, message: bytes, patience: Patience) -> Flow[bytes | bytearray]:
+        """Send ``message``, unless it is already under way, and return its reply."""
+        if self.unanswered or not self.send(message):
+            yield from self._stream.drain(patience)
+        while (reply := self._take()) is None:
+            yield from self._stream.wait(patience)
+            self._fill()
+        self.unanswered -= 1
+        if reply[0] == frames.OVERSIZED:
+            raise reply_too_large(self._limit)
+        return reply[1]
+
+    def greeting(self, patience: Patience) -> Flow[bytes | bytearray]:
+        self.unanswered += 1
+        return self.exchange(b"", patience)
+
+    def tend(self) -> None:
+        """Answer pings on a link that no call is using. A failure waits for the next call."""
+        try:
+            self._fill()
+            if not self._early and (message := self._take()):
+                self._early.append(message)
+        except LinkDown:
+            pass
+
+    def parting_words(self) -> bytes | bytearray | None:
+        """Return a message that arrived before the link broke, if one did."""
+        self.tend()
+        return self._early[0][1] if self._early else None
+
+    def interrupt(self) -> None:
+        """Break the link under a call that another thread or task is waiting on."""
+        with contextlib.suppress(OSError):
+            self._stream.sock.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _fill(self) -> None:
+        data = self._stream.read(self._reader.wanted)
+        if data == b"":
+            raise LinkDown("the server closed the connection")
+        if data:
+            self._reader.buffer += data
+
+    def _take(self) -> tuple[int, bytes | bytearray] | None:
+        if self._early:
+            return self._early.pop()
+        try:
+            while self._reader.buffer and (message := self._reader.next_message()):
+                opcode, payload = message
+                if opcode < frames.CLOSE:
+                    return message
+                if opcode == frames.PING:
+                    self._stream.write(frames.frame(frames.PONG, payload, masked=True))
+                elif opcode == frames.CLOSE:
+                    self._stream.write(frames.frame(frames.CLOSE, payload[:2], masked=True))
+                    code = int.from_bytes(payload[:2], "big")
+                    raise LinkDown(f"the server closed the WebSocket with code {code}")
+        except frames.FramingError as error:
+            raise LinkDown(f"the server sent {error}") from None
+        return None
+
+
+class HttpLink:
+    def __init__(self, connection: HttpConnection, headers: Mapping[str, str]) -> None:
+        self._connection = connection
+        self._headers = {**headers, "content-type": MEDIA_TYPE}
+        self._used = False
+
+    def exchange(self, message: bytes, patience: Patience) -> Flow[bytes | bytearray]:
+        connection = self._connection
+        if self._used and not connection.reusable:
+            raise LinkDown("the connection cannot be used again")
+        self._used = True
+        path = "/sessions/current/call"
+        response = yield from connection.request("POST", path, self._headers, message, patience)
+        if response.status != 200:
+            raise response.failure(connection.address)
+        return response.body
+
+    def tend(self) -> None:
+        """HTTP has no pings to answer."""
+
+    def close(self) -> None:
+        self._connection.stream.close()

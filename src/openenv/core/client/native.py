@@ -1,0 +1,236 @@
+"""A session on our own wire, which resumes over a new link and runs each call exactly once."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from time import monotonic
+from typing import Any
+
+from openenv.core.client.flow import Flow, Wait, after, earliest, passed
+from openenv.core.client.http import HttpConnection, fetch
+from openenv.core.client.links import HttpLink, WebSocketLink
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.stream import Address, LinkDown, Overdue, Patience
+from openenv.core.protocol import codec
+from openenv.core.protocol.messages import (
+    MIB,
+    OUT_OF_SEQUENCE,
+    SESSION_HEADER,
+    TOO_LARGE,
+    Reply,
+    Request,
+    error_from_wire,
+    too_deep,
+    too_large,
+)
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout
+
+#: Plain uvicorn closes a WebSocket on a message over 16 MiB. HTTP has no such limit.
+_RELAYED_FRAME_LIMIT = 15 * MIB
+_CLOSE_SECONDS = 10.0
+
+
+def backoff(attempt: int) -> float:
+    """No pause at first, then doubling up to a second, with jitter to spread clients out."""
+    # Not from `random`, whose sequence belongs to the caller's seeded experiment.
+    jitter = 0.5 + os.urandom(1)[0] / 510
+    return 0.0 if attempt == 0 else min(1.0, 0.002 * 2.0 ** min(attempt, 10)) * jitter
+
+
+def read_greeting(link: WebSocketLink, patience: Patience) -> Flow[dict[str, Any]]:
+    try:
+        reply = codec.Decoder(Reply, 0).decode((yield from link.greeting(patience)))
+        if reply.error is not None:
+            raise error_from_wire(reply.error)
+    except BaseException:
+        link.close()
+        raise
+    greeting: dict[str, Any] = reply.data
+    return greeting
+
+
+class NativeSession:
+    def __init__(
+        self,
+        address: Address,
+        options: ClientOptions,
+        greeting: dict[str, Any],
+        link: WebSocketLink | None = None,
+    ) -> None:
+        self.address, self.options = address, options
+        self.id: str = greeting["session_id"]
+        self.greeting = greeting
+        #: The settings that the server last echoed.
+        self.settings: dict[str, Any] | None = None
+        self.link: WebSocketLink | HttpLink | None = link
+        self._headers = {SESSION_HEADER: self.id}
+        self._decoder = codec.Decoder(Reply, options.max_message_bytes)
+        self._seq = 0
+        #: The request that has no reply yet. It stays if its caller stops waiting.
+        self._pending: bytes | None = None
+
+    @property
+    def behind(self) -> bool:
+        """Whether an abandoned call has yet to be answered."""
+        return self._pending is not None
+
+    def exchange(self, request: Request, deadline: float | None) -> Flow[Reply]:
+        if self._pending is not None:
+            try:
+                yield from self._settle(deadline)
+            except OpenEnvError as error:
+                if error.code != TOO_LARGE:
+                    raise
+        request.seq, request.lz4 = self._seq + 1, True
+        try:
+            message = codec.encode(request, compress=True)
+        except RecursionError:
+            raise too_deep() from None
+        except (TypeError, ValueError) as error:
+            raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
+        if len(message) > self.greeting["max_message_bytes"]:
+            raise too_large(self.greeting["max_message_bytes"])
+        self._pending = message
+        return (yield from self._settle(deadline))
+
+    def sibling(self, session_id: str) -> NativeSession:
+        """Return the session that a fork of this one made."""
+        session = NativeSession(
+            self.address, self.options, self.greeting | {"session_id": session_id}
+        )
+        session.settings = self.settings
+        return session
+
+    def close(self, *, idle: bool = True, wait: bool = True) -> Flow[None]:
+        """End the session, if the server can be reached. If not, it reclaims the session."""
+        link = self.link if idle else None
+        timeout = _CLOSE_SECONDS if wait else 1.0
+        try:
+            if isinstance(link, WebSocketLink) and self._pending is None:
+                with contextlib.suppress(LinkDown, Overdue, OpenEnvError):
+                    link.send(codec.encode(Request("close")))
+                    if not wait:
+                        return
+                    yield from link.exchange(b"", Patience(after(timeout)))
+            # The link closes when the session ends, but also when it merely breaks.
+            with contextlib.suppress(LinkDown, OpenEnvError):
+                yield from self._ask("DELETE", timeout)
+        finally:
+            if idle:
+                self.drop_link()
+
+    def drop_link(self) -> None:
+        if self.link is not None:
+            self.link.close()
+            self.link = None
+
+    def _settle(self, deadline: float | None) -> Flow[Reply]:
+        """Get the pending request's reply, over as many links as that takes."""
+        assert self._pending is not None
+        patience = Patience(deadline, self.options.ping_interval, self._check_working)
+        give_up: float | None = None
+        attempt, linked_at = 0, 0.0
+        if len(self._pending) > _RELAYED_FRAME_LIMIT and self._needs_http():
+            self.drop_link()
+        while True:
+            try:
+                if self.link is None:
+                    linked_at = 0.0
+                    self.link = yield from self._resume(earliest(deadline, give_up))
+                    linked_at = monotonic()
+                    if self.greeting["busy"]:  # A long step outlasts any number of links.
+                        give_up, attempt = None, min(attempt, 4)
+                message = yield from self.link.exchange(self._pending, patience)
+                break
+            except LinkDown as failure:
+                self.drop_link()
+                if give_up is None:
+                    give_up = monotonic() + self.options.reconnect_timeout
+                elif linked_at:
+                    give_up += monotonic() - linked_at
+                if attempt and passed(give_up):
+                    raise SessionLost(
+                        f"The link to {self.address} broke and was not back within "
+                        f"{self.options.reconnect_timeout:g} s ({failure}).",
+                        details={"unreachable": True},
+                    ) from None
+                if passed(deadline):
+                    raise Overdue from None
+                yield Wait(None, False, earliest(after(backoff(attempt)), give_up, deadline))
+                attempt += 1
+            except OpenEnvError as error:
+                if error.code == TOO_LARGE:
+                    self._seq, self._pending = self._seq + 1, None
+                raise
+            except (KeyboardInterrupt, SystemExit):
+                self.drop_link()  # It may have struck between a read and its bookkeeping.
+                raise
+        return self._accept(message)
+
+    def _accept(self, message: bytes | bytearray) -> Reply:
+        expected = self._seq + 1
+        try:
+            reply = self._decoder.decode(message)
+        except InvalidRequest as error:
+            self._seq, self._pending = expected, None
+            problem = (
+                "is over max_message_size_mb" if error.code == TOO_LARGE else f"is bad: {error}"
+            )
+            raise OpenEnvError(f"The call ran, but its reply {problem}.", code=error.code) from None
+        if reply.seq == expected:
+            self._seq, self._pending = expected, None
+            if reply.settings is not None:
+                self.settings = reply.settings
+            if isinstance(self.link, HttpLink) and self.options.transport == "ws":
+                self.drop_link()
+            return reply
+        if reply.seq == 0 and reply.error and reply.error.get("code") != OUT_OF_SEQUENCE:
+            self._pending = None
+            raise error_from_wire(reply.error)
+        raise SessionLost("Another client has used this session, so its episode cannot be trusted.")
+
+    def _needs_http(self) -> bool:
+        large = len(self._pending or b"") > _RELAYED_FRAME_LIMIT
+        return self.options.transport == "http" or (large and self.greeting["mode"] != "handover")
+
+    def _resume(self, limit: float | None) -> Flow[WebSocketLink | HttpLink]:
+        # Even the last attempt gets long enough to succeed.
+        deadline = earliest(
+            after(self.options.connect_timeout), limit and max(limit, monotonic() + 1)
+        )
+        if self._needs_http():
+            self.greeting["busy"] = False
+            connection = yield from HttpConnection.open(self.address, self.options, deadline)
+            return HttpLink(connection, self._headers)
+        patience = Patience(deadline)
+        try:
+            link = yield from WebSocketLink.open(
+                self.address, self.options, self._headers, patience
+            )
+            if not link.native:
+                link.close()
+                raise SessionLost(f"Another kind of server now answers at {self.address}.")
+            self.greeting = yield from read_greeting(link, patience)
+        except Overdue:
+            raise LinkDown("the server did not answer in time") from None
+        except ConnectionError as error:  # A proxy's 404, while the route is away.
+            raise LinkDown(str(error)) from None
+        return link
+
+    def _check_working(self) -> Flow[None]:
+        """After a silence, tell a long step from a dead link by asking the front."""
+        try:
+            status = yield from self._ask("GET", self.options.ping_timeout or 3600)
+        except (SessionLost, StepTimeout) as error:
+            if not error.details.get("draining"):  # Then a running step still gets its answer.
+                raise LinkDown("the session has ended") from None
+        except OpenEnvError:
+            pass  # A proxy that passes only the WebSocket on cannot say.
+        else:
+            if not status["busy"]:
+                raise LinkDown("a request or its reply went missing")
+
+    def _ask(self, method: str, timeout: float) -> Flow[Any]:
+        path = "/sessions/current"
+        return fetch(self.address, self.options, method, path, timeout, self._headers)

@@ -1,0 +1,28 @@
+"""What a client's constructor chose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from openenv.errors import InvalidRequest
+
+
+@dataclass(frozen=True)
+class ClientOptions:
+    transport: str
+    token: str | None
+    headers: Mapping[str, str]
+    connect_timeout: float
+    message_timeout: float | None
+    reconnect_timeout: float
+    max_message_bytes: int
+    ping_interval: float | None
+    ping_timeout: float | None
+
+    def __post_init__(self) -> None:
+        if self.transport not in ("ws", "http"):
+            raise InvalidRequest(f'transport must be "ws" or "http", not {self.transport!r}.')
+        for text in (self.token or "", *self.headers, *self.headers.values()):
+            if not (text.isascii() and text.isprintable()):
+                raise InvalidRequest("The token and the headers must be printable ASCII.")

@@ -1,0 +1,185 @@
+"""What a call returns inside an event loop: a coroutine that can also be waited on by blocking."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Generic, TypeVar
+
+from openenv.core.client import flow
+from openenv.core.client.flow import Flow
+
+T = TypeVar("T")
+
+
+def in_event_loop() -> bool:
+    asyncio = sys.modules.get("asyncio")  # A blocking program need never import it.
+    return asyncio is not None and asyncio._get_running_loop() is not None
+
+
+class Job:
+    """A call that has been made and has not begun."""
+
+    def __init__(self, work: Flow[Any], backlog: Backlog) -> None:
+        self.work, self.backlog = work, backlog
+        #: Nothing refers to the call any more, so it will never be awaited.
+        self.dropped = False
+        self.outcome: tuple[Any, BaseException | None] | None = None
+        backlog.jobs[self] = None
+
+    def claim(self) -> bool:
+        return self.backlog.jobs.pop(self, False) is None
+
+    def perform(self) -> Flow[Any]:
+        try:
+            self.outcome = (yield from self.work), None
+        except BaseException as error:
+            self.outcome = None, error
+            raise
+        return self.outcome[0]
+
+    def result(self) -> Any:
+        if self.outcome is None:
+            raise RuntimeError("This call is being awaited, or was cancelled. Await it instead.")
+        if self.outcome[1] is not None:
+            raise self.outcome[1]
+        return self.outcome[0]
+
+
+class Backlog:
+    """One client's calls that have not begun, in the order in which they were made.
+
+    A notebook cell may hold a bare ``env.reset()``. That must run before the step after it.
+    """
+
+    def __init__(self, would_deadlock: Callable[[], bool] = lambda: False) -> None:
+        self.jobs: dict[Job, None] = {}
+        self._would_deadlock = would_deadlock
+
+    def block_on(self, work: Flow[T], until: Job | None = None) -> T:
+        if self._would_deadlock():
+            raise RuntimeError(
+                "Another call of this client is under way on this thread's event loop, which "
+                "a blocking call would stall. Await this one too."
+            )
+        if self.jobs:
+            flow.run(self.catch_up(until, everything=True))
+        return flow.run(work)
+
+    def catch_up(self, until: Job | None, everything: bool) -> Flow[None]:
+        for job in list(self.jobs):
+            if job is until:
+                return
+            if (everything or job.dropped) and job.claim():
+                yield from job.perform()
+
+
+class PendingCall(Coroutine[Any, Any, T], Generic[T]):
+    """Await it or make a task of it. Reading an attribute of its result instead blocks."""
+
+    __slots__ = ("_coroutine", "_job")
+
+    def __init__(self, work: Flow[T], backlog: Backlog) -> None:
+        self._job = Job(work, backlog)
+        self._coroutine: Coroutine[Any, Any, T] | None = None
+
+    def _flow(self, blocking: bool) -> Flow[T]:
+        job = self._job
+        if job in job.backlog.jobs:
+            try:
+                yield from job.backlog.catch_up(job, everything=blocking)
+            finally:
+                ours = job.claim()
+            if ours:
+                yield from job.perform()
+        result: T = job.result()
+        return result
+
+    def _wait(self) -> T:
+        job = self._job
+        if job not in job.backlog.jobs:
+            result: T = job.result()
+            return result
+        return job.backlog.block_on(self._flow(blocking=True), until=job)
+
+    def _started(self) -> Coroutine[Any, Any, T]:
+        if self._coroutine is None:
+            from openenv.core.client.async_flow import run_async
+
+            self._coroutine = run_async(self._flow(blocking=False))
+        return self._coroutine
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self._coroutine = None if self._job.outcome else self._coroutine
+        return self._started().__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._started().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        if self._coroutine is None:
+            self._job.claim()
+        return self._started().throw(*error)
+
+    def close(self) -> None:
+        self._job.claim()
+        if self._coroutine is not None:
+            self._coroutine.close()
+
+    def __getattr__(self, name: str) -> Any:
+        # asyncio, debuggers and notebooks probe for these, and must not set the call off.
+        if name.startswith(("_", "cr_", "gi_", "ag_")) and name != "_base_url":
+            raise AttributeError(name)
+        return getattr(self._wait(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        result: Any = self._wait()
+        return result[key]
+
+    def __repr__(self) -> str:
+        outcome = self._job.outcome
+        return (
+            "<call to await>"
+            if outcome is None
+            else f"<call that gave {outcome[1] or outcome[0]!r}>"
+        )
+
+    def __del__(self) -> None:
+        self._job.dropped = True
+
+
+class PendingClient(PendingCall[T]):
+    """A client whose server has yet to start. It also works in ``with`` and ``async with``."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> Any:
+        client: Any = self._wait()
+        return client.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._job.result().__exit__(*error)
+
+    async def __aenter__(self) -> T:
+        client: Any = await self
+        entered: T = await client.__aenter__()
+        return entered
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._job.result().__aexit__(*error)
+
+    def __del__(self) -> None:
+        self._job.claim()
+
+
+def finish(result: Coroutine[Any, Any, T] | T) -> T:
+    """Block until ``result``, which may be a pending call or any other awaitable, has a value."""
+    if isinstance(result, PendingCall):
+        return result._wait()
+    if not isinstance(result, Coroutine):
+        return result
+    import asyncio
+
+    if in_event_loop():
+        return flow.in_thread(lambda: asyncio.run(result)).result()
+    return asyncio.run(result)

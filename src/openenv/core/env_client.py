@@ -1,0 +1,376 @@
+"""The client that an environment's author subclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+import typing
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+
+from typing_extensions import TypeVar
+
+from openenv.core.arrays import NDArray
+from openenv.core.client.connection import Connection
+from openenv.core.client.flow import Flow, Offload
+from openenv.core.client.lease import Lease
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.pending import Backlog, PendingCall, PendingClient, finish, in_event_loop
+from openenv.core.client.stream import Address
+from openenv.core.client_types import StepResult
+from openenv.core.containers.runtime.base import ContainerProvider, Provider
+from openenv.core.protocol.messages import MIB, Request
+from openenv.core.sync_client import SyncEnvClient
+from openenv.core.validation import dump, read_reply
+from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from openenv.core.description import ServedDescription
+
+ActionT = TypeVar("ActionT", default=Any)
+ObservationT = TypeVar("ObservationT", default=Any)
+StateT = TypeVar("StateT", default=Any)
+T = TypeVar("T")
+
+_CLIENT_KEYWORDS = (
+    "connect_timeout_s",
+    "message_timeout_s",
+    "max_message_size_mb",
+    "websocket_ping_interval_s",
+    "websocket_ping_timeout_s",
+    "mode",
+    "headers",
+    "token",
+    "transport",
+    "reconnect_timeout_s",
+)
+
+
+class EnvClient(Generic[ActionT, ObservationT, StateT]):
+    """One session of a served environment: ``class MyEnv(EnvClient[Action, Observation, State])``.
+
+    With no event loop running, each call blocks and returns its result. Inside a loop it returns
+    something to await. ``sync()`` gives calls that block anywhere. The client connects on first
+    use, and resumes its episode if the link drops. docs/client.md describes each keyword.
+    """
+
+    #: The type arguments, from which the three hooks are derived.
+    _models: ClassVar[tuple[Any, ...]] = (Any, Any, Any)
+    #: Ask for observations and states in their JSON form.
+    _plain = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for base in vars(cls).get("__orig_bases__", ()):
+            origin = typing.get_origin(base)
+            if isinstance(origin, type) and issubclass(origin, EnvClient):
+                given = dict(zip(origin.__parameters__, typing.get_args(base), strict=False))  # type: ignore[attr-defined]
+                inherited = (
+                    (ActionT, ObservationT, StateT) if origin is EnvClient else origin._models
+                )  # type: ignore[misc]
+                cls._models = tuple(given.get(model, model) for model in inherited)
+
+    def __init__(
+        self,
+        base_url: str | Callable[[], Sequence[str]] | None = None,
+        connect_timeout_s: float = 10.0,
+        message_timeout_s: float | None = None,
+        max_message_size_mb: float = 100.0,
+        websocket_ping_interval_s: float | None = 20.0,
+        websocket_ping_timeout_s: float | None = 20.0,
+        provider: Provider | None = None,
+        mode: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        token: str | None = None,
+        transport: str = "ws",
+        reconnect_timeout_s: float = 30.0,
+    ) -> None:
+        if base_url is None and provider is None:
+            raise InvalidRequest(
+                f"{type(self).__name__} needs a base_url. Or let it start a server, with "
+                f"{type(self).__name__}.local() or .from_docker_image()."
+            )
+        if isinstance(base_url, str):
+            Address.parse(base_url)
+        self._mode = (mode or os.environ.get("OPENENV_CLIENT_MODE") or "simulation").lower()
+        self._provider = provider
+        self._servers = base_url
+        self._lease = provider and Lease(provider, started=base_url is not None)
+        self._bind(
+            ClientOptions(
+                transport=transport,
+                token=token and token.strip(),
+                headers=dict(headers or {}),
+                connect_timeout=connect_timeout_s,
+                message_timeout=message_timeout_s or None,
+                reconnect_timeout=reconnect_timeout_s,
+                max_message_bytes=int(max_message_size_mb * MIB),
+                ping_interval=websocket_ping_interval_s or None,
+                ping_timeout=websocket_ping_timeout_s or None,
+            )
+        )
+
+    # Starting a server
+
+    @classmethod
+    def local(
+        cls, target: str | os.PathLike[str] | None = None, **options: Any
+    ) -> PendingClient[Self]:
+        """Start a private server process, which closing the client stops.
+
+        ``target`` defaults to the client's own environment. The options are as for
+        ``from_docker_image``.
+        """
+        if options.get("provider") is None:
+            from openenv.core.containers.runtime.local_process import LocalProcessProvider
+
+            options["provider"] = LocalProcessProvider()
+        return PendingClient(cls._launch(target=target, **options), Backlog())
+
+    @classmethod
+    def from_docker_image(
+        cls, image: str | None = None, provider: Provider | None = None, **options: Any
+    ) -> PendingClient[Self]:
+        """Start a container, which closing the client removes.
+
+        ``image`` defaults to the environment's own. Options that the constructor takes go to
+        it, and the rest, such as ``env_vars``, to the provider.
+        """
+        return PendingClient(cls._launch(provider, image, **options), Backlog())
+
+    @classmethod
+    def _launch(
+        cls,
+        provider: Provider | None = None,
+        image: str | None = None,
+        target: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Flow[Self]:
+        from openenv.core.client.home import home_folder
+
+        keywords = {
+            name: options.pop(name) for name in (*_CLIENT_KEYWORDS, "arrays") if name in options
+        }
+        if provider is None:
+            from openenv.core.containers.runtime.docker_provider import LocalDockerProvider
+
+            provider = LocalDockerProvider()
+        home = home_folder(cls)
+        if image is None and home and isinstance(provider, ContainerProvider):
+            from openenv.core.containers.build import default_image
+
+            image = default_image(home)
+        options |= {"image": image, "target": target or home}
+        if keywords.get("token"):
+            variables = options.get("env_vars") or {}
+            options["env_vars"] = {"OPENENV_TOKEN": keywords["token"], **variables}
+        lease = Lease(provider, started=False, arguments=options)
+        url = yield Offload(lease.start)
+        try:
+            # A subclass's constructor may take no provider, so the lease is attached afterwards.
+            client = cls(base_url=url, **keywords)
+            client._provider, client._servers, client._lease = provider, None, lease
+            client._bind(client._connection.options)
+            yield from client._connection.connect()
+        except BaseException:
+            lease.end()
+            raise
+        return client
+
+    # Playing
+
+    def reset(self, **options: Any) -> PendingCall[StepResult[ObservationT]]:
+        """Start an episode. Settings among the options stay for this session's later resets."""
+        return self._dispatch(self._play("reset", options))
+
+    def step(self, action: ActionT, **ignored: Any) -> PendingCall[StepResult[ObservationT]]:
+        """Apply an action, exactly once. Extra keywords are ignored, as in OpenEnv."""
+        return self._dispatch(self._play("step", self._step_payload(action)))
+
+    def state(self) -> PendingCall[StateT]:
+        return self._dispatch(self._ask("state", then=self._parse_state))
+
+    def describe(self) -> PendingCall[ServedDescription]:
+        """Return the environment's description, with this session's settings."""
+        from openenv.core.description import ServedDescription
+
+        return self._dispatch(self._ask("describe", then=ServedDescription.model_validate))
+
+    def render(self) -> PendingCall[NDArray]:
+        """Return a picture of this moment: uint8, of shape (height, width, 3)."""
+        return self._dispatch(self._connection.call(Request("render")))
+
+    # Branching
+
+    def fork(self) -> PendingCall[Self]:
+        """Return a new client whose session continues from exactly this state, independently."""
+
+        def adopt(session: Any) -> Self:
+            client = self._sibling()
+            client._connection.adopt(session)
+            return client
+
+        return self._dispatch(self._ask("fork", then=adopt))
+
+    def snapshot(self) -> PendingCall[str]:
+        """Have the server keep this exact state, and return a handle for ``restore``."""
+        return self._dispatch(self._ask("snapshot"))
+
+    def restore(self, handle: str) -> PendingCall[StepResult[ObservationT]]:
+        """Return to a snapshot, and return the result of that moment (None before any reset)."""
+        return self._dispatch(self._play("restore", finish(handle)))
+
+    def release(self, handle: str) -> PendingCall[None]:
+        """Free a snapshot."""
+        return self._dispatch(self._ask("release", finish(handle)))
+
+    # Connecting and closing
+
+    @property
+    def base_url(self) -> str | None:
+        """The server of the present session, or else the URL that the client was given."""
+        session = self._connection.session
+        if isinstance(self._servers, str):
+            return self._servers
+        return None if session is None else str(session.address)
+
+    _base_url = base_url
+
+    def connect(self) -> PendingCall[Self]:
+        """Open the session now, rather than on first use."""
+        return self._dispatch(self._connected(self))
+
+    def new_session(self) -> PendingCall[Self]:
+        """Return a client with a new session, on the same server or on the next replica."""
+        return self._dispatch(self._connected(None))
+
+    def disconnect(self) -> PendingCall[None]:
+        """End the session, and leave a server that this client started running."""
+        return self._dispatch(self._connection.close())
+
+    def close(self) -> PendingCall[None]:
+        """End the session. A server that was started for it stops once no client uses it."""
+        return self._dispatch(self._close())
+
+    def sync(self) -> SyncEnvClient[ActionT, ObservationT, StateT]:
+        """Return this client with calls that block, inside an event loop too."""
+        return SyncEnvClient(self)
+
+    async def __aenter__(self) -> Self:
+        await PendingCall(self._enter(), self._backlog)
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        self._backlog.block_on(self._enter())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        finish(self.close())
+
+    # The hooks
+
+    def _step_payload(self, action: ActionT) -> dict[str, Any]:
+        """Turn an action into the fields to send."""
+        if isinstance(action, Mapping):
+            return dict(action)
+        if not hasattr(action, "__pydantic_serializer__") and not dataclasses.is_dataclass(action):
+            expected = getattr(self._models[0], "__name__", "Any").replace("Any", "action model")
+            raise InvalidRequest(
+                f"step takes an {expected} or a dict of its fields, not {action!r}."
+            )
+        payload: dict[str, Any] = dump(action)
+        return payload
+
+    def _parse_result(self, payload: dict[str, Any]) -> StepResult[ObservationT]:
+        """Turn ``{"observation": {...}, "reward": ..., "done": ...}`` into a result."""
+        reward, done = payload.get("reward"), payload.get("done", False)
+        truncated = payload.get("truncated", False)
+        fields = {"reward": reward, "done": done, "truncated": truncated, **payload["observation"]}
+        observation = read_reply(self._models[1], fields, "observation")
+        return StepResult(observation, reward, done, payload.get("metadata"), truncated)
+
+    def _parse_state(self, payload: dict[str, Any]) -> StateT:
+        """Turn the state's fields into a state."""
+        state: StateT = read_reply(self._models[2], payload, "state")
+        return state
+
+    # Flows. The adapters drive `_play` in batches.
+
+    def _dispatch(self, work: Flow[T]) -> PendingCall[T]:
+        if in_event_loop():
+            return PendingCall(work, self._backlog)
+        return typing.cast("PendingCall[T]", self._backlog.block_on(work))
+
+    def _play(self, op: str, data: Any) -> Flow[StepResult[ObservationT]]:
+        payload = yield from self._connection.call(Request(op, 0, data, False, self._plain))
+        if payload is None:
+            return typing.cast("StepResult[ObservationT]", None)
+        if metadata := payload["observation"].get("metadata"):
+            payload["metadata"] = metadata
+        result = self._parse_result(payload)
+        # A hook written for OpenEnv knows nothing of truncation, and may drop the metadata.
+        if isinstance(result, StepResult):
+            result.truncated = result.truncated or payload.get("truncated", False)
+            result.metadata = result.metadata or payload.get("metadata")
+        return result
+
+    def _ask(
+        self, op: str, data: Any = None, then: Callable[[Any], Any] | None = None
+    ) -> Flow[Any]:
+        reply = yield from self._connection.call(Request(op, data=data, plain=self._plain))
+        return reply if then is None else then(reply)
+
+    def _connected(self, client: Self | None) -> Flow[Self]:
+        new = client or self._sibling()
+        try:
+            yield from new._connection.connect()
+        except BaseException:
+            if client is None:
+                new._let_go()
+            raise
+        return new
+
+    def _enter(self) -> Flow[None]:
+        try:
+            yield from self._connected(self)
+        except BaseException:
+            self._let_go()  # Nothing will call __exit__.
+            raise
+
+    def _close(self) -> Flow[None]:
+        try:
+            yield from self._connection.close()
+        except BaseException:
+            self._let_go()
+            raise
+        if self._lease is not None:
+            yield Offload(self._let_go)
+
+    def _bind(self, options: ClientOptions) -> None:
+        """Give this client a connection of its own, and a share in the lease."""
+        servers, lease = self._servers, self._lease
+
+        def candidates() -> Flow[Sequence[str]]:
+            if isinstance(servers, str):
+                return [servers]
+            urls: Sequence[str] = yield Offload(servers or typing.cast(Lease, lease).urls)
+            return urls
+
+        self._connection = Connection(candidates, options, lambda: lease and lease.token)
+        self._backlog = Backlog(self._connection.turns.would_deadlock)
+        if lease is not None:
+            lease.hold()
+        # Finalizers run last-made first: the session ends before its server does.
+        self._let_go: Callable[[], object] = weakref.finalize(self, lease.let_go) if lease else bool
+        weakref.finalize(self, self._connection.abandon)
+
+    def _sibling(self) -> Self:
+        client = copy.copy(self)
+        client._bind(self._connection.options)
+        return client

@@ -1,0 +1,100 @@
+"""``create_app``: puts an environment behind FastAPI."""
+
+from __future__ import annotations
+
+import contextlib
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+
+from openenv.core.env_server.access import AccessGuard
+from openenv.core.env_server.episode_routes import episode_router
+from openenv.core.env_server.info_routes import info_router
+from openenv.core.env_server.json_wire import serve_json
+from openenv.core.env_server.responses import error_response
+from openenv.core.env_server.runtime import Runtime
+from openenv.core.env_server.session_routes import serve_binary, session_router
+from openenv.core.environment import Environment
+from openenv.core.models import State
+from openenv.core.protocol.messages import SUBPROTOCOL
+from openenv.core.session.blueprint import Blueprint
+from openenv.errors import OpenEnvError
+
+
+def _declared_state(factory: Callable[[], Any]) -> type[Any]:
+    """Read the state's model from ``Environment[Action, Observation, State]``."""
+    for base in getattr(factory, "__orig_bases__", ()):
+        if typing.get_origin(base) is Environment:
+            declared = typing.get_args(base)[-1]
+            if isinstance(declared, type) and issubclass(declared, State):
+                return declared
+    return State
+
+
+def create_app(
+    factory: Callable[[], Any],
+    action_cls: type[Any],
+    observation_cls: type[Any],
+    env_name: str | None = None,
+    max_concurrent_envs: int | None = None,
+    *,
+    state_cls: type[Any] | None = None,
+    reset_observation_cls: type[Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    isolation: str | None = None,
+) -> FastAPI:
+    """Return a FastAPI app that gives each session its own ``factory()``, in its own process.
+
+    Call it while a module is being imported: workers get the factory by importing that module.
+
+    ``max_concurrent_envs`` is the capacity, ``settings`` holds defaults for reset options, and
+    ``isolation="none"`` runs sessions in the server's process. The server's flags and
+    ``OPENENV_*`` variables override all three.
+    """
+    if not callable(factory):
+        name = type(factory).__name__
+        raise TypeError(f"Each session needs its own {name}: pass the class, not an instance.")
+    blueprint = Blueprint(
+        factory,
+        action_cls,
+        observation_cls,
+        state_cls or _declared_state(factory),
+        reset_observation_cls,
+        env_name or getattr(factory, "__name__", "environment"),
+    )
+    authored = {"max_sessions": max_concurrent_envs, "settings": settings, "isolation": isolation}
+    runtime = Runtime(blueprint, {key: one for key, one in authored.items() if one is not None})
+
+    # The version is that of OpenEnv's HTTP interface, which its validator reads.
+    app = FastAPI(title=blueprint.name, version="1.0.0")
+    app.state.openenv = runtime
+    _add_lifespan(app, runtime)
+    app.add_middleware(AccessGuard, runtime=runtime)
+    for router in (episode_router, session_router, info_router):
+        app.include_router(router(runtime))
+
+    @app.exception_handler(OpenEnvError)
+    async def report(request: Request, error: OpenEnvError) -> Response:
+        return error_response(error)
+
+    @app.websocket("/ws")
+    async def play(websocket: WebSocket) -> None:
+        ours = SUBPROTOCOL in websocket.scope.get("subprotocols", ())
+        with contextlib.suppress(WebSocketDisconnect):
+            await (serve_binary if ours else serve_json)(runtime, websocket)
+
+    return app
+
+
+def _add_lifespan(app: FastAPI, runtime: Runtime) -> None:
+    """Wrap the default lifespan, which runs the startup handlers that an author adds."""
+    authors = app.router.lifespan_context
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> typing.AsyncIterator[None]:
+        async with runtime.lifespan(app), authors(app):
+            yield
+
+    app.router.lifespan_context = lifespan

@@ -1,0 +1,90 @@
+"""Runs an app under uvicorn, with sockets handed to the workers."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import errno
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+from openenv.core import polling, server_config
+from openenv.core.env_server.access import warn_if_exposed
+from openenv.core.env_server.handover import HandoverProtocol
+from openenv.core.env_server.runtime import Runtime
+from openenv.errors import InvalidRequest, OpenEnvError
+
+
+def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
+    """Serve ``app`` until interrupted, with the flags of ``openenv serve``.
+
+    They are read from ``argv``, or else from the command line.
+    """
+    parser = argparse.ArgumentParser(description=f"Serve {app.title}.")
+    server_config.add_flags(parser)
+    try:
+        run_server(app, server_config.read_flags(parser.parse_args(argv)))
+    except OpenEnvError as error:
+        sys.exit(f"error: {error}")
+
+
+def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
+    runtime: Runtime = app.state.openenv
+    runtime.flags = dict(flags)
+    config = runtime.config
+    # Uvicorn comes first: a worker's import of an unguarded script stops here.
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app,
+            ws=HandoverProtocol,
+            ws_per_message_deflate=False,
+            # Leave room to answer a message that is somewhat too large, and keep its session.
+            ws_max_size=max(2 * config.max_message_bytes, 1 << 24),
+            # A client whose event loop is blocked sends no pong. TCP notices one that is gone.
+            ws_ping_timeout=None,
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=int(config.shutdown_timeout) + 1,
+        )
+    )
+    with _listen(config.host, config.port) as listener:
+        runtime.bound_host = listener.getsockname()[0]
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(_run(server, runtime, listener))
+
+
+async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket) -> None:
+    try:
+        await runtime.start()
+        if runtime.config.settings:
+            await runtime.ask_once("describe")  # Refuses a bad default now, not at each reset.
+        host, port = listener.getsockname()[:2]
+        warn_if_exposed(host, runtime.config.token)
+        listener.listen(server.config.backlog)
+        address = f"[{host}]" if ":" in host else host
+        name = runtime.blueprint.name
+        print(f"Serving {name} at http://{address}:{port} ({runtime.mode})", flush=True)
+        await server.serve([listener])
+    finally:
+        await runtime.stop()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(addresses, key=lambda one: one[0] != socket.AF_INET)
+        listener = socket.create_server(address, family=family)  # type: ignore[arg-type]
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InvalidRequest(f"Port {port} is in use. Choose another with --port.") from None
+        raise InvalidRequest(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        ) from None
+    polling.tune(listener)  # Accepted sockets inherit these options.
+    return listener

@@ -1,0 +1,25 @@
+"""A client for any server, with dicts in place of models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from openenv.core.client_types import StepResult
+from openenv.core.env_client import EnvClient
+
+
+class GenericEnvClient(EnvClient[dict[str, Any], dict[str, Any], dict[str, Any]]):
+    """Dicts in and out. What it returns survives ``json.dumps``.
+
+    With ``arrays=True`` it keeps NumPy arrays and bytes instead, which is far faster for images.
+    """
+
+    def __init__(self, *args: Any, arrays: bool = False, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self._plain = not arrays
+
+    def _parse_result(self, payload: dict[str, Any]) -> StepResult[dict[str, Any]]:
+        return StepResult(payload["observation"], payload.get("reward"), payload.get("done", False))
+
+    def _parse_state(self, payload: dict[str, Any]) -> dict[str, Any]:
+        return payload

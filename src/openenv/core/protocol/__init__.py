@@ -1,0 +1,1 @@
+"""Messages and codecs. Nothing here touches a socket."""

@@ -1,0 +1,62 @@
+"""JSON, for OpenEnv's wire and the HTTP routes."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+import pydantic_core
+
+from openenv.core.protocol.messages import MAX_NESTING, check_nesting, too_deep
+from openenv.errors import InvalidRequest
+
+#: Each list or object costs some 60 bytes once parsed, for 3 bytes of text.
+MAX_JSON_CONTAINERS = 2_000_000
+
+
+def from_numpy(value: Any) -> Any:
+    """Pydantic's ``fallback`` for the values that it cannot write as JSON."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+
+
+def to_plain(value: Any) -> Any:
+    """Return ``value`` as the lists, dicts, strings and numbers that ``json.dumps`` takes."""
+    if isinstance(value, dict):
+        return {str(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    return pydantic_core.to_jsonable_python(value, fallback=from_numpy)
+
+
+def dump_json(value: Any) -> bytes:
+    """Write JSON. NaN and the infinities become null."""
+    return msgspec.json.encode(value, enc_hook=to_plain)
+
+
+def parse_json(text: bytes | bytearray | str) -> Any:
+    """Read a client's JSON within the limits, or raise ``InvalidRequest``."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    if len(data) > MAX_JSON_CONTAINERS and (
+        data.count(b"[") + data.count(b"{") > MAX_JSON_CONTAINERS
+    ):
+        raise InvalidRequest(
+            f"The message has more than {MAX_JSON_CONTAINERS:,} lists and objects. "
+            "Send large arrays flat, or on the binary wire."
+        )
+    try:
+        # This parser takes what Python clients write (NaN) and what editors save (a BOM).
+        value = json.loads(data)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise InvalidRequest(f"Invalid JSON: {error}", code="INVALID_JSON") from None
+    if len(data) > MAX_NESTING:
+        check_nesting(value)
+    return value

@@ -1,0 +1,1 @@
+"""One session: its environment, its reset options and its sequence numbers. No sockets."""

@@ -1,0 +1,29 @@
+"""What ``create_app`` was told about an environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from openenv.core.models import State
+from openenv.core.validation import adapter_for
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    factory: Callable[[], Any]
+    action_cls: type[Any]
+    observation_cls: type[Any]
+    state_cls: type[Any] = State
+    reset_observation_cls: type[Any] | None = None
+    name: str = "environment"
+
+    def schemas(self) -> dict[str, dict[str, Any]]:
+        kinds = {
+            "action": self.action_cls,
+            "observation": self.observation_cls,
+            "state": self.state_cls,
+            "reset_observation": self.reset_observation_cls or self.observation_cls,
+        }
+        return {role: adapter_for(kind).json_schema() for role, kind in kinds.items()}

@@ -1,0 +1,179 @@
+"""Calls one environment on behalf of requests, and validates what goes in and out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from openenv.core.description import Description, ServedDescription
+from openenv.core.environment import Environment
+from openenv.core.models import Observation
+from openenv.core.protocol.messages import Reply, Request
+from openenv.core.session.awaiting import Awaiter
+from openenv.core.session.blueprint import Blueprint
+from openenv.core.session.options import ResetOptions
+from openenv.core.validation import dump, refusal, validate
+from openenv.errors import EnvError, InvalidRequest, Unsupported
+
+Operation = Callable[[Request], Reply]
+
+
+def _preferred(env: Any, name: str) -> Callable[..., Any]:
+    """Return ``name_async`` if the author wrote one, and otherwise ``name``."""
+    inherited = getattr(Environment, f"{name}_async")
+    written = getattr(type(env), f"{name}_async", inherited) is not inherited
+    method: Callable[..., Any] = getattr(env, f"{name}_async" if written else name)
+    return method
+
+
+@functools.cache
+def _has_own_truncated(kind: type[Any]) -> bool:
+    """A model may declare a ``truncated`` of its own, about cut-off text say."""
+    return any(
+        "truncated" in getattr(base, "__annotations__", {})
+        for base in kind.__mro__
+        if base is not Observation
+    )
+
+
+class Runner:
+    def __init__(self, blueprint: Blueprint, defaults: Mapping[str, Any]) -> None:
+        self.awaiter = Awaiter()
+        self._blueprint = blueprint
+        self._defaults = defaults
+        self._env: Any = None
+        self._last_observation: Any = None
+        self.operations: dict[str, Operation] = {
+            "reset": self._reset,
+            "step": self._step,
+            "state": self._state,
+            "describe": self._describe,
+            "render": self._render,
+            "metadata": self._metadata,
+        }
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    def build(self) -> None:
+        """Call the factory, unless that has already succeeded."""
+        if self._env is not None:
+            return
+        try:
+            env = self.awaiter.finish(self._blueprint.factory())
+            self._reset_env, self._step_env = _preferred(env, "reset"), _preferred(env, "step")
+            settings_cls = self._description_of(env).settings
+            self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
+        except Exception as error:
+            kind = type(error).__name__
+            raise EnvError(
+                f"The environment could not be built: {kind}: {error}",
+                code="FACTORY_ERROR",
+                details={"error_type": kind, "factory_name": self._blueprint.name},
+            ) from error
+        self._env = env
+
+    def call_hook(self, name: str) -> Any:
+        """Call an optional method. A factory's product need not subclass ``Environment``."""
+        hook = getattr(self._env, name, None)
+        return self.awaiter.finish(hook()) if hook else None
+
+    def last_result(self, request: Request) -> Reply:
+        """Repeat the latest reset's or step's result, with the settings in force."""
+        observation = self._last_observation
+        result = None if observation is None else self._result(observation, request.plain)
+        return Reply(data=result, settings=self._options.chosen)
+
+    def _reset(self, request: Request) -> Reply:
+        options = {} if request.data is None else request.data
+        if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):
+            raise InvalidRequest("Reset options must be an object of names and values.")
+        plan = self._options.plan(options, request.settings)
+        observation = self.awaiter.finish(self._reset_env(**plan.arguments))
+        self._options.keep(plan)
+        expected = self._blueprint.reset_observation_cls or self._blueprint.observation_cls
+        self._last_observation = self._checked(observation, expected, "reset")
+        reply = self.last_result(request)
+        reply.warnings = plan.warnings or None
+        return reply
+
+    def _step(self, request: Request) -> Reply:
+        try:
+            action = validate(self._blueprint.action_cls, request.data)
+        except ValidationError as error:
+            raise refusal("action", error) from None
+        observation = self._step_env(action)
+        if type(observation) is not self._blueprint.observation_cls:
+            observation = self.awaiter.finish(observation)
+            observation = self._checked(observation, self._blueprint.observation_cls, "step")
+        self._last_observation = observation
+        return Reply(data=self._result(observation, request.plain))
+
+    def _state(self, request: Request) -> Reply:
+        state = self._env.state
+        state = self.awaiter.finish(state() if callable(state) else state)
+        state = self._checked(state, self._blueprint.state_cls, "state")
+        return Reply(data=dump(state, request.plain))
+
+    def _describe(self, request: Request) -> Reply:
+        facts = dict(self._description_of(self._env))
+        settings_cls = facts.pop("settings")
+        served = ServedDescription(
+            **facts,
+            name=self._blueprint.name,
+            settings_schema=settings_cls and settings_cls.model_json_schema(),
+            settings=dump(self._options.current_settings(), plain=True),
+            episode_options=self._options.episode_schemas(),
+            schemas=self._blueprint.schemas(),
+        )
+        return Reply(data=dump(served, request.plain))
+
+    def _render(self, request: Request) -> Reply:
+        picture = self.call_hook("render")
+        if picture is None:
+            raise Unsupported("This environment draws no picture: it has no render method.")
+        return Reply(data=picture)
+
+    def _metadata(self, request: Request) -> Reply:
+        metadata = self.call_hook("get_metadata") or Environment.get_metadata(self._env)
+        return Reply(data=dump(metadata, plain=True))
+
+    @staticmethod
+    def _description_of(env: Any) -> Description:
+        # An environment written for OpenEnv may have a `describe` that means something else.
+        describe = getattr(env, "describe", None)
+        takes_nothing = getattr(getattr(describe, "__code__", None), "co_argcount", 1) == 1
+        described = describe() if callable(describe) and takes_nothing else None
+        return described if isinstance(described, Description) else Description()
+
+    @staticmethod
+    def _checked(value: Any, expected: type[Any], method: str) -> Any:
+        """Return ``value`` as an ``expected``, or say how the environment broke its models."""
+        if isinstance(value, expected):
+            return value
+        try:
+            return validate(expected, value if isinstance(value, dict) else dump(value))
+        except Exception as error:
+            why = f" {refusal('fields', error)}" if isinstance(error, ValidationError) else ""
+            raise TypeError(
+                f"{method} returned {type(value).__name__}, not {expected.__name__}.{why}"
+            ) from None
+
+    @staticmethod
+    def _result(observation: Any, plain: bool) -> dict[str, Any]:
+        fields = dump(observation, plain)
+        result = {
+            "observation": fields,
+            "reward": fields.pop("reward", None),
+            "done": fields.pop("done", False),
+        }
+        if _has_own_truncated(type(observation)):
+            if fields.get("truncated") and result["done"]:
+                result["truncated"] = True
+        elif fields.pop("truncated", False):
+            result["truncated"] = result["done"] = True
+        return result

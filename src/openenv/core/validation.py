@@ -1,0 +1,79 @@
+"""Validates and dumps the models, on either side of the wire."""
+
+from __future__ import annotations
+
+import functools
+import reprlib
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from openenv.core.protocol.plain import from_numpy, to_plain
+from openenv.errors import InvalidRequest, OpenEnvError
+
+_LISTED_ERRORS = 10
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
+
+
+@functools.lru_cache(maxsize=256)
+def adapter_for(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def validate(kind: Any, value: Any) -> Any:
+    """Build a ``kind`` from ``value``, whose keys may be field names or their aliases."""
+    return adapter_for(kind).validator.validate_python(value, by_name=True)
+
+
+def read_reply(kind: Any, fields: Any, subject: str) -> Any:
+    """Validate what a server sent. A field that only a newer server knows is left out."""
+    try:
+        return validate(kind, fields)
+    except ValidationError as error:
+        failure = error
+    if all(item["type"] in _UNKNOWN_FIELD for item in failure.errors()):
+        return adapter_for(kind).validator.validate_python(fields, by_name=True, extra="ignore")
+    raise OpenEnvError(
+        f"The server's reply does not fit {getattr(kind, '__name__', kind)}. Is this the right "
+        f"client for it? {refusal(subject, failure)}",
+        code="INVALID_REPLY",
+    )
+
+
+def dump(model: Any, plain: bool = False) -> Any:
+    """Return a model's fields. With ``plain``, in their JSON form."""
+    serializer = adapter_for(type(model)).serializer
+    if not plain:
+        return serializer.to_python(model, warnings=False)
+    try:
+        return serializer.to_python(model, mode="json", warnings=False, fallback=from_numpy)
+    except UnicodeDecodeError:
+        return to_plain(serializer.to_python(model, warnings=False))
+
+
+def _brief(value: Any) -> Any:
+    """Echo a short, simple input as it is, and describe any other."""
+    if value is None or isinstance(value, bool | float):
+        return value
+    if isinstance(value, int):
+        return value if value.bit_length() < 64 else "a very large integer"
+    if isinstance(value, str) and len(value) <= 200:
+        return value
+    try:
+        return reprlib.repr(value)
+    except ValueError:
+        return type(value).__name__
+
+
+def refusal(subject: str, error: ValidationError, field: str | None = None) -> InvalidRequest:
+    """Turn Pydantic's error into one line that names each field, with the items attached."""
+    items, problems = [], []
+    for item in error.errors(include_context=False)[:_LISTED_ERRORS]:
+        path = [_brief(part) for part in ((field,) if field else ()) + item["loc"]]
+        given = _brief(item["input"])
+        items.append({**item, "loc": path, "input": given})
+        problem = item["msg"].removeprefix("Value error, ")
+        if item["type"] not in ("missing", "value_error", "extra_forbidden"):
+            problem += f", not {given!r}"
+        problems.append(f"{'.'.join(map(str, path))}: {problem}" if path else problem)
+    return InvalidRequest(f"Invalid {subject}: {'; '.join(problems)}", details={"errors": items})

@@ -1,0 +1,1 @@
+"""The processes that run sessions, and the supervisor that keeps track of them."""

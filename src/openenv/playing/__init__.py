@@ -1,0 +1,1 @@
+"""Plays episodes of any environment, from its description alone."""

@@ -1,0 +1,100 @@
+"""Plays whole episodes and sums them up."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from openenv.core.client_types import StepResult
+from openenv.core.description import ServedDescription
+from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.playing.policies import Fields, Policy, random_policy
+
+
+@dataclass
+class Episode:
+    seed: int | None
+    steps: int = 0
+    total_reward: float = 0.0
+    #: "terminated", "truncated", or "stopped" at the caller's own limit of steps.
+    end: str = "stopped"
+    score: float | None = None
+    normalised_score: float | None = None
+    #: Time from the first step to the last, the policy's included.
+    seconds: float = 0.0
+
+
+def _fields(result: StepResult[dict[str, Any]]) -> Fields:
+    return Fields({"reward": result.reward, "done": result.done, **result.observation})
+
+
+def _choose(policy: Policy, observation: Fields, description: ServedDescription) -> Any:
+    try:
+        action = policy(observation)
+    except OpenEnvError:
+        raise
+    except Exception as error:
+        raise OpenEnvError(f"The policy raised {type(error).__name__}: {error}") from error
+    if isinstance(action, Mapping | BaseModel) or dataclasses.is_dataclass(action):
+        return action
+    required = description.schemas.get("action", {}).get("required", [])
+    if description.legal_actions is not None:
+        return {description.legal_actions.action_field: action}
+    if len(required) == 1:
+        return {required[0]: action}
+    raise InvalidRequest(
+        f"The policy must return an action or a dict of its fields, not {action!r}."
+    )
+
+
+def play_episodes(
+    env: SyncEnvClient,
+    count: int,
+    *,
+    seed: int | None = None,
+    options: Mapping[str, Any] | None = None,
+    policy: Policy | None = None,
+    max_steps: int | None = None,
+    on_step: Callable[[], object] | None = None,
+) -> Iterator[Episode]:
+    """Play ``count`` episodes with a generic client. Episode ``i`` has the seed ``seed + i``.
+
+    Where a scored game spans several of the environment's episodes, as with one per life, it
+    counts as one here.
+    """
+    for index in range(count):
+        episode = Episode(None if seed is None else seed + index)
+        seeding = {} if episode.seed is None else {"seed": episode.seed}
+        result = env.reset(**{**(options or {}), **seeding})
+        description = env.describe()
+        score = description.score
+        act = policy or random_policy(description, random.Random(episode.seed))
+        started = time.perf_counter()
+        while episode.steps != max_steps:
+            if result.done:
+                unfinished = score and result.observation.get(score.final_field or "") is False
+                if result.truncated or not (unfinished and description.continue_options):
+                    break
+                result = env.reset(**description.continue_options)
+                continue
+            result = env.step(_choose(act, _fields(result), description))
+            episode.steps += 1
+            episode.total_reward += result.reward or 0.0
+            if on_step is not None:
+                on_step()
+        episode.seconds = time.perf_counter() - started
+        if result.done:
+            episode.end = "truncated" if result.truncated else "terminated"
+        if (
+            score is not None
+            and (value := result.observation.get(score.observation_field)) is not None
+        ):
+            episode.score, episode.normalised_score = value, score.normalise(value)
+        yield episode
