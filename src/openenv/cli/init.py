@@ -1,0 +1,31 @@
+"""Create a new environment: a small game that already runs, validates and builds."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the package's name and its folder's, as in my_env")
+    add("-o", "--output-dir", type=Path, default=Path(), metavar="DIR", help="make it in there")
+
+
+def run(args: argparse.Namespace) -> int:
+    from openenv.scaffold import files
+    from openenv.scaffold.names import choose_names
+
+    names = choose_names(args.name)
+    flavour = files.guessing_game(names)
+    folder = args.output_dir.expanduser() / names.package
+    files.write(files.render(names, flavour), folder)
+    target = shlex.quote(str(folder))
+    print(
+        f"Created {folder}. Try it:\n"
+        f"  openenv run {target}\n"
+        f"  openenv validate {target}\n"
+        f"Then edit its models.py and server/{names.package}_environment.py."
+    )
+    return 0

@@ -1,0 +1,1 @@
+"""Generates a new environment's folder, for ``openenv init``."""
