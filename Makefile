@@ -1,0 +1,59 @@
+# Each target sets up what it needs. Only Python 3.11 or later and make are assumed.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: run test test-slow test-atari-all test-containers test-torch lint bench constraints tools
+
+run: $(VENV)/.games
+	$(BIN)/openenv run atari_env
+	$(BIN)/openenv run chess_env
+
+test: $(VENV)/.dev tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(VENV)/.dev tools
+	$(BIN)/pytest -m slow --ignore tests/torch --timeout 3600
+
+test-atari-all: $(VENV)/.dev
+	$(BIN)/pytest -m slow tests/atari --timeout 3600
+
+test-containers: $(VENV)/.dev
+	PYTHON="$(CURDIR)/$(BIN)/python" bash tests/containers/run.sh
+
+# PyTorch has an environment of its own, so that no other test can come to depend on it.
+test-torch: .venv-torch/.ready
+	.venv-torch/bin/pytest -m slow tests/torch --timeout 1800
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+constraints: $(VENV)/.dev
+	$(BIN)/python -m pip list --format freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+
+tools:
+	@bash tests/install-tools.sh
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.games: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[atari,chess]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.games
+
+.venv-torch/.ready: pyproject.toml constraints.txt tests/torch/requirements.txt
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install --quiet --requirement tests/torch/requirements.txt --editable '.[atari,chess,gym]'
+	@touch $@
