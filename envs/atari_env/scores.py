@@ -20,10 +20,10 @@ def _read_table() -> dict[str, tuple[float, float]]:
 ATARI57 = _read_table()
 
 
-def describe_score(game: str | None) -> Score:
+def describe_score(game: str) -> Score:
     """Say how to read and normalise the score. A game outside the table has no baselines."""
     score = Score(observation_field="score", final_field="game_over")
-    if game is not None and game in ATARI57:
+    if game in ATARI57:
         score.baseline, score.reference = ATARI57[game]
         score.label, score.credit = "human-normalised score", CREDIT
     return score

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from atari_env.games import parse_game
 from openenv.core.env_server import Settings
+from openenv.errors import InvalidRequest
 
 ObsType = Literal["rgb", "grayscale", "ram"]
 
@@ -74,11 +75,7 @@ class AtariSettings(SettingFields, Settings):
     @classmethod
     def merge(cls, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
         """A preset or id replaces the earlier protocol; another game drops mode and difficulty."""
-        try:
-            kept, chosen = _written_out(earlier), _written_out(new)
-        except ValueError:
-            # Validation meets the same fault, and reports it in the usual way.
-            return {**new}
+        kept, chosen = _written_out(earlier), _written_out(new)
         is_id = chosen.keys() != new.keys()
         leaves_preset = "preset" in chosen and kept.get("preset")
         if chosen.get("preset") or is_id or leaves_preset:
@@ -102,6 +99,20 @@ class AtariSettings(SettingFields, Settings):
                 "Pass max_pool=False and screen_size=None with it."
             )
         return self
+
+
+def resolve_settings(earlier: dict[str, Any], new: dict[str, Any]) -> AtariSettings:
+    """Merge and validate, as a server does at a reset. A fault is an ``InvalidRequest``."""
+    try:
+        return AtariSettings.model_validate(AtariSettings.merge(earlier, new))
+    except ValidationError as error:
+        faults = (
+            ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+            for fault in error.errors()
+        )
+        raise InvalidRequest("; ".join(faults)) from None
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
 
 
 def _written_out(values: Mapping[str, Any]) -> dict[str, Any]:

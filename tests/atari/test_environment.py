@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from atari_env import AtariAction, AtariObservation, AtariState
+from atari_env.games import GAMES
 from atari_env.server.atari_environment import AtariEnvironment
 from openenv.errors import InvalidRequest
 from tests.atari.reference import gymnasium_dqn, play
@@ -53,6 +54,18 @@ def test_a_seed_fixes_the_episode_whatever_ran_before(env):
     assert [env.reset(seed=5, mode=None, difficulty=None, noop_max=0), *play(env, 100)] == first
     env.reset(seed=6)
     assert play(env, 100) != first[1:]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("game", GAMES)
+def test_a_finished_game_leaves_no_trace_in_a_seeded_reset(game):
+    env = AtariEnvironment(game_name=game, preset="v5", obs_type="ram", frameskip=12)
+
+    def whole_game():
+        start = env.reset(seed=1, max_frames=9000)
+        return [start, *play(env, 9000, actions=len(start.legal_actions))]
+
+    assert whole_game() == whole_game()
 
 
 def test_one_seed_fixes_later_resets_under_other_settings(env):
@@ -125,6 +138,7 @@ def test_openenvs_extra_action_fields_are_accepted(env, game_name):
 @pytest.mark.parametrize("max_pool", [False, True])
 def test_only_continue_game_plays_on_after_a_lost_life(env, max_pool):
     env.reset(episodic_life=True, max_pool=max_pool)
+    assert env.describe().continue_options == {"continue_game": True}
     lost = play(env, 500)[-1]
     assert (lost.done, lost.truncated, lost.game_over, lost.lives) == (True, False, False, 4)
     with pytest.raises(InvalidRequest, match="continue_game"):
@@ -177,7 +191,7 @@ def test_an_observation_is_the_callers_own(env, settings):
 
 
 def test_description_and_rendering(env):
-    assert AtariEnvironment().describe().score.baseline is None
+    assert AtariEnvironment(game_name="Boxing").describe().score.reference == 12.1
     env.reset(obs_type="ram", frameskip=2)
     description = env.describe()
     assert description.render_fps == 30

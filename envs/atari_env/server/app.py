@@ -11,19 +11,23 @@ from atari_env.server.resize import resizer
 from atari_env.settings import AtariSettings
 from openenv.core.env_server import create_app, serve
 
-_defaults = read_defaults(os.environ)
+try:
+    _defaults = read_defaults(os.environ)
+except ValueError as error:
+    if __name__ == "__main__":
+        raise SystemExit(str(error)) from None
+    raise
 
 # Sessions are forked from this process, so what is built here is built once and shared.
 preload(wiring_for(AtariSettings(**_defaults)))
 resizer((210, 160), width=84, height=84)
 
 app = create_app(
-    AtariEnvironment,
+    lambda: AtariEnvironment(**_defaults),
     AtariAction,
     AtariObservation,
     env_name="atari_env",
     state_cls=AtariState,
-    settings=_defaults,
 )
 
 if __name__ == "__main__":

@@ -5,16 +5,15 @@ from __future__ import annotations
 import numbers
 import secrets
 import uuid
+from collections.abc import Mapping
 from typing import Any
-
-from pydantic import ValidationError
 
 from atari_env.games import parse_game
 from atari_env.models import AtariAction, AtariObservation, AtariState
 from atari_env.scores import describe_score
 from atari_env.server.console import ALE_VERSION
 from atari_env.server.game import Game
-from atari_env.settings import AtariSettings
+from atari_env.settings import AtariSettings, resolve_settings
 from openenv.core.env_server import (
     Description,
     Environment,
@@ -31,9 +30,14 @@ _UNSTATED = {"game_name": "pong", "obs_type": "rgb", "full_action_space": False}
 
 
 class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
-    """Atari 2600 games on the Arcade Learning Environment."""
+    """Atari 2600 games on the Arcade Learning Environment.
 
-    def __init__(self) -> None:
+    ``defaults`` are settings that hold until a reset chooses others.
+    """
+
+    def __init__(self, **defaults: Any) -> None:
+        self._defaults = resolve_settings({}, defaults)
+        self._settings_cls = _starting_from(self._defaults)
         self._game: Game | None = None
         self._seed: int | None = None
         self._episode_id: str | None = None
@@ -47,7 +51,8 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         **settings: Any,
     ) -> AtariObservation:
         """Start a new game, or with ``continue_game`` the next life if one has just been lost."""
-        chosen = self._resolve(settings)
+        # A server has resolved them already. A caller in this process gets the same rules.
+        chosen = resolve_settings(dict(self._settings), settings)
         if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
             raise InvalidRequest(f"The seed must be a whole number, 0 or more, not {seed!r}.")
         if continue_game and seed is not None:
@@ -97,9 +102,10 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     def describe(self) -> Description:
         return Description(
-            settings=AtariSettings,
+            settings=self._settings_cls,
             legal_actions=LegalActions(observation_field="legal_actions", action_field="action_id"),
-            score=describe_score(self._settings.game_name if self._game else None),
+            score=describe_score(self._settings.game_name),
+            continue_options={"continue_game": True} if self._settings.episodic_life else {},
             render_fps=_FRAMES_PER_SECOND / self._settings.frameskip,
         )
 
@@ -119,18 +125,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     @property
     def _settings(self) -> AtariSettings:
-        return self._game.settings if self._game else AtariSettings()
-
-    def _resolve(self, new: dict[str, Any]) -> AtariSettings:
-        """A server has done this already. A caller in the same process gets the same rules."""
-        try:
-            return AtariSettings.model_validate(AtariSettings.merge(dict(self._settings), new))
-        except ValidationError as error:
-            faults = (
-                ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
-                for fault in error.errors()
-            )
-            raise InvalidRequest("; ".join(faults)) from None
+        return self._game.settings if self._game else self._defaults
 
     def _start_game(
         self, settings: AtariSettings, seed: int | None
@@ -142,6 +137,20 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
             seed = previous.successor_seed() if previous else secrets.randbits(63)
         game = Game(settings, seed, previous)
         return game, game.start(seed)
+
+
+def _starting_from(defaults: AtariSettings) -> type[AtariSettings]:
+    """A server passes every setting to ``reset``, so it has to learn the constructor's too."""
+    chosen = defaults.model_dump(exclude_unset=True)
+    if not chosen:
+        return AtariSettings
+
+    class AtariSettingsWithDefaults(AtariSettings):
+        @classmethod
+        def merge(cls, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+            return super().merge(earlier or chosen, new)
+
+    return AtariSettingsWithDefaults
 
 
 def _check_restated_settings(action: AtariAction, running: AtariSettings) -> None:
