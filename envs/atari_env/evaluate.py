@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -22,14 +21,13 @@ from tqdm import tqdm
 from atari_env import report
 from atari_env.client import AtariEnv
 from atari_env.games import parse_game
-from atari_env.models import AtariAction, AtariObservation
 from atari_env.scores import ATARI57, CREDIT
 from atari_env.settings import AtariSettings, resolve_settings
 from openenv.core.assignments import parse_assignments
+from openenv.core.connecting import connect
 from openenv.core.targets import import_object
 from openenv.errors import InvalidRequest, OpenEnvError
-
-Policy = Callable[[AtariObservation], Any]
+from openenv.playing.episodes import play_episodes
 
 
 @dataclass(frozen=True)
@@ -41,34 +39,21 @@ class _Plan:
     games: list[AtariSettings]
 
 
-def _random_policy(observation: AtariObservation) -> int:
-    return random.choice(observation.legal_actions)
-
-
-def _as_action(choice: Any) -> AtariAction:
-    if isinstance(choice, AtariAction):
-        return choice
-    return AtariAction(**choice) if isinstance(choice, dict) else AtariAction(action_id=choice)
-
-
 def _play_game(url: str, plan: _Plan, settings: AtariSettings) -> report.GameResult:
-    policy: Policy = import_object(plan.policy) if plan.policy else _random_policy
+    policy = import_object(plan.policy) if plan.policy else None
     scores = []
-    with AtariEnv(base_url=url).sync() as env:
+    with connect(url).sync() as env:
         for seed in range(plan.seed, plan.seed + plan.episodes):
             # A policy that draws from these plays the same whichever process runs it.
             random.seed(seed)
             np.random.seed(seed % 2**32)
-            seen = env.reset(seed=seed, **dict(settings)).observation
-            while not seen.game_over:
-                if seen.done:
-                    seen = env.reset(continue_game=True).observation
-                seen = env.step(_as_action(policy(seen))).observation
-            assert seen.score is not None
-            scores.append(seen.score)
+            (episode,) = play_episodes(env, 1, seed=seed, options=dict(settings), policy=policy)
+            if episode.score is None:
+                raise InvalidRequest(f"The server at {url} reports no Atari score.")
+            scores.append(episode.score)
         state = env.state()
     protocol = {"policy": plan.policy or "random", "seed": plan.seed} | {
-        name: getattr(state, name)
+        name: state[name]
         for name in (*AtariSettings.model_fields, "ale_version")
         if name != "game_name"
     }
@@ -97,7 +82,7 @@ def _play_games(url: str, plan: _Plan, workers: int) -> Iterator[report.GameResu
             for future in tqdm(as_completed(games), total=len(games), unit="game", disable=None):
                 if error := future.exception():
                     game = games[future].game_name
-                    raise OpenEnvError(f"{game}: {type(error).__name__}: {error}") from error
+                    raise OpenEnvError(f"{game}: {error}") from error
                 yield future.result()
         finally:
             for process in multiprocessing.active_children():

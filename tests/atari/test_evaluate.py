@@ -1,10 +1,10 @@
 """The evaluation command, and random play against the published scores."""
 
 import csv
+import json
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -12,6 +12,8 @@ import pytest
 from atari_env import AtariAction, evaluate, report
 from atari_env.scores import ATARI57
 from atari_env.server.atari_environment import AtariEnvironment
+from openenv import cli
+from tests.support.servers import alive, wait_until
 
 COMMAND = [sys.executable, "-m", "atari_env.evaluate"]
 
@@ -40,7 +42,7 @@ def test_the_summary_of_known_scores():
 
 
 def test_a_policy_gets_whole_unclipped_games(tmp_path, atari_url):
-    (tmp_path / "policy.py").write_text("def fire(observation):\n    return 1\n")
+    (tmp_path / "policy.py").write_text("def fire(seen):\n    return seen.legal_actions[1]\n")
     settings = {"max_frames": 2500, "episodic_life": True, "clip_rewards": True, "frameskip": 20}
     result = run(
         tmp_path,
@@ -67,6 +69,17 @@ def test_a_policy_gets_whole_unclipped_games(tmp_path, atari_url):
     assert "DeepMind" in result.stdout
 
 
+def test_openenv_run_reports_the_human_normalised_score(atari_url, capsys):
+    settings = ["game_name=Breakout", "episodic_life=true", "obs_type=ram"]
+    arguments = ["run", atari_url, "--seed", "1", "--json", *(f"--set={one}" for one in settings)]
+    assert cli.main(arguments) == 0
+    printed = json.loads(capsys.readouterr().out)
+    normalised = printed["normalised_score"]
+    assert normalised["mean"] == pytest.approx((printed["mean_return"] - 1.7) / (30.5 - 1.7))
+    assert normalised["label"] == "human-normalised score"
+    assert "DeepMind" in normalised["credit"]
+
+
 def test_a_failure_keeps_the_finished_games_and_gives_no_summary(tmp_path, atari_url):
     (tmp_path / "policy.py").write_text("def act(observation):\n    return {'action_id': 5}\n")
     result = run(
@@ -75,7 +88,7 @@ def test_a_failure_keeps_the_finished_games_and_gives_no_summary(tmp_path, atari
         *("--workers", "1", "--episodes", "1", "--games", "pong", "breakout"),
     )
     assert result.returncode == 1
-    assert result.stderr.startswith("error: breakout: InvalidRequest: action_id 5 is out of range")
+    assert result.stderr.startswith("error: breakout: action_id 5 is out of range")
     assert result.stderr.count("\n") == 1
     assert list(table(tmp_path)) == ["pong"]
 
@@ -112,17 +125,14 @@ def test_ctrl_c_leaves_no_process(tmp_path):
     command = [*COMMAND, "--policy", "policy:act", "--workers", "1"]
     with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         try:
-            deadline = time.monotonic() + 120
-            while not (tmp_path / "playing").exists():
-                assert process.poll() is None and time.monotonic() < deadline
-                time.sleep(0.05)
+            wait_until((tmp_path / "playing").exists, 120, "the policy's first call")
             family = process.children(recursive=True)
         finally:
             process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1] == b""
         assert process.returncode == 130
-    alive = psutil.wait_procs(family, timeout=30)[1]
-    assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+    assert family
+    wait_until(lambda: not any(alive(one.pid) for one in family), what="every process to end")
 
 
 @pytest.mark.slow
