@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from openenv.core.models import Settings
+from openenv.core.spaces import Spaces
 
 
 class LegalActions(BaseModel):
@@ -41,6 +42,8 @@ class Score(BaseModel):
 class _Facts(BaseModel):
     legal_actions: LegalActions | None = None
     score: Score | None = None
+    #: What trainers see. Without it, they derive spaces from the models where they can.
+    spaces: Spaces | None = None
     #: Reset options with which a tool, in place of a seed, starts the episode that follows one
     #: within the same game, such as the next life.
     continue_options: dict[str, Any] = {}

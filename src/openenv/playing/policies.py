@@ -8,7 +8,10 @@ import string
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from openenv.core.description import ServedDescription
+from openenv.core.spaces import Spaces
 from openenv.errors import InvalidRequest
 
 
@@ -27,8 +30,10 @@ Policy = Callable[[Fields], Any]
 
 
 def random_policy(description: ServedDescription, rng: random.Random) -> Policy:
-    """Choose among the legal actions that are declared, and draw other fields from the schema."""
+    """Draw from the declared legal actions, or else the action space, or else the schema."""
     schema, legal = description.schemas.get("action", {}), description.legal_actions
+    if legal is None and description.spaces is not None:
+        return _space_policy(description.spaces, np.random.default_rng(rng.getrandbits(64)))
 
     def act(observation: Fields) -> dict[str, Any]:
         action = _draw_fields(schema, schema, rng, skip=legal and legal.action_field)
@@ -40,6 +45,21 @@ def random_policy(description: ServedDescription, rng: random.Random) -> Policy:
                 )
             action[legal.action_field] = choices[rng.randrange(len(choices))]
         return action
+
+    return act
+
+
+def _space_policy(spaces: Spaces, rng: np.random.Generator) -> Policy:
+    def act(observation: Fields) -> dict[str, Any]:
+        mask = observation.get(spaces.action_mask_field or "")
+        if mask is None:
+            return spaces.action_fields(spaces.action.sample(rng))
+        if not np.any(mask):
+            raise InvalidRequest(
+                f"The episode is not done, but its {spaces.action_mask_field} offers no action."
+            )
+        first = getattr(spaces.action, "start", 0)
+        return spaces.action_fields(first + rng.choice(np.flatnonzero(mask)))
 
     return act
 

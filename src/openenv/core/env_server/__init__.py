@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from openenv.core.models import Observation as Observation
     from openenv.core.models import Settings as Settings
     from openenv.core.models import State as State
+    from openenv.core.spaces import Spaces as Spaces
 
 _HOMES = {
     "Action": "openenv.core.models",
@@ -31,6 +32,7 @@ _HOMES = {
     "Observation": "openenv.core.models",
     "Score": "openenv.core.description",
     "Settings": "openenv.core.models",
+    "Spaces": "openenv.core.spaces",
     "State": "openenv.core.models",
     "create_app": "openenv.core.env_server.app",
     "serve": "openenv.core.env_server.serving",

@@ -1,0 +1,223 @@
+"""One session as a trainer sees it: members of spaces in and out, and when it may be stepped."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from openenv.adapters._gym import gymnasium
+from openenv.adapters.derived_spaces import derive_spaces
+from openenv.adapters.gym_spaces import to_gym
+from openenv.core.arrays import NDArray
+from openenv.core.client.flow import Flow
+from openenv.core.client_types import StepResult
+from openenv.core.description import ServedDescription
+from openenv.core.generic_client import GenericEnvClient
+from openenv.core.spaces import Dict, Spaces
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+
+
+class ResetNeeded(InvalidRequest, gymnasium.error.ResetNeeded):
+    """A step was refused because no episode is known to be running."""
+
+
+class Phase(enum.Enum):
+    """Each value says why a step is refused."""
+
+    NEW = "No episode has started"
+    RUNNING = ""
+    ENDED = "The episode has ended"
+    #: The session may be a step ahead of what the trainer saw.
+    UNKNOWN = "An earlier call failed or was interrupted, so the episode cannot be trusted"
+
+
+class Transition(NamedTuple):
+    observation: Any
+    info: dict[str, Any]
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    #: The last transition of the episode before, where the same call went on to reset.
+    final: Transition | None = None
+
+
+class Layout:
+    """What the sessions that share a server and settings have in common."""
+
+    def __init__(self, description: ServedDescription, spaces: Spaces) -> None:
+        self.description, self.spaces = description, spaces
+        self.observation_space = to_gym(spaces.observation)
+        self.action_space = to_gym(spaces.action)
+        shown = spaces.observation
+        self.not_info = {"metadata", spaces.observation_field, spaces.truncated_field}
+        if spaces.observation_field is None and isinstance(shown, Dict):
+            self.not_info.update(shown.spaces)
+
+    def metadata(self, render_mode: str | None) -> dict[str, Any]:
+        """Return Gymnasium's metadata, or refuse a render mode that is not on offer."""
+        fps = self.description.render_fps
+        modes = ["rgb_array"] if fps else []
+        if render_mode is not None and render_mode not in modes:
+            offer = "Only 'rgb_array' is" if modes else "This environment draws nothing, so none is"
+            raise Unsupported(f"render_mode={render_mode!r} is not available. {offer}.")
+        return {"render_modes": modes, **({"render_fps": fps} if fps else {})}
+
+    def difference(self, other: Layout) -> str | None:
+        for role in ("observation", "action"):
+            ours, theirs = getattr(self, f"{role}_space"), getattr(other, f"{role}_space")
+            if ours != theirs:
+                return f"the {role} space {theirs}, not {ours}"
+        return None
+
+
+class Member:
+    #: Set by ``probe``, or taken from a member that was probed.
+    layout: Layout
+
+    def __init__(
+        self, client: GenericEnvClient, given: Mapping[str, Any], spaces: Spaces | None
+    ) -> None:
+        self.client = client
+        self.phase = Phase.NEW
+        self.fields: Mapping[str, Any] = {}
+        self._given, self._chosen_spaces = dict(given), spaces
+        #: The session has yet to be told the settings.
+        self._fresh = True
+
+    def probe(self) -> Flow[Layout]:
+        """Learn the spaces, which depend on the settings, in a session that is then dropped."""
+        described = yield from self._describe()
+        declared = self._chosen_spaces or described.spaces
+        if declared is not None and not described.settings and not self._given:
+            return Layout(described, declared)
+        needed = declared.settings if declared else {}
+        result = yield from self.client._play("reset", {**self._given, **needed})
+        layout = yield from self._present_layout(result.observation)
+        yield from self.start_afresh()
+        return layout
+
+    def start_afresh(self) -> Flow[None]:
+        """End the session. The next reset opens another, with the same settings."""
+        self._fresh = True
+        with contextlib.suppress(OpenEnvError):
+            yield from self.client._connection.close()
+
+    def reset(
+        self, seed: int | None, options: Mapping[str, Any] | None, *, carry_on: bool
+    ) -> Flow[Transition]:
+        """With ``carry_on``, a bare reset after an episode's end stays within the same game."""
+        described = self.layout.description
+        settings = described.settings
+        request = {k: one for k, one in self._given.items() if self._fresh or k not in settings}
+        if self._fresh:
+            request |= self.layout.spaces.settings
+        if options:
+            # An environment that has an option of this name takes Gymnasium's options whole.
+            request |= {"options": options} if "options" in described.episode_options else options
+        if seed is not None:
+            request["seed"] = seed
+        elif carry_on and not options and self.phase is Phase.ENDED and not self._fresh:
+            request |= described.continue_options
+        result = yield from self._play("reset", request)
+        self._fresh = False
+        if options and "options" not in request and not settings.keys().isdisjoint(options):
+            yield from self._follow_settings(result.observation)
+        observation, info = self._read(result)
+        self.phase = Phase.RUNNING
+        return Transition(observation, info)
+
+    def encode(self, action: Any) -> dict[str, Any]:
+        """Check that a step may be sent, and return its fields."""
+        if self.phase is not Phase.RUNNING:
+            raise ResetNeeded(f"{self.phase.value}. Call reset.")
+        try:
+            return self.layout.spaces.action_fields(action)
+        except ValueError as error:
+            raise InvalidRequest(f"Invalid action: {error}") from None
+
+    def step(self, fields: dict[str, Any]) -> Flow[Transition]:
+        result = yield from self._play("step", fields)
+        observation, info = self._read(result)
+        done, truncated = bool(result.done), bool(result.truncated)
+        terminated = done and not truncated
+        if done and (at_limit := self.layout.spaces.truncated_field):
+            truncated = truncated or bool(result.observation.get(at_limit))
+        self.phase = Phase.ENDED if done else Phase.RUNNING
+        return Transition(observation, info, float(result.reward or 0), terminated, truncated)
+
+    def render(self) -> Flow[NDArray]:
+        if self._fresh:
+            raise ResetNeeded("There is nothing to draw yet. Call reset.")
+        picture: NDArray = yield from self.client._ask("render")
+        return picture
+
+    def action_mask(self) -> NDArray:
+        field = self.layout.spaces.action_mask_field
+        if field is None:
+            raise Unsupported("This environment's spaces name no action_mask_field.")
+        if field not in self.fields:
+            raise ResetNeeded(f"{Phase.NEW.value}. Call reset.")
+        return np.array(self.fields[field], dtype=bool)
+
+    def _play(self, op: str, data: dict[str, Any]) -> Flow[StepResult[dict[str, Any]]]:
+        before, self.phase = self.phase, Phase.UNKNOWN
+        try:
+            return (yield from self.client._play(op, data))
+        except InvalidRequest:
+            self.phase = before  # Refused, so nothing changed.
+            raise
+
+    def _read(self, result: StepResult[dict[str, Any]]) -> tuple[Any, dict[str, Any]]:
+        spaces = self.layout.spaces
+        fields = self.fields = result.observation
+        field = spaces.observation_field
+        try:
+            shown = spaces.observation.from_field(fields if field is None else fields.get(field))
+        except ValueError as error:
+            raise OpenEnvError(
+                f"The observation{f' field {field}' if field else ''} does not fit its space: "
+                f"{error}",
+                code="INVALID_REPLY",
+            ) from None
+        if spaces.info_fields is None:
+            info = {name: one for name, one in fields.items() if name not in self.layout.not_info}
+        else:
+            info = {name: fields.get(name) for name in spaces.info_fields}
+        # A vector cannot put None in a column of numbers. It marks what is absent instead.
+        if any(one is None for one in info.values()):
+            info = {name: one for name, one in info.items() if one is not None}
+        if result.metadata:
+            info |= _with_scalars(result.metadata)
+        return shown, info
+
+    def _describe(self) -> Flow[ServedDescription]:
+        return self.client._ask("describe", then=ServedDescription.model_validate)
+
+    def _present_layout(self, observation: Mapping[str, Any]) -> Flow[Layout]:
+        described = yield from self._describe()
+        spaces = self._chosen_spaces or described.spaces or derive_spaces(described, observation)
+        return Layout(described, spaces)
+
+    def _follow_settings(self, observation: Mapping[str, Any]) -> Flow[None]:
+        """A reset may change settings, but not the spaces that a trainer was built for."""
+        layout = yield from self._present_layout(observation)
+        if difference := self.layout.difference(layout):
+            yield from self.start_afresh()
+            raise OpenEnvError(
+                f"Those settings give {difference}. Make a new environment with them instead."
+            )
+        self.layout = layout
+        self._given |= layout.description.settings
+
+
+def _with_scalars(value: Any) -> Any:
+    """NumPy's scalars travel as arrays of no axes."""
+    if type(value) is dict:
+        return {key: _with_scalars(one) for key, one in value.items()}
+    if type(value) is list:
+        return [_with_scalars(one) for one in value]
+    return value[()] if type(value) is np.ndarray and not value.ndim else value

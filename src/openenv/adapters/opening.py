@@ -1,0 +1,86 @@
+"""Opens the sessions behind ``make`` and ``make_vec``."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from openenv.adapters.member import Layout, Member
+from openenv.adapters.pool import close_all, run_all
+from openenv.core.arrays import equal
+from openenv.core.client import flow
+from openenv.core.connecting import connect
+from openenv.core.generic_client import GenericEnvClient
+from openenv.core.spaces import Spaces
+from openenv.errors import InvalidRequest, OpenEnvError
+
+Target: TypeAlias = str | os.PathLike[str]
+
+_DEFAULT_CAPACITY = 256
+#: Sessions opened at once. More would only queue, and run into the connect timeout.
+_WAVE = 32
+
+
+def open_members(
+    targets: Sequence[Target],
+    settings: Sequence[Mapping[str, Any]],
+    spaces: Spaces | None,
+    client_options: Mapping[str, Any] | None,
+) -> list[Member]:
+    """Open one member for each item of ``settings``, dealt out to the targets in turn."""
+    if any("seed" in one for one in settings):
+        raise InvalidRequest("Every episode would be the same. Pass the seed to reset instead.")
+    options = dict(client_options or {})
+    if len(settings) > _DEFAULT_CAPACITY:  # It reaches only a server that is started here.
+        capacity = {"OPENENV_MAX_SESSIONS": str(len(settings))}
+        options["env_vars"] = capacity | dict(options.get("env_vars") or {})
+    members: list[Member] = []
+    try:
+        for index, given in enumerate(settings):
+            client: GenericEnvClient = (
+                connect(targets[index], **options)
+                if index < len(targets)
+                else members[index % len(targets)].client._sibling()
+            )
+            members.append(Member(client, given, spaces))
+        _learn_layouts(members, settings, len(targets))
+    except BaseException:
+        with contextlib.suppress(OpenEnvError):
+            close_all(members)
+        raise
+    return members
+
+
+def _learn_layouts(
+    members: list[Member], settings: Sequence[Mapping[str, Any]], servers: int
+) -> None:
+    if len(members) == 1:
+        members[0].layout = flow.run(members[0].probe())
+        flow.run(members[0].client._connection.connect())
+        return
+    # One member speaks for all those that share its server and its settings.
+    speakers: list[int] = []
+    speaker_of = []
+    for index, given in enumerate(settings):
+        alike = (
+            at for at in speakers if (index - at) % servers == 0 and equal(settings[at], given)
+        )
+        speaker_of.append(next(alike, index))
+        if speaker_of[-1] == index:
+            speakers.append(index)
+    layouts: dict[int, Layout] = _in_waves({at: members[at].probe() for at in speakers})
+    for index in speakers:
+        if difference := layouts[0].difference(layouts[index]):
+            raise InvalidRequest(f"Member {index} has {difference} as member 0 has.")
+    for member, speaker in zip(members, speaker_of, strict=True):
+        member.layout = layouts[speaker]
+    _in_waves({at: member.client._connection.connect() for at, member in enumerate(members)})
+
+
+def _in_waves(flows: Mapping[int, flow.Flow[Any]]) -> dict[int, Any]:
+    items, results = list(flows.items()), {}
+    for start in range(0, len(items), _WAVE):
+        results.update(run_all(dict(items[start : start + _WAVE])))
+    return results
