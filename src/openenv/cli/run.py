@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import statistics
@@ -16,6 +17,9 @@ from openenv.core.description import ServedDescription
 from openenv.core.targets import import_object
 from openenv.errors import InvalidRequest
 from openenv.playing.episodes import Episode, play_episodes
+from openenv.recording import VideoWriter, record
+from openenv.recording._tap import draw_seed
+from openenv.recording._writing import check_destination
 
 
 def _count(text: str) -> int:
@@ -32,6 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
     add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
     add("--max-steps", type=_count, default=1_000_000, metavar="N", help="stop an episode there")
+    add("--record", metavar="DIR", help="store the episodes there, for `openenv replay`")
+    add("--record-observations", action="store_true", help="store them in full, not only digests")
+    add("--video", metavar="FILE", help="write a .gif or .mp4 of the episodes")
     add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -41,29 +48,51 @@ def run(args: argparse.Namespace) -> int:
     policy = import_object(args.policy) if args.policy else None
     if policy is not None and not callable(policy):
         raise InvalidRequest(f"--policy must name a function, and {args.policy} is not one.")
+    seed = options.pop("seed", None) if args.seed is None else args.seed
+    if seed is not None and type(seed) is not int:
+        raise InvalidRequest(f"The seed must be a whole number, not {seed!r}.")
+    if args.record is not None:
+        check_destination(args.record)
+    elif args.record_observations:
+        raise InvalidRequest("--record-observations needs --record DIR.")
     episodes: list[Episode] = []
-    with (
-        connect(args.target, token=args.token).sync() as env,
-        tqdm(
-            total=args.episodes, unit="episode", disable=None, delay=1, leave=False, miniters=0
-        ) as bar,
-    ):
+    with contextlib.ExitStack() as stack:
+        video = None if args.video is None else stack.enter_context(VideoWriter(args.video))
+        env = stack.enter_context(connect(args.target, token=args.token).sync())
+        if args.record is not None:
+            stack.enter_context(
+                record(env, args.record, observations=args.record_observations, target=args.target)
+            )
+            if seed is None and "seed" in env.describe().episode_options:
+                seed = draw_seed()  # Here, so that it seeds the random policy too.
+        bar = stack.enter_context(
+            tqdm(
+                total=args.episodes, unit="episode", disable=None, delay=1, leave=False, miniters=0
+            )
+        )
         steps = 0
+
+        def film() -> None:
+            if video is not None:
+                video.capture(env)
 
         def show_step() -> None:
             nonlocal steps
             steps += 1
-            bar.set_postfix_str(f"{steps:,} steps", refresh=False)
-            bar.update(0)
+            film()
+            if not bar.disable:
+                bar.set_postfix_str(f"{steps:,} steps", refresh=False)
+                bar.update(0)
 
         for episode in play_episodes(
             env,
             args.episodes,
-            seed=args.seed,
+            seed=seed,
             options=options,
             policy=policy,
             max_steps=args.max_steps,
-            on_step=None if bar.disable else show_step,
+            on_reset=film,
+            on_step=show_step,
         ):
             episodes.append(episode)
             bar.update()

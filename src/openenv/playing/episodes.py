@@ -62,17 +62,20 @@ def play_episodes(
     options: Mapping[str, Any] | None = None,
     policy: Policy | None = None,
     max_steps: int | None = None,
+    on_reset: Callable[[], object] | None = None,
     on_step: Callable[[], object] | None = None,
 ) -> Iterator[Episode]:
     """Play ``count`` episodes with a generic client. Episode ``i`` has the seed ``seed + i``.
 
     Where a scored game spans several of the environment's episodes, as with one per life, it
-    counts as one here.
+    counts as one here, and ``on_reset`` is called only at its start.
     """
     for index in range(count):
         episode = Episode(None if seed is None else seed + index)
         seeding = {} if episode.seed is None else {"seed": episode.seed}
         result = env.reset(**{**(options or {}), **seeding})
+        if on_reset is not None:
+            on_reset()
         description = env.describe()
         score = description.score
         act = policy or random_policy(description, random.Random(episode.seed))
@@ -96,5 +99,7 @@ def play_episodes(
             score is not None
             and (value := result.observation.get(score.observation_field)) is not None
         ):
-            episode.score, episode.normalised_score = value, score.normalise(value)
+            episode.score = value
+            # Published baselines are for whole games: Pong stopped at 0 would be 59% of a human.
+            episode.normalised_score = score.normalise(value) if result.done else None
         yield episode

@@ -1,0 +1,9 @@
+"""Record episodes, play them again, and film them. docs/recordings.md defines the format."""
+
+from openenv.recording._comparing import Difference
+from openenv.recording._reading import Recording
+from openenv.recording._recorder import Recorder, record
+from openenv.recording._replaying import ReplayReport, replay
+from openenv.recording._video import VideoWriter
+
+__all__ = ["Difference", "Recorder", "Recording", "ReplayReport", "VideoWriter", "record", "replay"]

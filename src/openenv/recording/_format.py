@@ -1,0 +1,153 @@
+"""The header and the rows of a recording, to and from JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from openenv.errors import EnvError, InvalidRequest, OpenEnvError, Unsupported
+from openenv.recording._values import Unpacker, digest, to_stored
+
+FORMAT = "openenv-recording"
+#: Raised only by a change that an older reader would misread. Readers ignore unknown keys.
+VERSION = 1
+HEADER_NAME = "recording.json"
+ROWS_NAME = "steps.jsonl"
+MAX_LINE_LENGTH = 512 * 2**20
+
+#: The columns that `check` covers, fixed so that a later release can add others.
+_CHECKED = (
+    *("call", "episode", "step", "op", "seed", "options", "settings", "snapshot", "action"),
+    *("reward", "done", "truncated", "error", "digests", "observation"),
+)
+#: pandas writes ten decimals unless told otherwise, and exponents with as few digits.
+_ROUNDING = {"rel_tol": 1e-9, "abs_tol": 1e-10}
+_WRITTEN_IN_FULL = 1e15
+
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_Count = Annotated[int, Field(ge=0)]
+
+
+class Header(BaseModel):
+    format: str = FORMAT
+    version: int = VERSION
+    #: The name that the server gave, and the TARGET that was played, if known.
+    environment: str = ""
+    target: str | None = None
+    runtime_version: str = ""
+    created: str = ""
+    #: The number of rows, from the moment that the recording is closed.
+    calls: _Count | None = None
+
+
+class Failure(BaseModel):
+    """``refused`` and ``raised`` are the environment's answers. The other two are accidents.
+
+    After ``lost`` the session is gone. After ``interrupted`` the call may or may not have run.
+    """
+
+    kind: Literal["refused", "raised", "lost", "interrupted"]
+    type: str = ""
+    message: str = ""
+
+    @classmethod
+    def answered(cls, error: BaseException) -> Self | None:
+        """Describe an error that a replay should meet again. Return None for an accident."""
+        if not isinstance(error, OpenEnvError) or error.details.get("session_over"):
+            return None
+        if isinstance(error, InvalidRequest | Unsupported):
+            return cls(kind="refused", message=str(error))
+        if isinstance(error, EnvError):
+            return cls(kind="raised", type=error.error_type or "", message=str(error))
+        return None
+
+
+class Row(BaseModel):
+    """One call. Validation takes 3.0 for 3 and 1.0 for true, as pandas writes them."""
+
+    call: _Count
+    episode: _Count
+    step: _Count
+    op: Literal["reset", "step", "snapshot", "restore", "release"]
+    seed: Any = None
+    options: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
+    snapshot: _Count | None = None
+    action: Any = None
+    reward: Any = None
+    done: bool = False
+    truncated: bool = False
+    error: Failure | None = None
+    digests: dict[str, str] | None = None
+    observation: dict[str, Any] | None = None
+    check: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if isinstance(self.seed, float) and self.seed.is_integer():
+            self.seed = int(self.seed)
+        if self.op in ("snapshot", "restore", "release") and self.snapshot is None:
+            raise ValueError(f"a {self.op} needs the column 'snapshot'")
+        if self.op in ("reset", "step", "restore") and self.error is None and self.digests is None:
+            raise ValueError(f"a {self.op} needs the column 'digests'")
+        return self
+
+    def columns(self) -> dict[str, Any]:
+        columns = {name: getattr(self, name) for name in _CHECKED}
+        return columns | {"error": self.error and self.error.model_dump()}
+
+    @property
+    def edited(self) -> bool:
+        return self.check != _check_of(self.columns())
+
+
+def _check_of(columns: dict[str, Any]) -> str:
+    # The prefix keeps pandas from reading a column of them as numbers.
+    return f"#{digest(columns)[:8]}"
+
+
+def write_row(row: Row) -> bytes:
+    columns = row.columns()
+    stored = {name: to_stored(value) for name, value in columns.items() if value is not None}
+    if fragile := {name: value for name, value in stored.items() if _may_be_rounded(value)}:
+        stored["exact"] = _to_json(fragile)
+    stored["check"] = _check_of(columns)
+    return f"{_to_json(stored)}\n".encode()
+
+
+def read_row(stored: Any) -> Row:
+    if not isinstance(stored, dict):
+        raise ValueError("each line must be one JSON object")
+    exact = json.loads(stored.get("exact") or "{}")
+    if not isinstance(exact, dict):
+        raise ValueError("'exact' must hold a JSON object")
+    unpacker = Unpacker()
+    return Row.model_validate(
+        {
+            name: unpacker.unpack(_unrounded(stored[name], exact.get(name)))
+            for name in Row.model_fields
+            if stored.get(name) is not None
+        }
+    )
+
+
+def _may_be_rounded(stored: Any) -> bool:
+    if isinstance(stored, float):
+        return not stored.is_integer() or abs(stored) >= _WRITTEN_IN_FULL
+    if isinstance(stored, dict):
+        return any(map(_may_be_rounded, stored.values()))
+    return isinstance(stored, list) and any(map(_may_be_rounded, stored))
+
+
+def _unrounded(shown: Any, exact: Any) -> Any:
+    """Give back the digits that a tool dropped. A number that someone changed stays changed."""
+    if isinstance(exact, float) and type(shown) in (int, float):
+        return exact if math.isclose(shown, exact, **_ROUNDING) else shown
+    if isinstance(shown, dict) and isinstance(exact, dict):
+        return {key: _unrounded(item, exact.get(key)) for key, item in shown.items()}
+    if isinstance(shown, list) and isinstance(exact, list) and len(shown) == len(exact):
+        return list(map(_unrounded, shown, exact))
+    return shown

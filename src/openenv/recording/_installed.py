@@ -1,0 +1,51 @@
+"""Decides what a recording may start by itself: an installed environment, and nothing else."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from openenv.core.manifest import MANIFEST_NAME
+from openenv.errors import InvalidRequest
+from openenv.recording._format import Header
+
+#: An id in Gymnasium's registry. A second colon would name a module to import.
+_GYM_ID = re.compile(r"gym:(?:[\w-]+/)?[\w-]+-v\d+", re.ASCII)
+_LOCATE = """
+import importlib.util, os, sys
+spec = importlib.util.find_spec(sys.argv[1])
+for folder in spec and spec.submodule_search_locations or ():
+    sys.stdout.buffer.write(os.fsencode(folder) + b"\\0")
+"""
+#: Keeps the working directory from the front of the server's import path.
+SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+
+
+def installed_target(header: Header) -> str:
+    """Return the TARGET of the installed environment that a recording names, or refuse."""
+    names = [name for name in (header.target, header.environment) if name]
+    for name in names:
+        if _GYM_ID.fullmatch(name):
+            return name
+        if folder := _installed_folder(name.replace("-", "_")):
+            return str(folder)
+    subject = repr(names[0][:200]) if names else "a server that gave no name"
+    raise InvalidRequest(
+        f"This recording was made with {subject}, which is not an installed environment. A "
+        "recording cannot choose what to run or where to connect: name that with --target."
+    )
+
+
+def _installed_folder(name: str) -> Path | None:
+    """Ask a fresh interpreter, since this one may have the working directory on its path."""
+    if not (name.isidentifier() and len(name) < 256):
+        return None
+    with tempfile.TemporaryDirectory() as nowhere:
+        command = [sys.executable, "-P", "-c", _LOCATE, name]
+        output = subprocess.run(command, cwd=nowhere, capture_output=True, check=False).stdout
+    folders = [Path(os.fsdecode(one)) for one in output.split(b"\0") if one]
+    return next((one for one in folders if (one / MANIFEST_NAME).is_file()), None)

@@ -1,0 +1,49 @@
+"""An H.264 MP4 that browsers and phones play."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import BinaryIO
+
+import av
+import numpy as np
+
+from openenv.core.arrays import NDArray
+
+#: Players blur a small video as they enlarge it, and H.264 keeps colour at half the resolution.
+_SMALL_SIDE = 320
+#: FFmpeg's number for the BT.601 matrix, which it converts with and which players must be told.
+_BT601 = 6
+
+
+class Encoder:
+    def __init__(self, file: BinaryIO, first: NDArray, fps: float) -> None:
+        # Playable while it grows, and so after a kill. Closing makes it an ordinary MP4.
+        options = {"movflags": "hybrid_fragmented+frag_keyframe+delay_moov"}
+        self._container = av.open(file, "w", format="mp4", options=options)
+        self._zoom = -(-_SMALL_SIDE // max(first.shape[:2]))
+        self._stream = self._container.add_stream(
+            "libx264",
+            Fraction(fps).limit_denominator(1001),
+            options={"crf": "18", "preset": "veryfast"},
+        )
+        self._stream.height, self._stream.width = self._enlarged(first).shape[:2]
+        self._stream.pix_fmt = "yuv420p"
+        self._stream.codec_context.colorspace = _BT601
+        self._frames = 0
+        self.write(first)
+
+    def write(self, frame: NDArray) -> None:
+        picture = av.VideoFrame.from_ndarray(self._enlarged(frame), format="rgb24")
+        picture.pts, self._frames = self._frames, self._frames + 1
+        self._container.mux(self._stream.encode(picture))
+
+    def close(self) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode(None))
+
+    def _enlarged(self, frame: NDArray) -> NDArray:
+        """Repeat each pixel, and then the last row or column if a side is odd."""
+        if self._zoom > 1:
+            frame = frame.repeat(self._zoom, axis=1).repeat(self._zoom, axis=0)
+        return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")

@@ -1,0 +1,113 @@
+"""Opens a recording, however it was cut off or saved again."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from openenv.core.validation import refusal
+from openenv.errors import InvalidRequest
+from openenv.recording._format import (
+    FORMAT,
+    HEADER_NAME,
+    MAX_LINE_LENGTH,
+    ROWS_NAME,
+    VERSION,
+    Header,
+    Row,
+    read_row,
+)
+
+_MAX_HEADER_BYTES = 2**20
+
+
+class Recording:
+    """A recording on disk. Iterating reads it one call at a time, as dicts with arrays restored.
+
+    ``pandas.DataFrame(Recording(path))`` takes it whole. Opening one runs nothing that it names.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        path = Path(directory).expanduser()
+        self.path = path.parent if path.name in (HEADER_NAME, ROWS_NAME) else path
+        for name in (HEADER_NAME, ROWS_NAME):
+            if not os.path.isfile(self.path / name):
+                why = f"it has no {name}" if os.path.isdir(self.path) else "it is not a folder"
+                raise InvalidRequest(f"{self.path} is not a recording: {why}.")
+        self._header = _read_header(self.path / HEADER_NAME)
+
+    @property
+    def header(self) -> dict[str, Any]:
+        """The fields of ``recording.json``."""
+        return self._header.model_dump()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (row.columns() for _, row in self._rows())
+
+    def _rows(self) -> Iterator[tuple[int, Row]]:
+        """Yield each whole row with its line number."""
+        path = self.path / ROWS_NAME
+        lines = _lines(path)
+        for call, (number, line) in enumerate(lines, 1):
+            try:
+                stored = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                # A finished recording's last line, with its newline, was edited rather than cut.
+                was_whole = line.endswith("\n") and self._header.calls == call
+                if not was_whole and next(lines, None) is None:
+                    return
+                why = getattr(error, "msg", "it is too deep or too long")
+                raise InvalidRequest(
+                    f"{path}, line {number}, is not JSON ({why}). Each line must be one object."
+                ) from None
+            try:
+                row = read_row(stored)
+            except ValidationError as error:
+                raise InvalidRequest(f"{path}, line {number}: {refusal('row', error)}") from None
+            except (ValueError, TypeError, OverflowError, RecursionError) as error:
+                raise InvalidRequest(f"{path}, line {number}: {error}.") from None
+            if row.call != call:
+                raise InvalidRequest(
+                    f"{path}, line {number}, holds call {row.call} in the place of call {call}. "
+                    "Rows were removed, repeated or sorted."
+                )
+            yield number, row
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not blank."""
+    with path.open("rb") as binary:
+        encoding = json.detect_encoding(binary.peek(4)[:4])
+        text = io.TextIOWrapper(binary, encoding, errors="replace")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
+            if len(line) == MAX_LINE_LENGTH:
+                raise InvalidRequest(
+                    f"{path}, line {number}, is over the limit of {MAX_LINE_LENGTH >> 20} MiB."
+                )
+            if not line.isspace():
+                yield number, line
+
+
+def _read_header(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            fields = json.loads(file.read(_MAX_HEADER_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{path} is not JSON: {error}.") from None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise InvalidRequest(f'{path} is not a recording\'s header: "format" is not "{FORMAT}".')
+    if fields.get("version") != VERSION:
+        raise InvalidRequest(
+            f"{path} has format version {fields.get('version')!r:.40}, and this release reads "
+            f"version {VERSION}. A later release of openenv-runtime may read it."
+        )
+    try:
+        return Header.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidRequest(f"{path}: {refusal('header', error)}") from None

@@ -1,0 +1,185 @@
+"""Makes a recording's calls again, and checks each outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from openenv.core.client_types import StepResult
+from openenv.core.connecting import connect
+from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.recording._comparing import (
+    Difference,
+    Mismatch,
+    compare_failures,
+    compare_result,
+    compare_settings,
+)
+from openenv.recording._format import Failure, Row
+from openenv.recording._installed import SAFE_PATH, installed_target
+from openenv.recording._reading import Recording
+from openenv.recording._values import fields_of
+from openenv.recording._video import VideoWriter
+
+_MAX_NEW_FIELDS = 100
+
+
+@dataclass
+class ReplayReport:
+    """What a replay found. It stops at the first difference."""
+
+    #: What was played.
+    target: str
+    difference: Difference | None = None
+    #: The resets and the steps that matched.
+    episodes: int = 0
+    steps: int = 0
+    #: The rows that were read, and those among them that an accident left beyond checking.
+    calls: int = 0
+    unchecked_calls: int = 0
+    #: The recording was never closed, or has lost its last rows.
+    cut_off: bool = False
+    #: The first line that is no longer as it was written.
+    edited_line: int | None = None
+    #: Observation fields and settings that the recording lacks, and that were not compared.
+    new_fields: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def matches(self) -> bool:
+        return self.difference is None
+
+
+def replay(
+    directory: str | os.PathLike[str],
+    target: str | os.PathLike[str] | None = None,
+    *,
+    ignore: Iterable[str] = (),
+    video: str | os.PathLike[str] | None = None,
+    token: str | None = None,
+) -> ReplayReport:
+    """Play a recording again on ``target``, or else on the installed environment that it names.
+
+    ``ignore`` names fields that are expected to differ, such as ``metadata.time``. ``video`` is
+    a GIF or MP4 to write on the way.
+    """
+    recording = Recording(directory)
+    rows = recording._rows()
+    if (first := next(rows, None)) is None:
+        raise InvalidRequest(f"{recording.path} was cut off before its first whole row.")
+    report = ReplayReport(os.fspath(target or installed_target(recording._header)))
+    with contextlib.ExitStack() as stack:
+        film = stack.enter_context(VideoWriter(video)) if video else None
+        client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
+        ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        player = _Player(stack.enter_context(client.sync()), report, ignored, film)
+        for line, row in itertools.chain([first], rows):
+            player.play(line, row)
+            if not report.matches:
+                return report
+    expected = recording._header.calls
+    report.cut_off = expected is None or report.calls < expected
+    return report
+
+
+class _Player:
+    def __init__(
+        self, env: SyncEnvClient, report: ReplayReport, ignored: set[str], film: VideoWriter | None
+    ) -> None:
+        self._env, self._report, self._ignored, self._film = env, report, ignored, film
+        self._handles: dict[int | None, str] = {}
+        #: Snapshots of states that this replay never reached.
+        self._unknown_snapshots: set[int | None] = set()
+        #: An interrupted call may or may not have run, so what follows it is unknown.
+        self._in_step = True
+
+    def play(self, line: int, row: Row) -> None:
+        report = self._report
+        report.calls += 1
+        if report.edited_line is None and row.edited:
+            report.edited_line = line
+        if not self._can_check(row):
+            report.unchecked_calls += 1
+            return
+        try:
+            found = [one for one in self._check(row) if not self._ignores(one[0])]
+        except OpenEnvError as error:
+            error.args = (f"Episode {row.episode}, step {row.step} (line {line}): {error}",)
+            raise
+        if found:
+            others = tuple(field for field, _ in found[1:])
+            report.difference = Difference(row.episode, row.step, *found[0], line, others)
+        elif row.error is None:
+            report.episodes += row.op == "reset"
+            report.steps += row.op == "step"
+
+    def _can_check(self, row: Row) -> bool:
+        if row.error is not None and row.error.kind in ("lost", "interrupted"):
+            self._in_step = False
+            if row.error.kind == "lost":
+                self._env.disconnect()  # What followed was played in a new session.
+                self._unknown_snapshots.update(self._handles)
+                self._handles.clear()
+        elif row.op == "release":
+            return row.snapshot not in self._unknown_snapshots
+        elif row.op == "restore" and row.error is None:
+            self._in_step = row.snapshot not in self._unknown_snapshots
+        elif row.op == "reset" and row.error is None and row.seed is not None:
+            self._in_step = True
+        if row.op == "snapshot" and not self._in_step:
+            self._unknown_snapshots.add(row.snapshot)
+        return self._in_step
+
+    def _check(self, row: Row) -> Iterator[Mismatch]:
+        result, failure = None, None
+        try:
+            result = self._call(row)
+        except OpenEnvError as error:
+            if (failure := Failure.answered(error)) is None:
+                raise
+        yield from compare_failures(row.error, failure)
+        if result is None or row.error is not None:
+            return
+        if self._film is not None:
+            self._film.capture(self._env)
+        if row.op == "reset":
+            recorded, settings = row.settings or {}, self._env.describe().settings
+            self._note_new("settings", settings.keys() - recorded.keys())
+            yield from compare_settings(recorded, settings)
+        self._note_new("observation", fields_of(result.observation).keys() - (row.digests or {}))
+        yield from compare_result(row, result)
+
+    def _call(self, row: Row) -> StepResult[dict[str, Any]] | None:
+        env = self._env
+        if row.op == "reset":
+            seed = {} if row.seed is None else {"seed": row.seed}
+            options = {**(row.settings or {}), **(row.options or {}), **seed}
+            if "self" in options:
+                raise InvalidRequest("A reset option cannot be called 'self'.")
+            return env.reset(**options)
+        if row.op == "step":
+            return env.step(row.action)
+        if row.op == "snapshot":
+            self._handles[row.snapshot] = env.snapshot()
+        elif row.snapshot not in self._handles:
+            raise InvalidRequest(f"Call {row.snapshot} left no snapshot to {row.op}.")
+        elif row.op == "restore":
+            return env.restore(self._handles[row.snapshot])
+        else:
+            env.release(self._handles.pop(row.snapshot))
+        return None
+
+    def _ignores(self, field: str) -> bool:
+        names = (f"{field}.", f"{field.removeprefix('observation.')}.")
+        return any(name.startswith(f"{one}.") for one in self._ignored for name in names)
+
+    def _note_new(self, kind: str, names: set[str]) -> None:
+        known = self._report.new_fields
+        for field in sorted(f"{kind}.{name}" for name in names):
+            if field not in known and len(known) < _MAX_NEW_FIELDS:
+                known.append(field)

@@ -1,0 +1,196 @@
+"""Stands between a client and its connection, and writes a row for each call that matters."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import secrets
+from typing import Any
+
+import msgspec
+
+from openenv.core.client.connection import Connection
+from openenv.core.client.flow import Flow
+from openenv.core.client.turns import Turns
+from openenv.core.description import ServedDescription
+from openenv.core.protocol import codec
+from openenv.core.protocol.messages import Request, check_nesting, too_deep
+from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported
+from openenv.recording._format import Failure, Row
+from openenv.recording._values import MAX_ARRAY_BYTES, digest, fields_of
+from openenv.recording._writing import Writer
+
+_RECORDED = ("reset", "step", "snapshot", "restore", "release")
+#: These leave the session as it was. A fork's own calls are not recorded.
+_PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork")
+#: Small enough for a C int, NumPy's legacy generator, a double and a spreadsheet.
+_SEED_BITS = 31
+
+
+def draw_seed(previous: object = None) -> int:
+    """Follow from the previous seed, so that a program that seeds once stays repeatable."""
+    if previous is None:
+        return secrets.randbits(_SEED_BITS)
+    return int(hashlib.sha256(f"after {previous}".encode()).hexdigest(), 16) % 2**_SEED_BITS
+
+
+def _as_sent(request: Request) -> Any:
+    """Copy a request's data into the types that the server will see."""
+    try:
+        data = codec.Decoder(object, MAX_ARRAY_BYTES).decode(codec.encode(request.data))
+    except RecursionError:
+        raise too_deep() from None
+    except (TypeError, ValueError) as error:
+        raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
+    check_nesting(data)
+    return data
+
+
+class Tap:
+    def __init__(self, connection: Connection, writer: Writer, observations: bool) -> None:
+        self.connection = connection
+        self.has_stepped = False
+        self._writer, self._observations = writer, observations
+        # One recorded call can take several exchanges, and rows must keep the server's order.
+        self._turns = Turns()
+        self._description = ServedDescription()
+        self._episodes = self._episode = self._step = 0
+        self._seed: object = None
+        #: For each handle, the call that made it, its episode and its step.
+        self._snapshots: dict[str, tuple[int, int, int]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.connection, name)
+
+    def would_deadlock(self) -> bool:
+        return self._turns.would_deadlock() or self.connection.turns.would_deadlock()
+
+    def call(self, request: Request) -> Flow[Any]:
+        if not self._turns.try_enter():
+            yield from self._turns.enter()
+        try:
+            if request.op in _PASSED_ON or not self._writer.is_open:
+                return (yield from self.connection.call(request))
+            return (yield from self._recorded(request))
+        finally:
+            self._turns.leave()
+
+    def _recorded(self, request: Request) -> Flow[Any]:
+        if self._writer.failure is not None:
+            raise self._write_error("The call was not made")
+        if request.op == "release" and request.data not in self._snapshots:
+            return (yield from self.connection.call(request))
+        row = self._begin(request)
+        try:
+            if request.op == "reset":
+                reply = yield from self._reset(request, row)
+            else:
+                reply = yield from self.connection.call(request)
+            yield from self._note_reply(request, reply, row)
+        except CapacityReached:
+            raise  # Nothing changed, and another server may have room.
+        except BaseException as error:
+            if self._episodes:
+                with contextlib.suppress(OpenEnvError):  # The next call reports a failed write.
+                    self._append(row.model_copy(update={"error": self._failure(error)}))
+            raise
+        self._append(row)
+        return reply
+
+    def _begin(self, request: Request) -> Row:
+        """Start a call's row, or refuse a call that a replay could not make."""
+        op: Any = request.op
+        if op not in _RECORDED:
+            raise Unsupported(f"A recording cannot hold {op} calls. Close the recorder first.")
+        if op != "reset" and not self._episodes:
+            raise InvalidRequest(f"A recording starts with a reset. Call reset before {op}.")
+        call = self._writer.calls + 1
+        columns: dict[str, Any] = {"episode": self._episode, "step": self._step}
+        if op == "reset":
+            options = _as_sent(request) or {}
+            columns = {"episode": self._episodes + 1, "step": 0, "seed": options.pop("seed", None)}
+            columns["options"] = options
+        elif op == "step":
+            columns |= {"step": self._step + 1, "action": _as_sent(request)}
+        elif op == "snapshot":
+            columns["snapshot"] = call
+        elif request.data not in self._snapshots:
+            raise InvalidRequest("A recording can restore only a snapshot that it holds.")
+        else:
+            columns["snapshot"], episode, step = self._snapshots[request.data]
+            if op == "restore":
+                columns |= {"episode": episode, "step": step}
+        return Row.model_construct(call=call, op=op, **columns)
+
+    def _reset(self, request: Request, row: Row) -> Flow[Any]:
+        if not self._episodes:
+            yield from self._describe()
+        options, description = row.options or {}, self._description
+        marks = description.continue_options
+        continues = bool(marks) and all(options.get(name) == marks[name] for name in marks)
+        if continues and not self._episodes:
+            raise InvalidRequest("A recording cannot start in the middle of a game. Reset anew.")
+        # A server that gives no name does not list its options either.
+        takes_seed = "seed" in description.episode_options or not description.name
+        if row.seed is None and takes_seed and not continues:
+            row.seed = draw_seed(self._seed)
+            seeded = msgspec.structs.replace(request, data={**options, "seed": row.seed})
+            try:
+                return (yield from self.connection.call(seeded))
+            except InvalidRequest:
+                row.seed = None  # The seed may be what was refused, and the caller gave none.
+        return (yield from self.connection.call(request))
+
+    def _describe(self) -> Flow[None]:
+        reply = yield from self.connection.call(Request("describe"))
+        self._description = ServedDescription.model_validate(reply)
+        self._writer.header.environment = self._description.name
+
+    def _note_reply(self, request: Request, reply: Any, row: Row) -> Flow[None]:
+        if row.op == "snapshot":
+            self._snapshots[reply] = row.call, row.episode, row.step
+            return
+        if row.op == "release":
+            del self._snapshots[request.data]
+            return
+        if request.plain:
+            # The JSON form has lost dtypes and shapes. OpenEnv's wire has no other.
+            with contextlib.suppress(Unsupported):
+                reply = yield from self.connection.call(Request("result"))
+        if row.op != "step":
+            yield from self._describe()
+        if row.op == "reset":
+            row.settings = settings = self._description.settings
+            row.options = {k: v for k, v in (row.options or {}).items() if k not in settings}
+            self._episodes = row.episode
+            self._seed = self._seed if row.seed is None else row.seed
+        row.reward = reply.get("reward")
+        row.done, row.truncated = bool(reply.get("done")), bool(reply.get("truncated"))
+        observation = reply["observation"]
+        row.digests = {name: digest(value) for name, value in fields_of(observation).items()}
+        row.observation = observation if self._observations else None
+        self._episode, self._step = row.episode, row.step
+
+    def _failure(self, error: BaseException) -> Failure:
+        return Failure.answered(error) or Failure(
+            kind="lost" if self.connection.session is None else "interrupted",
+            type=type(error).__name__,
+            message=str(error),
+        )
+
+    def _append(self, row: Row) -> None:
+        if not self._writer.is_open:
+            return  # The recorder was closed while this call was under way.
+        try:
+            self._writer.append(row)
+        except OSError as error:
+            raise self._write_error("The call ran") from error
+        self.has_stepped |= row.op == "step"
+
+    def _write_error(self, outcome: str) -> OpenEnvError:
+        writer = self._writer
+        why = writer.failure and writer.failure.strerror
+        return OpenEnvError(
+            f"Cannot write to {writer.folder}: {why}. {outcome}, and the recording ends after "
+            f"call {writer.calls:,}."
+        )

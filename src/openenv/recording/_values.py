@@ -1,0 +1,139 @@
+"""How a value from the wire is stored as strict JSON, and how it is digested.
+
+Both are part of the stored format: a change here makes old recordings differ.
+"""
+
+from __future__ import annotations
+
+import base64
+import datetime
+import hashlib
+import json
+import math
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from openenv.core.arrays import NUMERIC_KINDS, NDArray
+
+#: JavaScript, and a pandas column with gaps, hold every number in a double.
+_EXACT_INTEGERS = 2**53
+_DTYPE = re.compile(rf"[<>|][{NUMERIC_KINDS}]\d{{1,2}}")
+MAX_ARRAY_BYTES = 512 * 2**20
+
+_canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
+
+
+def to_stored(value: Any, *, canonical: bool = False) -> Any:
+    """Tag what JSON cannot hold. The canonical form is only for digests, and loses detail."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return {"$float": repr(value)}
+        # Many JSON tools rewrite 1.0 as 1.
+        if not (canonical and value.is_integer()):
+            return value
+        value = int(value)
+    if isinstance(value, int):
+        return value if abs(value) < _EXACT_INTEGERS else {"$int": hex(value)}
+    if isinstance(value, list | tuple):
+        return [to_stored(item, canonical=canonical) for item in value]
+    if isinstance(value, dict):
+        if all(isinstance(key, str) and not key.startswith("$") for key in value):
+            return {key: to_stored(item, canonical=canonical) for key, item in value.items()}
+        pairs = to_stored(list(value.items()), canonical=canonical)
+        return {"$dict": sorted(pairs, key=_canonical_json) if canonical else pairs}
+    if isinstance(value, np.ndarray):
+        return {"$array": _summarise_array(value) if canonical else _pack_array(value)}
+    if isinstance(value, bytes | bytearray):
+        return {"$bytes": base64.b64encode(value).decode()}
+    if isinstance(value, datetime.datetime):
+        return {"$datetime": value.isoformat()}
+    raise TypeError(f"{type(value).__name__} is not a type of the wire")
+
+
+def digest(value: Any) -> str:
+    text = _canonical_json(to_stored(value, canonical=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def fields_of(observation: Mapping[str, Any]) -> dict[str, Any]:
+    """Name each part that has a digest. Each key of ``metadata`` counts as a field of its own."""
+    fields = {}
+    for name, value in observation.items():
+        if name == "metadata" and isinstance(value, dict):
+            fields.update({f"metadata.{key}": item for key, item in value.items()})
+        else:
+            fields[name] = value
+    return fields
+
+
+def _pack_array(array: NDArray) -> dict[str, Any]:
+    data = base64.b64encode(zlib.compress(array.tobytes(), 3)).decode()
+    return {"dtype": array.dtype.str, "shape": list(array.shape), "zlib": data}
+
+
+def _summarise_array(array: NDArray) -> dict[str, Any]:
+    dtype = array.dtype
+    numbers = array.ravel()
+    if dtype.kind == "c":
+        numbers = np.stack([numbers.real, numbers.imag], axis=1)
+    if dtype.kind in "fc":
+        # Processors disagree on the bits of a NaN, and a long double has padding.
+        numbers = np.where(np.isnan(numbers), np.nan, numbers.astype(np.float64))
+    numbers = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("<"))
+    sha256 = hashlib.sha256(numbers.ravel().view(np.uint8).data).hexdigest()
+    return {"dtype": dtype.name, "shape": list(array.shape), "sha256": sha256}
+
+
+class Unpacker:
+    """Undoes ``to_stored`` for one row, whose arrays may unpack to ``MAX_ARRAY_BYTES`` in all."""
+
+    def __init__(self) -> None:
+        self._allowance = MAX_ARRAY_BYTES
+
+    def unpack(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return [self.unpack(item) for item in stored]
+        if not isinstance(stored, dict):
+            return stored
+        if not any(key.startswith("$") for key in stored):
+            return {key: self.unpack(item) for key, item in stored.items()}
+        match list(stored.items()):
+            case [("$float", str(text))]:
+                return float(text)
+            case [("$int", str(text))]:
+                return int(text, 0)
+            case [("$bytes", str(text))]:
+                return base64.b64decode(text, validate=True)
+            case [("$datetime", str(text))]:
+                return datetime.datetime.fromisoformat(text)
+            case [("$dict", list(pairs))]:
+                return {_hashable(key): item for key, item in self.unpack(pairs)}
+            case [("$array", {"dtype": str(dtype), "shape": list(shape), "zlib": str(data)})]:
+                return self._array(dtype, shape, data)
+        raise ValueError(f"{next(key for key in stored if key[:1] == '$')[:40]!r} is malformed")
+
+    def _array(self, dtype: str, shape: list[Any], data: str) -> NDArray:
+        if not _DTYPE.fullmatch(dtype) or not all(type(n) is int and n >= 0 for n in shape):
+            raise ValueError("an array needs a numeric dtype and a shape of whole numbers")
+        self._allowance -= math.prod(max(1, n) for n in shape) * np.dtype(dtype).itemsize
+        if self._allowance < 0:
+            raise ValueError(f"its arrays are over the limit of {MAX_ARRAY_BYTES >> 20} MiB")
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        inflater = zlib.decompressobj()
+        try:
+            raw = inflater.decompress(base64.b64decode(data, validate=True), size + 1)
+        except zlib.error as error:
+            raise ValueError(f"an array's data is damaged ({error})") from None
+        if len(raw) != size or not inflater.eof:
+            raise ValueError(f"an array's data does not fit its shape {shape}")
+        return np.ndarray(shape, dtype, bytearray(raw))
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key

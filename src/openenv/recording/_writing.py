@@ -1,0 +1,103 @@
+"""Puts a recording on disk, one whole row at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+from pathlib import Path
+
+from openenv import __version__
+from openenv.errors import InvalidRequest
+from openenv.recording._format import HEADER_NAME, ROWS_NAME, Header, Row, write_row
+
+
+def _taken(folder: Path) -> InvalidRequest:
+    return InvalidRequest(f"{folder} already holds a recording. Name another folder.")
+
+
+def check_destination(directory: str | os.PathLike[str]) -> Path:
+    """Refuse a place where a recording would overwrite something."""
+    folder = Path(directory).expanduser()
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InvalidRequest(f"{folder} is a file. A recording needs a folder.")
+    if any(os.path.lexists(folder / name) for name in (HEADER_NAME, ROWS_NAME)):
+        raise _taken(folder)
+    return folder
+
+
+class Writer:
+    def __init__(self, directory: str | os.PathLike[str], target: str | None) -> None:
+        folder = check_destination(directory)
+        self._made_folder = not folder.exists()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Of two programs that got past the check together, only one creates this.
+            self._file = (folder / ROWS_NAME).open("xb", buffering=0)
+        except FileExistsError:
+            raise _taken(folder) from None
+        except OSError as error:
+            raise InvalidRequest(f"Cannot record in {folder}: {error.strerror}.") from None
+        self.folder = folder.absolute()
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        self.header = Header(target=target, runtime_version=__version__, created=now)
+        #: Why rows can no longer be added.
+        self.failure: OSError | None = None
+        #: Rows and bytes, in one value so that Ctrl-C cannot come between the two.
+        self._written = (0, 0)
+        self._pid = os.getpid()
+
+    @property
+    def calls(self) -> int:
+        return self._written[0]
+
+    @property
+    def is_open(self) -> bool:
+        """A forked process leaves the files to the one that opened them."""
+        return not self._file.closed and self._pid == os.getpid()
+
+    def append(self, row: Row) -> None:
+        """Hand a row to the operating system. On any failure the file ends with a whole row."""
+        calls, size = self._written
+        line = write_row(row)
+        try:
+            if not calls:
+                self._write_header()
+            rest = memoryview(line)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self._written = calls + 1, size + len(line)
+        except BaseException as error:
+            if isinstance(error, OSError):
+                self.failure = error
+            with contextlib.suppress(OSError):
+                self._file.truncate(self._file.seek(self._written[1]))
+            raise
+
+    def close(self, *, keep: bool = True) -> None:
+        """Mark the recording as whole. One with nothing in it is removed."""
+        if not self.is_open:
+            return
+        with self._file:
+            if keep and self.calls:
+                if self.failure is None:
+                    os.fsync(self._file.fileno())
+                    self.header.calls = self.calls
+                    self._write_header()
+                return
+        for name in (HEADER_NAME, ROWS_NAME):
+            (self.folder / name).unlink(missing_ok=True)
+        if self._made_folder:
+            with contextlib.suppress(OSError):
+                self.folder.rmdir()
+
+    def _write_header(self) -> None:
+        draft = self.folder / f".{HEADER_NAME}.{self._pid}"
+        try:
+            with draft.open("wb") as file:
+                file.write(f"{self.header.model_dump_json(indent=2)}\n".encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.folder / HEADER_NAME)
+        finally:
+            draft.unlink(missing_ok=True)
