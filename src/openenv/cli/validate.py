@@ -1,0 +1,86 @@
+"""Play an environment and check that it keeps the contract. Exits with 1 on a failure."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import dataclasses
+import json
+import math
+import textwrap
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from openenv.conformance.outcomes import Outcome
+
+_MARKS = {"passed": "ok", "failed": "FAIL", "skipped": "skip"}
+
+
+def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"needs a number above 0, not {text!r}")
+        return value
+
+    return number
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", nargs="?", metavar="TARGET", help="as for `openenv run` (default: this folder)")
+    add("--url", help="a running server, in any language, in place of TARGET")
+    add("--token", help="the server's token (or set OPENENV_TOKEN)")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
+    add(
+        "--policy", metavar="MODULE:FUNCTION", help="chooses actions, where random ones will not do"
+    )
+    add("--max-steps", type=_positive(int), default=100, metavar="N", help="in each episode")
+    add("--timeout", type=_positive(float), default=30, metavar="S", help="for each call")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from openenv.conformance.probe import Plan
+    from openenv.conformance.suite import run_checks
+    from openenv.core.assignments import parse_assignments
+    from openenv.core.targets import import_object
+
+    if args.url is not None and args.target is not None:
+        raise InvalidRequest("Give a TARGET or --url, not both.")
+    if args.url is None:
+        target = args.target or "."
+    else:
+        target = args.url if "://" in args.url else f"http://{args.url}"
+    options = parse_assignments(args.set)
+    for name in options.keys() & {"seed", "episode_id"}:
+        raise InvalidRequest(f"The checks choose their own {name}. Leave it out of --set.")
+    policy = import_object(args.policy) if args.policy else None
+    outcomes = []
+    for outcome in run_checks(
+        target, Plan(args.timeout, args.max_steps, options, policy), args.token
+    ):
+        outcomes.append(outcome)
+        if not args.json:
+            print(_lines(outcome), flush=True)
+    counts = collections.Counter(one.status for one in outcomes)
+    if args.json:
+        checks = [dataclasses.asdict(one) for one in outcomes]
+        print(json.dumps({"target": target, "passed": not counts["failed"], "checks": checks}))
+    else:
+        print(", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status]))
+    return 1 if counts["failed"] else 0
+
+
+def _lines(outcome: Outcome) -> str:
+    head = f"{_MARKS[outcome.status]:<5}{outcome.id:<12}"
+    # A server's own text must not reach the terminal as control codes.
+    detail = "".join(c if c.isprintable() or c == "\n" else "?" for c in outcome.detail or "")
+    if outcome.status == "skipped":
+        return head + detail
+    if outcome.status == "passed":
+        return head + outcome.description + (f" ({detail})" if detail else "")
+    advice = textwrap.indent(f"{detail}\nFix: {outcome.fix}", " " * len(head))
+    return head + advice.lstrip()

@@ -1,0 +1,1 @@
+"""The checks of ``openenv validate``, which play any server through its socket."""

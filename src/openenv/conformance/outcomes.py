@@ -1,0 +1,31 @@
+"""How a check ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    description: str
+    status: Literal["passed", "failed", "skipped"]
+    #: What was seen, or why the check did not run.
+    detail: str | None = None
+    #: What to change, after a failure.
+    fix: str | None = None
+
+
+class Failure(Exception):
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(problem)
+        self.fix = fix
+
+
+class Stall(Failure):
+    """The server took too long. Each later check would only wait as long again."""
+
+
+class Skip(Exception):
+    """The check does not apply to this server."""

@@ -1,0 +1,181 @@
+"""The server under test, and sessions whose every error becomes advice for its author."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import reprlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from openenv.conformance.outcomes import Failure, Stall
+from openenv.core.client import flow
+from openenv.core.client.http import fetch
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.stream import Address, LinkDown
+from openenv.core.client_types import StepResult
+from openenv.core.description import ServedDescription
+from openenv.core.generic_client import GenericEnvClient
+from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import (
+    CapacityReached,
+    EnvError,
+    InvalidRequest,
+    OpenEnvError,
+    SessionLost,
+    StepTimeout,
+    Unsupported,
+)
+from openenv.playing.policies import Policy
+
+if TYPE_CHECKING:
+    from openenv.conformance.trajectories import Trajectory
+
+Result = dict[str, Any]
+
+#: A whole check may take this many times as long as one call.
+CALLS_PER_CHECK = 10
+_RESULT_FORM = 'Answer with {"observation": {...}, "reward": a number or null, "done": a boolean}.'
+_SEE_TRACEBACK = "Fix that exception. `openenv serve` prints its traceback."
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to play."""
+
+    timeout: float = 30.0
+    max_steps: int = 100
+    options: Mapping[str, Any] = field(default_factory=dict)
+    policy: Policy | None = None
+
+
+class _RawClient(GenericEnvClient):
+    def _parse_result(self, payload: dict[str, Any]) -> StepResult[dict[str, Any]]:
+        return StepResult(payload)
+
+
+@dataclass
+class Subject:
+    """A running server, and what earlier checks have learnt about it."""
+
+    url: str
+    options: ClientOptions
+    plan: Plan
+    #: It speaks the binary wire, and not only the JSON one.
+    is_binary: bool
+    schemas: dict[str, Any] = field(default_factory=dict)
+    description: ServedDescription = field(default_factory=ServedDescription)
+    trajectories: list[Trajectory] = field(default_factory=list)
+    #: The trajectories repeat, so that a difference from them has some other cause.
+    repeatable: bool = False
+    deadline: float = math.inf
+
+    def get(self, path: str) -> Any:
+        address = Address.parse(self.url)
+        try:
+            return flow.run(fetch(address, self.options, "GET", path, self.plan.timeout))
+        except (OpenEnvError, LinkDown, ValueError) as error:
+            raise Failure(
+                f"GET {path} failed: {error}", f"Answer GET {path} with status 200 and JSON."
+            ) from None
+
+    @contextlib.contextmanager
+    def session(self, *, arrays: bool = True) -> Iterator[Probe]:
+        """Open a session. Without ``arrays``, replies come in their JSON form."""
+        client = _RawClient(
+            self.url,
+            token=self.options.token,
+            arrays=arrays,
+            connect_timeout_s=self.plan.timeout,
+            message_timeout_s=self.plan.timeout,
+            reconnect_timeout_s=min(self.plan.timeout, 5),
+        )
+        with contextlib.closing(client.sync()) as env:
+            yield Probe(self, env)
+
+
+@dataclass
+class Probe:
+    """One session. A refusal stays what it is, since a check may expect it."""
+
+    subject: Subject
+    env: SyncEnvClient
+
+    def reset(self, seed: int, **options: Any) -> Result:
+        options = {**self.subject.plan.options, "seed": seed, **options}
+        options.setdefault("episode_id", episode_id(seed))
+        return self._result("reset", lambda: self.env.reset(**options))
+
+    def step(self, action: Any) -> Result:
+        return self._result(f"step({brief(action)})", lambda: self.env.step(action))
+
+    def state(self) -> dict[str, Any]:
+        state = self.call("state", self.env.state)
+        if not isinstance(state, dict) or type(state.get("step_count")) is not int:
+            raise Failure(
+                f"state returned {brief(state)}.",
+                "Return an object with episode_id and an integer step_count.",
+            )
+        return state
+
+    def position(self) -> tuple[Any, int]:
+        """The part of the state that only a reset or a step may change."""
+        state = self.state()
+        return state.get("episode_id"), state["step_count"]
+
+    def call(self, what: str, function: Callable[[], Any]) -> Any:
+        timeout = self.subject.plan.timeout
+        if time.monotonic() > self.subject.deadline:
+            raise Stall(
+                f"The check was still running after {CALLS_PER_CHECK * timeout:g} s.",
+                "Allow more time with --timeout, or play less with --max-steps.",
+            )
+        try:
+            return function()
+        except (InvalidRequest, Unsupported, CapacityReached):
+            raise
+        except StepTimeout as error:
+            late = f"gave no reply within {timeout:g} s." if isinstance(error, TimeoutError) else ""
+            raise Stall(
+                f"{what} {late or f'was stopped: {error}'}",
+                "Find what it waits for or loops on. If it is only slow, raise --timeout.",
+            ) from None
+        except SessionLost as error:
+            raise Failure(
+                f"{what} ended the session: {error}",
+                "Report a problem as an error, and neither exit nor close the socket.",
+            ) from None
+        except EnvError as error:
+            raise Failure(f"{what} failed: {error}", _SEE_TRACEBACK) from error
+        except OpenEnvError as error:
+            raise Failure(f"{what} failed: {error}", "Look in the server's log.") from error
+
+    def _result(self, what: str, function: Callable[[], StepResult[Any]]) -> Result:
+        try:
+            result: Result = self.call(what, function).observation
+        except (KeyError, TypeError, AttributeError):
+            raise Failure(f"The reply to {what} has no observation object.", _RESULT_FORM) from None
+        reward, done = result.get("reward"), result.get("done")
+        truncated = result.get("truncated", False)
+        if type(done) is not bool or type(truncated) is not bool:
+            problem = f"{what} gave done={brief(done)} and truncated={brief(truncated)}."
+            raise Failure(problem, _RESULT_FORM)
+        if reward is not None and not (isinstance(reward, int | float) and abs(reward) < math.inf):
+            raise Failure(
+                f"{what} gave the reward {brief(reward)}.", "Give a finite number, or none."
+            )
+        if truncated and not done:
+            raise Failure(f"{what} was truncated but not done.", "Set done at any end.")
+        return result
+
+
+def episode_id(seed: int) -> str:
+    return f"validate-{seed}"
+
+
+def brief(value: Any) -> str:
+    shown = reprlib.Repr()
+    shown.maxstring = shown.maxother = 60
+    return " ".join(shown.repr(value).split())

@@ -1,0 +1,106 @@
+"""Runs the checks in order. One that needs another's findings is skipped if that one failed."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from openenv.conformance import behaviour_checks, shape_checks, wire_check
+from openenv.conformance.outcomes import Failure, Outcome, Skip, Stall
+from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
+from openenv.core.client.native import NativeSession
+from openenv.core.connecting import connect
+from openenv.core.manifest import load_manifest
+from openenv.core.targets import find_folder, is_reference
+from openenv.errors import CapacityReached, OpenEnvError, ProviderError, Unauthorized
+
+_Check = Callable[[Subject], str | None]
+
+#: Each check, and the one that must have passed before it. Its docstring says what it checks.
+_CHECKS: dict[_Check, str] = {
+    shape_checks.routes: "server",
+    shape_checks.schemas: "server",
+    shape_checks.reset: "schemas",
+    shape_checks.description: "reset",
+    shape_checks.step: "description",
+    shape_checks.state: "step",
+    behaviour_checks.determinism: "step",
+    behaviour_checks.errors: "step",
+    behaviour_checks.sessions: "step",
+    behaviour_checks.fork: "determinism",
+    wire_check.json_wire: "reset",
+}
+_SERVER = ("server", "the server starts and opens a session")
+
+
+def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Outcome]:
+    """Yield each check's outcome as it ends. A target that names nothing raises instead."""
+    is_remote = "://" in target or target.startswith("docker:")
+    folder = None if is_remote or is_reference(target) else find_folder(target)
+    with contextlib.ExitStack() as stack:
+        try:
+            if folder is not None:
+                load_manifest(folder)
+            subject = _start(target, plan, token, stack)
+        except OpenEnvError as error:
+            yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, is_remote))
+            for check in _CHECKS:
+                yield _skipped(check, "server did not pass")
+            return
+        yield Outcome(*_SERVER, "passed")
+        passed, stalled = {"server"}, None
+        for check, needed in _CHECKS.items():
+            if stalled or needed not in passed:
+                yield _skipped(check, f"{stalled or needed} did not pass")
+                continue
+            subject.deadline = time.monotonic() + CALLS_PER_CHECK * plan.timeout
+            try:
+                outcome = Outcome(*_label(check), "passed", check(subject))
+                passed.add(outcome.id)
+            except Skip as reason:
+                outcome = _skipped(check, str(reason))
+            except Failure as failure:
+                outcome = Outcome(*_label(check), "failed", str(failure), failure.fix)
+                stalled = outcome.id if isinstance(failure, Stall) else None
+            except OpenEnvError as error:
+                outcome = Outcome(*_label(check), "failed", str(error), _after_refusal(error))
+            yield outcome
+
+
+def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitStack) -> Subject:
+    # A server of our own need not wait for a step that hangs before it stops.
+    variables = None if "://" in target else {"OPENENV_SHUTDOWN_TIMEOUT": "0"}
+    owner = connect(target, env_vars=variables, token=token, connect_timeout_s=plan.timeout).sync()
+    stack.callback(owner.close)
+    session = owner.async_client._connection.session
+    assert session is not None
+    subject = Subject(
+        str(session.address), session.options, plan, isinstance(session, NativeSession)
+    )
+    owner.disconnect()  # The server may have room for only one session.
+    return subject
+
+
+def _how_to_start(error: OpenEnvError, is_remote: bool) -> str:
+    if isinstance(error, Unauthorized):
+        return "Pass the server's token with --token."
+    if isinstance(error, CapacityReached):
+        return _after_refusal(error)
+    if is_remote and not isinstance(error, ProviderError):
+        return "Start the server, and have it accept a WebSocket at /ws."
+    return "Correct that, until `openenv serve` starts it."
+
+
+def _after_refusal(error: OpenEnvError) -> str:
+    if isinstance(error, CapacityReached):
+        return "Leave room for a session, and free its place as soon as its socket closes."
+    return "The same request was accepted earlier. Accept it in every session and episode."
+
+
+def _label(check: _Check) -> tuple[str, str]:
+    return check.__name__, check.__doc__ or check.__name__
+
+
+def _skipped(check: _Check, reason: str) -> Outcome:
+    return Outcome(*_label(check), "skipped", reason)

@@ -1,0 +1,142 @@
+"""Plays bounded episodes, and finds the first place at which a repeat differs."""
+
+from __future__ import annotations
+
+import hashlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from openenv.conformance.outcomes import Failure
+from openenv.conformance.probe import Probe, Result, brief
+from openenv.core.client_types import StepResult
+from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.playing.episodes import _choose, _fields
+from openenv.playing.policies import Policy, random_policy
+
+#: An episode stops after this long, once it has a few steps, since it is played several times.
+_EPISODE_SECONDS = 2.0
+_FEW_STEPS = 3
+_DRAWS = 25
+_DECLARE_ACTIONS = (
+    "Declare legal_actions in describe(), give the action's fields bounds or examples, or pass "
+    "--policy."
+)
+
+#: A digest of each field and a short form to show, since whole frames would fill the memory.
+_Print = dict[str, tuple[bytes, str]]
+
+
+@dataclass
+class Trajectory:
+    seed: int
+    actions: list[Any] = field(default_factory=list)
+    #: One for the reset, then one for each action.
+    prints: list[_Print] = field(default_factory=list)
+    ended: bool = False
+
+
+def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = None) -> Trajectory:
+    """Play until the episode ends, a limit is reached, or a step's result is ``enough``."""
+    plan, trajectory = probe.subject.plan, Trajectory(seed)
+    result = probe.reset(seed)
+    trajectory.prints.append(_fingerprint(result))
+    # With the environment's own seed, a random policy would draw the very numbers that it draws.
+    rng = random.Random(f"policy {seed}")
+    policy = plan.policy or random_policy(probe.subject.description, rng)
+    stop_at = time.monotonic() + _EPISODE_SECONDS
+    while not result["done"] and len(trajectory.actions) < plan.max_steps:
+        if len(trajectory.actions) >= _FEW_STEPS and time.monotonic() > stop_at:
+            break
+        action, result = _act(probe, policy, result)
+        trajectory.actions.append(action)
+        trajectory.prints.append(_fingerprint(result))
+        if enough is not None and enough(result):
+            break
+    trajectory.ended = result["done"]
+    return trajectory
+
+
+def _act(probe: Probe, policy: Policy, result: Result) -> tuple[Any, Result]:
+    description, is_given = probe.subject.description, probe.subject.plan.policy is not None
+    observation = _fields(StepResult(result["observation"], result.get("reward"), result["done"]))
+    for _ in range(_DRAWS):
+        try:
+            action = _choose(policy, observation, description)
+        except OpenEnvError as error:
+            offer = "Offer a legal action until the episode is done."
+            fix = offer if description.legal_actions else _DECLARE_ACTIONS
+            raise Failure(str(error), "Fix the policy." if is_given else fix) from None
+        try:
+            return action, probe.step(action)
+        except InvalidRequest as error:
+            refusal = f"step({brief(action)}) was refused: {error}"
+        if description.legal_actions and not is_given:
+            raise Failure(
+                refusal,
+                f"List in {description.legal_actions.observation_field} only what step accepts. "
+                "If the action has other fields, give them defaults or pass --policy.",
+            )
+    raise Failure(
+        f"None of {_DRAWS} actions was accepted. The last, {refusal}",
+        "Fix the policy." if is_given else _DECLARE_ACTIONS,
+    )
+
+
+def repeat(probe: Probe, trajectory: Trajectory, fix: str) -> Iterator[None]:
+    """Play the trajectory again, pausing after each call. Fail with ``fix`` if it differs."""
+    compare(trajectory, 0, probe.reset(trajectory.seed), fix)
+    yield
+    yield from continue_from(probe, trajectory, 0, fix)
+
+
+def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) -> Iterator[None]:
+    for number, action in enumerate(trajectory.actions[steps:], steps + 1):
+        try:
+            result = probe.step(action)
+        except InvalidRequest as error:
+            problem = f"With seed {trajectory.seed}, step {number} was refused this time: {error}"
+            raise Failure(problem, fix) from None
+        compare(trajectory, number, result, fix)
+        yield
+
+
+def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None:
+    before, now = trajectory.prints[step], _fingerprint(result)
+    absent = (b"", "absent")
+    for name in {**before, **now}:
+        (digest, was), (new_digest, shown) = before.get(name, absent), now.get(name, absent)
+        if digest != new_digest:
+            when = f"at step {step}" if step else "after reset"
+            values = "" if was == shown else f": first {was}, then {shown}"
+            raise Failure(f"With seed {trajectory.seed}, {name} differs {when}{values}.", fix)
+
+
+def _fingerprint(result: Result) -> _Print:
+    # Metadata is free-form, and is the place for what cannot repeat, such as a timing.
+    fields = {name: one for name, one in result["observation"].items() if name != "metadata"}
+    fields |= {name: result.get(name) for name in ("reward", "done")}
+    fields["truncated"] = result.get("truncated", False)
+    return {name: (_digest(value), _shown(value)) for name, value in fields.items()}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > 6:
+        return f"an array of shape {value.shape}"
+    return brief(value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+def _digest(value: Any) -> bytes:
+    if isinstance(value, np.ndarray):
+        data = f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    elif isinstance(value, dict):
+        data = b"{" + b"".join(sorted(_digest(key) + _digest(one) for key, one in value.items()))
+    elif isinstance(value, list) and not {list, dict, np.ndarray}.isdisjoint(map(type, value)):
+        data = b"[" + b"".join(map(_digest, value))
+    else:
+        data = repr(value).encode()
+    return hashlib.sha256(data).digest()

@@ -1,0 +1,81 @@
+"""Checks the JSON wire by hand, with the mistakes that a client library would never make."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from openenv.conformance.outcomes import Failure, Stall
+from openenv.conformance.probe import Subject, brief
+
+_MISTAKES = {"{not json": "INVALID_JSON", '{"type": "openenv_validate_unknown"}': "UNKNOWN_TYPE"}
+
+
+def json_wire(subject: Subject) -> None:
+    """the JSON wire answers in its envelopes, and outlives a malformed message"""
+    token, timeout = subject.options.token, subject.plan.timeout
+    url = subject.url.rstrip("/").removesuffix("/ws")
+    sent = "the upgrade"
+    try:
+        with connect(
+            f"{re.sub('^http', 'ws', url)}/ws",
+            additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+            open_timeout=timeout,
+            close_timeout=min(timeout, 5),
+            max_size=subject.options.max_message_bytes,
+            compression=None,
+            proxy=None,
+        ) as socket:
+            reset = json.dumps({"type": "reset", "data": dict(subject.plan.options)})
+            for sent, kind in ((reset, "observation"), ('{"type": "state"}', "state")):
+                _exchange(socket, sent, kind, timeout)
+            for sent, code in _MISTAKES.items():
+                error = _exchange(socket, sent, "error", timeout)
+                if error.get("code") != code or not isinstance(error.get("message"), str):
+                    raise Failure(
+                        f"The error for {sent} is {brief(error)}.",
+                        f'Send {{"code": "{code}", "message": TEXT}}.',
+                    )
+            sent = "a state request after those errors"
+            _exchange(socket, '{"type": "state"}', "state", timeout)
+            sent = '{"type": "close"}'
+            socket.send(sent)
+            if (extra := _next_before_close(socket, timeout)) is not None:
+                raise Failure(f"{sent} got the reply {brief(extra)}.", "Only close the socket.")
+    except TimeoutError:
+        raise Stall(
+            f"Nothing followed {sent} within {timeout:g} s.",
+            "Send one reply to each message, and close the socket on close.",
+        ) from None
+    except (WebSocketException, OSError) as error:
+        raise Failure(
+            f"The socket closed at {sent}: {error}",
+            "Answer a bad message with an error, and keep the socket open.",
+        ) from None
+
+
+def _next_before_close(socket: ClientConnection, timeout: float) -> str | bytes | None:
+    try:
+        return socket.recv(timeout)
+    except WebSocketException:
+        return None
+
+
+def _exchange(socket: ClientConnection, message: str, kind: str, timeout: float) -> dict[str, Any]:
+    socket.send(message)
+    text = socket.recv(timeout)
+    try:
+        reply = json.loads(text) if isinstance(text, str) else None
+    except ValueError:
+        reply = None
+    data = reply.get("data") if isinstance(reply, dict) and reply.get("type") == kind else None
+    if isinstance(data, dict):
+        return data
+    raise Failure(
+        f"{message} got the reply {text[:200]!r}.",
+        f'Answer in a text frame, with {{"type": "{kind}", "data": {{...}}}}.',
+    )
