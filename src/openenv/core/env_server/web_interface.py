@@ -42,7 +42,7 @@ _HEADERS = {
         "require-trusted-types-for 'script'; trusted-types 'none'"
     ),
     "x-content-type-options": "nosniff",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "cache-control": "no-cache",
 }
 
@@ -86,8 +86,10 @@ def _add_routes(app: FastAPI) -> None:
 
     @app.get("/web/config.json", include_in_schema=False)
     async def config() -> Response:
+        view = app.state.openenv_view
         facts = {
-            "has_view": app.state.openenv_view is not None,
+            "has_view": view is not None,
+            "has_view_style": view is not None and (view / "view.css").is_file(),
             "needs_token": runtime.config.token is not None,
         }
         return JSONResponse(facts, headers=_HEADERS)

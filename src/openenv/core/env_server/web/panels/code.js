@@ -1,0 +1,83 @@
+// The Python that plays this episode again.
+
+import { element } from "../dom.js";
+import { python } from "../literals.js";
+import { BASE_URL } from "../wire/server.js";
+
+const RESERVED = new Set(
+  `False None True and as assert async await break class continue def del elif else except finally
+  for from global if import in is lambda nonlocal not or pass raise return try while with
+  yield`.split(/\s+/),
+);
+const TOKENS = /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|in|None|True|False)\b|\b(\d[\d.]*)/g;
+const TOKEN_CLASSES = ["text", "keyword", "number"];
+const LINE_LENGTH = 46;
+// Past this, colouring would make live play stutter.
+const MAX_COLOURED = 20_000;
+
+export function pythonCode(episode, needsToken) {
+  const episodes = [];
+  for (let one = episode; one; one = one.earlier) episodes.unshift(one);
+  const client = [
+    `base_url=${python(BASE_URL.href.replace(/\/$/, ""))}`,
+    ...(needsToken ? ['token=os.environ["OPENENV_TOKEN"]'] : []),
+    "arrays=True",
+  ];
+  const body = episodes.flatMap(({ options, steps }) => [
+    ...(options ? call("result = env.reset", Object.entries(options).map(keyword)) : []),
+    ...stepLines(steps),
+  ]);
+  return [
+    ...(needsToken ? ["import os", ""] : []),
+    "from openenv.core import GenericEnvClient",
+    "",
+    ...call("client = GenericEnvClient", client),
+    "with client.sync() as env:",
+    ...[...body, "print(env.state())"].map((line) => `    ${line}`),
+    "",
+  ].join("\n");
+}
+
+function keyword([name, value]) {
+  const plain = /^[A-Za-z_]\w*$/.test(name) && !RESERVED.has(name);
+  return plain ? `${name}=${python(value)}` : `**${python({ [name]: value })}`;
+}
+
+function call(start, parameters) {
+  const line = `${start}(${parameters.join(", ")})`;
+  if (line.length <= LINE_LENGTH) return [line];
+  return [`${start}(`, ...parameters.map((parameter) => `    ${parameter},`), ")"];
+}
+
+/** A held key repeats one action for many steps, which becomes a loop. */
+function stepLines(steps) {
+  const runs = [];
+  for (const { code } of steps) {
+    if (runs.at(-1)?.code === code) runs.at(-1).count += 1;
+    else runs.push({ code, count: 1 });
+  }
+  return runs.flatMap(({ code, count }) => {
+    const line = `result = env.step(${code})`;
+    return count === 1 ? [line] : [`for _ in range(${count}):`, `    ${line}`];
+  });
+}
+
+export function coloured(code) {
+  if (code.length > MAX_COLOURED) return [code];
+  // `split` gives the text between tokens, and after each piece one slot for each group.
+  return code.split(TOKENS).flatMap((part, index) => {
+    const kind = TOKEN_CLASSES[(index % 4) - 1];
+    return part ? [kind ? element("span", { class: kind }, part) : part] : [];
+  });
+}
+
+export async function copyText(node) {
+  try {
+    await navigator.clipboard.writeText(node.textContent);
+    return true;
+  } catch {
+    // Plain HTTP to another machine has no clipboard, but the person can copy a selection.
+    getSelection().selectAllChildren(node);
+    return false;
+  }
+}

@@ -1,0 +1,82 @@
+// The tabs: history, observation, state and code. Only the visible one is kept up to date.
+
+import { byId, element, throttled } from "../dom.js";
+import { formatNumber } from "../literals.js";
+import { showFields } from "../values.js";
+import { coloured, copyText, pythonCode } from "./code.js";
+
+const HISTORY_PAGE = 40;
+const TAB_KEYS = { ArrowLeft: -1, ArrowRight: 1 };
+
+export function mountInspector(player, { hasView, needsToken }) {
+  // Without a view, the observation has the stage.
+  if (!hasView) for (const id of ["observation-tab", "observation-panel"]) byId(id).remove();
+  const tabs = [...document.querySelectorAll('[role="tab"]')];
+  let selected = tabs[0];
+  let historyRows = HISTORY_PAGE;
+
+  const painters = {
+    "history-tab": () => showHistory(player.episode.steps, historyRows),
+    "observation-tab": () => {
+      byId("observation-panel").replaceChildren(showFields(player.result.observation));
+    },
+    "state-tab": async () => {
+      byId("state-panel").replaceChildren(showFields(await player.ask("state")));
+    },
+    "code-tab": () => {
+      byId("code").replaceChildren(...coloured(pythonCode(player.episode, needsToken)));
+      byId("copy").textContent = "Copy";
+    },
+  };
+  const update = throttled(200, () => player.result && painters[selected.id]());
+
+  function select(chosen) {
+    selected = chosen;
+    for (const tab of tabs) {
+      tab.setAttribute("aria-selected", String(tab === chosen));
+      tab.tabIndex = tab === chosen ? 0 : -1;
+      byId(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+    }
+    update();
+  }
+
+  tabs.forEach((tab, index) => {
+    tab.onclick = () => select(tab);
+    tab.onkeydown = ({ key }) => {
+      if (!(key in TAB_KEYS)) return;
+      select(tabs.at((index + TAB_KEYS[key]) % tabs.length));
+      selected.focus();
+    };
+  });
+  byId("earlier").onclick = () => {
+    historyRows *= 4;
+    update();
+  };
+  byId("copy").onclick = async () => {
+    byId("copy").textContent = (await copyText(byId("code"))) ? "Copied" : "Selected";
+  };
+  player.onResult((result, cause) => {
+    if (cause === "reset") historyRows = HISTORY_PAGE;
+    update();
+  });
+  select(selected);
+}
+
+function showHistory(steps, count) {
+  const latest = steps.slice(-count).reverse();
+  const rows = latest.map(({ action, observation, reward }, age) => {
+    const sign = reward > 0 ? "gain" : reward < 0 ? "loss" : null;
+    const amount = reward === null ? "–" : (reward > 0 ? "+" : "") + formatNumber(reward);
+    return element(
+      "tr",
+      {},
+      element("td", {}, steps.length - age),
+      element("td", { title: action }, action),
+      element("td", { title: observation }, observation),
+      element("td", { class: sign }, amount),
+    );
+  });
+  byId("history").replaceChildren(...rows);
+  byId("no-history").hidden = steps.length > 0;
+  byId("earlier").hidden = steps.length <= count;
+}

@@ -1,0 +1,44 @@
+// Getting the token from the person, and keeping it for this tab only.
+
+import { byId } from "../dom.js";
+import { BASE_URL } from "../wire/server.js";
+
+const KEY = `openenv-token ${BASE_URL.pathname}`;
+const PRINTABLE_ASCII = /^[ -~]+$/;
+
+export function keptToken() {
+  try {
+    return sessionStorage.getItem(KEY);
+  } catch {
+    return null; // A frame on another site may have no storage.
+  }
+}
+
+export function keepToken(token) {
+  try {
+    sessionStorage.setItem(KEY, token);
+  } catch {
+    // Then a reload asks again.
+  }
+}
+
+export function askForToken(problem = "") {
+  const form = byId("token-form");
+  const input = byId("token");
+  byId("token-problem").textContent = problem;
+  form.hidden = false;
+  input.focus();
+  input.select();
+  return new Promise((resolve) => {
+    form.onsubmit = (event) => {
+      event.preventDefault();
+      const token = input.value.trim();
+      if (PRINTABLE_ASCII.test(token)) {
+        form.hidden = true;
+        resolve(token);
+      } else {
+        byId("token-problem").textContent = "A token has only ASCII letters, digits and signs.";
+      }
+    };
+  });
+}
