@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from openenv.adapters.vector_env import make_vec as make_vec
     from openenv.compat.auto import AutoAction as AutoAction
     from openenv.compat.auto import AutoEnv as AutoEnv
+    from openenv.core.generic_client import GenericAction as GenericAction
     from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
     from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
 
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "AutoAction": "openenv.compat.auto",
     "AutoEnv": "openenv.compat.auto",
+    "GenericAction": "openenv.core.generic_client",
     "GenericEnvClient": "openenv.core.generic_client",
     "SyncEnvClient": "openenv.core.sync_client",
     "make": "openenv.adapters.gym_env",

@@ -33,6 +33,7 @@ ActionT = TypeVar("ActionT", default=Any)
 ObservationT = TypeVar("ObservationT", default=Any)
 StateT = TypeVar("StateT", default=Any)
 T = TypeVar("T")
+_TYPE_PARAMETERS = (ActionT, ObservationT, StateT)  # type: ignore[misc]
 
 _CLIENT_KEYWORDS = (
     "connect_timeout_s",
@@ -67,9 +68,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             origin = typing.get_origin(base)
             if isinstance(origin, type) and issubclass(origin, EnvClient):
                 given = dict(zip(origin.__parameters__, typing.get_args(base), strict=False))  # type: ignore[attr-defined]
-                inherited = (
-                    (ActionT, ObservationT, StateT) if origin is EnvClient else origin._models
-                )  # type: ignore[misc]
+                inherited = _TYPE_PARAMETERS if origin is EnvClient else origin._models
                 cls._models = tuple(given.get(model, model) for model in inherited)
 
     def __init__(
@@ -98,7 +97,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         self._mode = (mode or os.environ.get("OPENENV_CLIENT_MODE") or "simulation").lower()
         self._provider = provider
         self._servers = base_url
-        self._lease = provider and Lease(provider, started=base_url is not None)
+        self._lease = None if provider is None else Lease(provider, started=base_url is not None)
         self._bind(
             ClientOptions(
                 transport=transport,
@@ -180,6 +179,16 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             raise
         return client
 
+    @classmethod
+    def from_env(cls, name: str | os.PathLike[str], **options: Any) -> PendingClient[Self]:
+        """Start an environment from a folder, a git URL or a Hugging Face Space id.
+
+        Downloaded code runs only with ``trust_remote_code=True``.
+        """
+        from openenv.core.fetching import start_from
+
+        return PendingClient(start_from(cls, name, **options), Backlog())
+
     # Playing
 
     def reset(self, **options: Any) -> PendingCall[StepResult[ObservationT]]:
@@ -208,7 +217,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     def fork(self) -> PendingCall[Self]:
         """Return a new client whose session continues from exactly this state, independently."""
 
-        def adopt(session: Any) -> Self:
+        def adopt(session: Any) -> Any:
             client = self._sibling()
             client._connection.adopt(session)
             return client
@@ -362,7 +371,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             urls: Sequence[str] = yield Offload(servers or typing.cast(Lease, lease).urls)
             return urls
 
-        self._connection = Connection(candidates, options, lambda: lease and lease.token)
+        self._connection = Connection(candidates, options, lambda: lease.token if lease else None)
         self._backlog = Backlog(self._connection.turns.would_deadlock)
         if lease is not None:
             lease.hold()

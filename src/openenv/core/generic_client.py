@@ -8,6 +8,10 @@ from openenv.core.client_types import StepResult
 from openenv.core.env_client import EnvClient
 
 
+class GenericAction(dict[str, Any]):
+    """An action for ``GenericEnvClient``, as in ``GenericAction(move="e2e4")``."""
+
+
 class GenericEnvClient(EnvClient[dict[str, Any], dict[str, Any], dict[str, Any]]):
     """Dicts in and out. What it returns survives ``json.dumps``.
 

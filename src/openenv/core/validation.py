@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import reprlib
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,9 +16,7 @@ _LISTED_ERRORS = 10
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 
 
-@functools.lru_cache(maxsize=256)
-def adapter_for(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+adapter_for: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(maxsize=256)(TypeAdapter)
 
 
 def validate(kind: Any, value: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from openenv.core.client import flow
 from openenv.core.client.flow import Flow
@@ -172,7 +172,11 @@ class PendingClient(PendingCall[T]):
         self._job.claim()
 
 
-def finish(result: Coroutine[Any, Any, T] | T) -> T:
+@overload
+def finish(result: Coroutine[Any, Any, T]) -> T: ...
+@overload
+def finish(result: T) -> T: ...
+def finish(result: Any) -> Any:
     """Block until ``result``, which may be a pending call or any other awaitable, has a value."""
     if isinstance(result, PendingCall):
         return result._wait()

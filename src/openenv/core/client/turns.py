@@ -33,7 +33,7 @@ class Turns:
                 return True
         entered = False
         try:
-            entered = yield Join(admitted, deadline)
+            entered = bool((yield Join(admitted, deadline)))
             return entered
         finally:
             if not entered:

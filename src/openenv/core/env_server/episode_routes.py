@@ -31,7 +31,8 @@ class _SharedSession:
             self._session = self.loss = None
         async with self._opening:
             if self._session is not None and self._session.ending is not None:
-                self._session, self.loss = None, self._session.ending
+                self.loss = self._session.ending
+                self._session = None
             if self.loss is not None and op != "reset":
                 raise error_from_wire(self.loss | {"code": "SESSION_LOST"})
             if self._session is None:

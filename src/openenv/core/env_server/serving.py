@@ -79,7 +79,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(addresses, key=lambda one: one[0] != socket.AF_INET)
-        listener = socket.create_server(address, family=family)  # type: ignore[arg-type]
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise InvalidRequest(f"Port {port} is in use. Choose another with --port.") from None

@@ -62,7 +62,7 @@ class Dispatcher:
         self.clock = clock
         self.label = label
         self._runner = runner
-        self._operations = {**runner.operations, **worker_operations}
+        self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
         self._decoder = codec.Decoder(Request, max_message_bytes)
 
     def answer(self, message: bytes | bytearray) -> bytes:
@@ -106,7 +106,7 @@ class Dispatcher:
             logger.error("session %s: %s", self.label, error, exc_info=error.__cause__)
             return error_reply(error, seq)
         try:
-            if request.op == "step":
+            if request.op == "step" or self._runner.steps_by_tool(request):
                 self.clock.step_started()
                 try:
                     reply = operation(request)

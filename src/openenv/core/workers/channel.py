@@ -42,6 +42,11 @@ class Channel:
     It never reads past the end of a message, so another process can take it over between two.
     """
 
+    # The message being read: its kind once the header is in, and the part being filled.
+    _kind: Kind | None
+    _part: bytearray
+    _filled: int
+
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self._passes_sockets = sock.family == getattr(socket, "AF_UNIX", None)
@@ -93,7 +98,7 @@ class Channel:
         self.sock.close()
 
     def _start_message(self) -> None:
-        self._kind: Kind | None = None
+        self._kind = None
         self._part = bytearray(_HEADER.size)
         self._filled = 0
         self._sockets: list[socket.socket] = []

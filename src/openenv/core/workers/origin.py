@@ -26,6 +26,7 @@ class Origin(msgspec.Struct):
     """Routes to the blueprint, in the order in which they are tried."""
 
     name: str
+    production: bool = False
     #: A target that `load_app` turns into the app.
     target: str | None = None
     #: The module whose import calls `create_app`, and which of its calls this was.
@@ -60,7 +61,7 @@ def _reference(value: Any) -> str | None:
 
 def record(blueprint: Blueprint) -> Origin:
     """Note where the present call to ``create_app`` came from."""
-    origin = Origin(blueprint.name)
+    origin = Origin(blueprint.name, blueprint.production)
     frame: FrameType | None = sys._getframe()
     while frame and _is_ours(frame):
         frame = frame.f_back
@@ -132,4 +133,4 @@ def rebuild(origin: Origin) -> Blueprint | None:
             found[field] = import_object(reference.replace("__main__:", f"{_SCRIPT_NAME}:"))
         except RuntimeError:
             return None
-    return Blueprint(**found, name=origin.name)
+    return Blueprint(**found, name=origin.name, production=origin.production)

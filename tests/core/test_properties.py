@@ -1,0 +1,185 @@
+"""Seeded property tests of the codecs and of the session's state machine."""
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from websockets.frames import Frame, Opcode
+
+from openenv.core.protocol import codec, frames
+from openenv.core.protocol.messages import Reply, Request
+from openenv.core.protocol.plain import dump_json, parse_json
+from openenv.core.session.blueprint import Blueprint
+from openenv.core.session.dispatcher import Dispatcher
+from openenv.core.session.runner import Runner
+from openenv.core.workers.board import Board
+from openenv.errors import InvalidRequest
+from tests.support.counter import CounterAction, CounterEnvironment, CounterObservation
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+DECODER = codec.Decoder(Reply, 1 << 24)
+
+JSON_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=12,
+)
+DTYPES = st.one_of(
+    arrays.boolean_dtypes(),
+    arrays.integer_dtypes(),
+    arrays.unsigned_integer_dtypes(),
+    arrays.floating_dtypes(),
+    arrays.complex_number_dtypes(),
+)
+SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=30)
+
+
+@SEEDED
+@given(JSON_VALUES | st.binary() | st.integers(-(2**200), 2**200))
+def test_values_survive_messagepack(value):
+    assert DECODER.decode(codec.encode(Reply(data=[value]))).data == [value]
+
+
+@SEEDED
+@given(JSON_VALUES)
+def test_values_survive_json(value):
+    assert parse_json(dump_json(value)) == value
+
+
+@SEEDED
+@given(
+    arrays.arrays(DTYPES, SHAPES), st.booleans(), st.sampled_from(["whole", "turned", "strided"])
+)
+def test_arrays_survive_bit_for_bit(array, compress, view):
+    if array.ndim:
+        array = {"whole": array, "turned": array.T, "strided": array[::-2]}[view]
+    back = DECODER.decode(codec.encode(Reply(data=array), compress)).data
+    assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+@SEEDED
+@given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255)), min_size=1, max_size=4))
+def test_a_damaged_message_decodes_or_is_refused(damage):
+    data = {"a": np.zeros((100, 100), "<u2"), "b": [np.arange(3), "text", 2**70]}
+    message = bytearray(codec.encode(Reply(data=data), compress=True))
+    for position, value in damage:
+        message[position % len(message)] = value
+    try:
+        assert isinstance(DECODER.decode(message), Reply)
+    except InvalidRequest as error:
+        assert error.code in ("VALIDATION_ERROR", "MESSAGE_TOO_LARGE")
+
+
+@SEEDED
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 1, 125, 126, 65535, 65536]), min_size=1, max_size=3),
+        max_size=4,
+    ),
+    st.booleans(),
+    st.integers(1000, 100_000),
+)
+def test_frames_of_the_websockets_library_are_read_in_any_pieces(messages, masked, piece):
+    limit, stream, expected = 100_000, b"", []
+    for number, sizes in enumerate(messages):
+        for index, size in enumerate(sizes):
+            opcode = Opcode.CONT if index else Opcode.BINARY
+            stream += Frame(Opcode.PING, b"hi").serialize(mask=masked)
+            stream += Frame(opcode, bytes([number]) * size, index == len(sizes) - 1).serialize(
+                mask=masked
+            )
+            expected.append((frames.PING, b"hi"))
+        whole = frames.BINARY, bytes([number]) * sum(sizes)
+        expected.append(whole if sum(sizes) <= limit else (frames.OVERSIZED, b""))
+    reader, read = frames.FrameReader(limit), []
+    cuts = [*range(12), *range(12, len(stream), piece), len(stream) + 12]
+    for start, end in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+        reader.buffer += stream[start:end]
+        read += iter(reader.next_message, None)
+    assert read == expected
+
+
+@pytest.mark.parametrize("size", [0, 125, 126, 65535, 65536])
+def test_our_frames_equal_those_of_the_websockets_library(size):
+    ours = frames.frame(frames.BINARY, bytes(size), masked=False)
+    assert ours == Frame(Opcode.BINARY, bytes(size)).serialize(mask=False)
+
+
+class SessionMachine(RuleBasedStateMachine):
+    """Whatever is sent, repeated or skipped, the episode is that of the requests taken once."""
+
+    def __init__(self):
+        super().__init__()
+        self.board = Board(1)
+        runner = Runner(Blueprint(CounterEnvironment, CounterAction, CounterObservation), {})
+        self.dispatcher = Dispatcher(
+            runner, {}, self.board.row(0), label="test", max_message_bytes=999
+        )
+        self.history = []
+        self.total, self.scale = 0, 1
+
+    def teardown(self):
+        self.board.close()
+
+    def send(self, op, data):
+        request = codec.encode(Request(op, len(self.history) + 1, data))
+        self.history.append((request, self.dispatcher.answer(request)))
+        reply = DECODER.decode(self.history[-1][1])
+        assert reply.seq == len(self.history)
+        return reply
+
+    def assert_out_of_sequence(self, request):
+        reply = DECODER.decode(self.dispatcher.answer(request))
+        assert (reply.seq, reply.error["code"]) == (0, "SEQUENCE_ERROR")
+
+    @rule(add=st.integers(-9, 9))
+    def step(self, add):
+        self.total += add * self.scale
+        assert self.send("step", {"add": add}).data["observation"]["total"] == self.total
+
+    @rule(start=st.integers(-2, 5), scale=st.none() | st.integers(1, 3))
+    def reset(self, start, scale):
+        reply = self.send("reset", {"start": start} | ({"scale": scale} if scale else {}))
+        assert (reply.error is None) == (start >= 0)
+        if start >= 0:
+            self.total, self.scale = start, scale or self.scale
+
+    @rule(
+        action=st.sampled_from(
+            [{"add": "x"}, {"stunt": "raise"}, None, msgspec.msgpack.Ext(9, b"")]
+        )
+    )
+    def fail(self, action):
+        assert self.send("step", action).error
+
+    @precondition(lambda self: self.history)
+    @rule()
+    def repeat(self):
+        request, reply = self.history[-1]
+        assert self.dispatcher.answer(request) == reply
+
+    @precondition(lambda self: len(self.history) > 1)
+    @rule(data=st.data())
+    def deliver_late(self, data):
+        self.assert_out_of_sequence(data.draw(st.sampled_from(self.history[:-1]))[0])
+
+    @rule(offset=st.sampled_from([0, 2, 50]))
+    def misnumber(self, offset):
+        if seq := len(self.history) + offset:
+            self.assert_out_of_sequence(codec.encode(Request("step", seq, {"add": 1000})))
+
+    @invariant()
+    def the_episode_matches(self):
+        state = DECODER.decode(self.dispatcher.answer(codec.encode(Request("state")))).data
+        assert (state["total"], state["scale"]) == (self.total, self.scale)
+
+
+TestSession = SessionMachine.TestCase
+TestSession.settings = settings(SEEDED, max_examples=40, stateful_step_count=25)
