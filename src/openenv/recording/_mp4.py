@@ -14,18 +14,26 @@ from openenv.core.arrays import NDArray
 _SMALL_SIDE = 320
 #: FFmpeg's number for the BT.601 matrix, which it converts with and which players must be told.
 _BT601 = 6
+_FRAGMENT_SECONDS = 5
 
 
 class Encoder:
     def __init__(self, file: BinaryIO, first: NDArray, fps: float) -> None:
         # Playable while it grows, and so after a kill. Closing makes it an ordinary MP4.
-        options = {"movflags": "hybrid_fragmented+frag_keyframe+delay_moov"}
+        options = {"movflags": "hybrid_fragmented+frag_keyframe+delay_moov", "flush_packets": "1"}
+        self._file = file
         self._container = av.open(file, "w", format="mp4", options=options)
         self._zoom = -(-_SMALL_SIDE // max(first.shape[:2]))
+        keyframe_interval = max(10, round(fps * _FRAGMENT_SECONDS))
         self._stream = self._container.add_stream(
             "libx264",
             Fraction(fps).limit_denominator(1001),
-            options={"crf": "18", "preset": "veryfast"},
+            options={
+                "crf": "18",
+                "preset": "veryfast",
+                "g": str(keyframe_interval),
+                "threads": "2",
+            },
         )
         self._stream.height, self._stream.width = self._enlarged(first).shape[:2]
         self._stream.pix_fmt = "yuv420p"
@@ -37,6 +45,7 @@ class Encoder:
         picture = av.VideoFrame.from_ndarray(self._enlarged(frame), format="rgb24")
         picture.pts, self._frames = self._frames, self._frames + 1
         self._container.mux(self._stream.encode(picture))
+        self._file.flush()
 
     def close(self) -> None:
         with self._container:
