@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
+from openenv.core._openenv_names import HOMES as _OPENENV_HOMES
 
 if TYPE_CHECKING:
     from openenv.core.client_types import StepResult as StepResult
@@ -17,4 +18,4 @@ _HOMES = {
     "SyncEnvClient": "openenv.core.sync_client",
 }
 __all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _HOMES)
+__getattr__ = lazy_exports(__name__, _OPENENV_HOMES | _HOMES)

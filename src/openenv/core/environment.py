@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from openenv.core.arrays import NDArray
 from openenv.core.description import Description
+from openenv.core.grading import Grading
 from openenv.core.models import EnvironmentMetadata
 
 ActionT = TypeVar("ActionT", default=Any)
@@ -15,7 +16,7 @@ ObservationT = TypeVar("ObservationT", default=Any)
 StateT = TypeVar("StateT", default=Any)
 
 
-class Environment(Generic[ActionT, ObservationT, StateT]):
+class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
     """One session's world. The server builds it in a process of its own.
 
     Implement ``reset``, ``step`` and ``state``. Either of the first two may be ``async``, or be
@@ -39,9 +40,9 @@ class Environment(Generic[ActionT, ObservationT, StateT]):
         """Where overridden, the server calls this in place of ``reset``."""
         return self.reset(*args, **options)
 
-    async def step_async(self, action: ActionT) -> ObservationT:
+    async def step_async(self, action: ActionT, *args: Any, **options: Any) -> ObservationT:
         """Where overridden, the server calls this in place of ``step``."""
-        return self.step(action)
+        return self.step(action, *args, **options)
 
     @property
     def state(self) -> StateT:

@@ -6,6 +6,7 @@ A client imports its models from here too, so the server's names load only on fi
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
+from openenv.core._openenv_names import HOMES as _OPENENV_HOMES
 
 if TYPE_CHECKING:
     from openenv.core.arrays import NDArray as NDArray
@@ -38,4 +39,4 @@ _HOMES = {
     "serve": "openenv.core.env_server.serving",
 }
 __all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _HOMES)
+__getattr__ = lazy_exports(__name__, _OPENENV_HOMES | _HOMES)

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 
+from openenv.core.env_server._openenv_arguments import takes_openenv_arguments
 from openenv.core.env_server.access import AccessGuard
 from openenv.core.env_server.episode_routes import episode_router
 from openenv.core.env_server.info_routes import info_router
 from openenv.core.env_server.json_wire import serve_json
+from openenv.core.env_server.mcp_routes import mcp_router
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.session_routes import serve_binary, session_router
+from openenv.core.env_server.task_routes import task_router
 from openenv.core.environment import Environment
 from openenv.core.models import State
 from openenv.core.protocol.messages import SUBPROTOCOL
 from openenv.core.session.blueprint import Blueprint
-from openenv.errors import OpenEnvError
+from openenv.errors import InvalidRequest, OpenEnvError
 
 
 def _declared_state(factory: Callable[[], Any]) -> type[Any]:
@@ -33,6 +37,15 @@ def _declared_state(factory: Callable[[], Any]) -> type[Any]:
     return State
 
 
+def _is_production(mode: str | None) -> bool:
+    chosen = (mode or os.environ.get("OPENENV_MODE") or "simulation").strip().lower()
+    if chosen not in ("simulation", "production"):
+        source = "mode" if mode else "OPENENV_MODE"
+        raise InvalidRequest(f"{source} must be simulation or production, not {chosen!r}.")
+    return chosen == "production"
+
+
+@takes_openenv_arguments
 def create_app(
     factory: Callable[[], Any],
     action_cls: type[Any],
@@ -44,6 +57,9 @@ def create_app(
     reset_observation_cls: type[Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     isolation: str | None = None,
+    session_timeout: float | None = None,
+    mode: str | None = None,
+    app: FastAPI | None = None,
 ) -> FastAPI:
     """Return a FastAPI app that gives each session its own ``factory()``, in its own process.
 
@@ -51,7 +67,10 @@ def create_app(
 
     ``max_concurrent_envs`` is the capacity, ``settings`` holds defaults for reset options, and
     ``isolation="none"`` runs sessions in the server's process. The server's flags and
-    ``OPENENV_*`` variables override all three.
+    ``OPENENV_*`` variables override these and ``session_timeout``.
+
+    ``mode="production"`` takes away ``/reset``, ``/step``, ``/state`` and MCP's ``reset`` and
+    ``state``. ``app`` is an app of your own to add the routes to. OpenEnv's arguments work too.
     """
     if not callable(factory):
         name = type(factory).__name__
@@ -63,16 +82,24 @@ def create_app(
         state_cls or _declared_state(factory),
         reset_observation_cls,
         env_name or getattr(factory, "__name__", "environment"),
+        _is_production(mode),
     )
-    authored = {"max_sessions": max_concurrent_envs, "settings": settings, "isolation": isolation}
+    authored = {
+        "max_sessions": max_concurrent_envs,
+        "settings": settings,
+        "isolation": isolation,
+        "session_timeout": session_timeout,
+    }
     runtime = Runtime(blueprint, {key: one for key, one in authored.items() if one is not None})
 
     # The version is that of OpenEnv's HTTP interface, which its validator reads.
-    app = FastAPI(title=blueprint.name, version="1.0.0")
+    app = app or FastAPI(title=blueprint.name, version="1.0.0")
     app.state.openenv = runtime
     _add_lifespan(app, runtime)
     app.add_middleware(AccessGuard, runtime=runtime)
-    for router in (episode_router, session_router, info_router):
+    if not blueprint.production:
+        app.include_router(episode_router(runtime))
+    for router in (session_router, info_router, mcp_router, task_router):
         app.include_router(router(runtime))
 
     @app.exception_handler(OpenEnvError)
@@ -85,6 +112,11 @@ def create_app(
         with contextlib.suppress(WebSocketDisconnect):
             await (serve_binary if ours else serve_json)(runtime, websocket)
 
+    if os.environ.get("ENABLE_WEB_INTERFACE", "").strip().lower() in ("true", "1", "yes"):
+        # That module builds on this one.
+        from openenv.core.env_server.web_interface import add_playground
+
+        add_playground(app)
     return app
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from fastapi import WebSocket
 
 from openenv._hints import unknown_name
+from openenv.core.env_server.mcp_routes import answer_mcp
 from openenv.core.env_server.responses import json_result
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.session_routes import named_session, relaying
@@ -35,7 +36,11 @@ async def _state(runtime: Runtime, session: Session, data: Any) -> tuple[str, An
     return "state", (await runtime.call(session, "state")).data
 
 
-HANDLERS: dict[str, Handler] = {"reset": _reset, "step": _step, "state": _state}
+async def _mcp(runtime: Runtime, session: Session, data: Any) -> tuple[str, Any]:
+    return "mcp", await answer_mcp(runtime, session, data)
+
+
+HANDLERS: dict[str, Handler] = {"reset": _reset, "step": _step, "state": _state, "mcp": _mcp}
 
 
 def _read(message: Mapping[str, Any], limit: int) -> tuple[str, Any]:

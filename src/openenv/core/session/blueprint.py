@@ -18,6 +18,8 @@ class Blueprint:
     state_cls: type[Any] = State
     reset_observation_cls: type[Any] | None = None
     name: str = "environment"
+    #: Production mode, in which MCP clients are offered neither reset nor state.
+    production: bool = False
 
     def schemas(self) -> dict[str, dict[str, Any]]:
         kinds = {

@@ -10,11 +10,14 @@ from pydantic import ValidationError
 
 from openenv.core.description import Description, ServedDescription
 from openenv.core.environment import Environment
-from openenv.core.models import Observation
+from openenv.core.models import Action, Observation
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.session.awaiting import Awaiter
 from openenv.core.session.blueprint import Blueprint
+from openenv.core.session.mcp import McpSession, has_tools, takes_a_step
 from openenv.core.session.options import ResetOptions
+from openenv.core.session.tasks import ask_about_tasks
+from openenv.core.tool_models import TOOL_ACTIONS, tool_action_named_in
 from openenv.core.validation import dump, refusal, validate
 from openenv.errors import EnvError, InvalidRequest, Unsupported
 
@@ -23,8 +26,8 @@ Operation = Callable[[Request], Reply]
 
 def _preferred(env: Any, name: str) -> Callable[..., Any]:
     """Return ``name_async`` if the author wrote one, and otherwise ``name``."""
-    inherited = getattr(Environment, f"{name}_async")
-    written = getattr(type(env), f"{name}_async", inherited) is not inherited
+    found = getattr(type(env), f"{name}_async", None)
+    written = found and not getattr(found, "__module__", "").startswith("openenv.core.")
     method: Callable[..., Any] = getattr(env, f"{name}_async" if written else name)
     return method
 
@@ -53,6 +56,8 @@ class Runner:
             "describe": self._describe,
             "render": self._render,
             "metadata": self._metadata,
+            "mcp": lambda request: Reply(data=self._mcp.answer(request.data)),
+            "tasks": self._tasks,
         }
 
     @property
@@ -66,6 +71,9 @@ class Runner:
         try:
             env = self.awaiter.finish(self._blueprint.factory())
             self._reset_env, self._step_env = _preferred(env, "reset"), _preferred(env, "step")
+            if has_tools(env):
+                env._serve_with(self.awaiter, self._blueprint.production)
+            self._mcp = McpSession(env, self._blueprint, self.operations, self.awaiter)
             settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
         except Exception as error:
@@ -82,6 +90,11 @@ class Runner:
         hook = getattr(self._env, name, None)
         return self.awaiter.finish(hook()) if hook else None
 
+    @staticmethod
+    def steps_by_tool(request: Request) -> bool:
+        """Whether a request is an MCP tool call, which is timed and counted as a step."""
+        return request.op == "mcp" and takes_a_step(request.data)
+
     def last_result(self, request: Request) -> Reply:
         """Repeat the latest reset's or step's result, with the settings in force."""
         observation = self._last_observation
@@ -96,7 +109,7 @@ class Runner:
         observation = self.awaiter.finish(self._reset_env(**plan.arguments))
         self._options.keep(plan)
         expected = self._blueprint.reset_observation_cls or self._blueprint.observation_cls
-        self._last_observation = self._checked(observation, expected, "reset")
+        self._last_observation = self._observed(observation, expected, "reset")
         reply = self.last_result(request)
         reply.warnings = plan.warnings or None
         return reply
@@ -105,13 +118,28 @@ class Runner:
         try:
             action = validate(self._blueprint.action_cls, request.data)
         except ValidationError as error:
-            raise refusal("action", error) from None
+            action = self._tool_action(request.data, error)
         observation = self._step_env(action)
         if type(observation) is not self._blueprint.observation_cls:
             observation = self.awaiter.finish(observation)
-            observation = self._checked(observation, self._blueprint.observation_cls, "step")
+            observation = self._observed(observation, self._blueprint.observation_cls, "step")
         self._last_observation = observation
         return Reply(data=self._result(observation, request.plain))
+
+    def _tool_action(self, fields: Any, error: ValidationError) -> Any:
+        """A tool environment takes both tool actions, whichever action it declares."""
+        kind, declared = tool_action_named_in(fields), self._blueprint.action_cls
+        # An author's subclass of that very action has had its say.
+        if (
+            kind is not None
+            and not issubclass(declared, kind)
+            and (has_tools(self._env) or declared in (Action, *TOOL_ACTIONS.values()))
+        ):
+            try:
+                return validate(kind, fields)
+            except ValidationError as second:
+                error = second
+        raise refusal("action", error) from None
 
     def _state(self, request: Request) -> Reply:
         state = self._env.state
@@ -141,6 +169,22 @@ class Runner:
     def _metadata(self, request: Request) -> Reply:
         metadata = self.call_hook("get_metadata") or Environment.get_metadata(self._env)
         return Reply(data=dump(metadata, plain=True))
+
+    def _tasks(self, request: Request) -> Reply:
+        return Reply(data=ask_about_tasks(self._env, self.awaiter, request.data))
+
+    def _observed(self, value: Any, expected: type[Any], method: str) -> Any:
+        """Like ``_checked``, but let through the observations that OpenEnv's authors return.
+
+        Those are a base of the declared model, and any at all from a tool environment.
+        """
+        if isinstance(value, Observation) and (
+            issubclass(expected, type(value))
+            or has_tools(self._env)
+            or self._blueprint.action_cls in TOOL_ACTIONS.values()
+        ):
+            return value
+        return self._checked(value, expected, method)
 
     @staticmethod
     def _description_of(env: Any) -> Description:
@@ -172,7 +216,7 @@ class Runner:
             "done": fields.pop("done", False),
         }
         if _has_own_truncated(type(observation)):
-            if fields.get("truncated") and result["done"]:
+            if fields.get("truncated") is True and result["done"]:
                 result["truncated"] = True
         elif fields.pop("truncated", False):
             result["truncated"] = result["done"] = True

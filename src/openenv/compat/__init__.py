@@ -1,0 +1,1 @@
+"""OpenEnv's conveniences that have no counterpart in the core."""

@@ -1,0 +1,25 @@
+"""The tool models, at OpenEnv's import path."""
+
+from openenv.core.protocol.jsonrpc import JsonRpcErrorCode
+from openenv.core.tool_models import (
+    RESERVED_TOOL_NAMES,
+    CallToolAction,
+    CallToolObservation,
+    ListToolsAction,
+    ListToolsObservation,
+    Tool,
+    ToolError,
+    ToolErrorType,
+)
+
+__all__ = [
+    "RESERVED_TOOL_NAMES",
+    "CallToolAction",
+    "CallToolObservation",
+    "JsonRpcErrorCode",
+    "ListToolsAction",
+    "ListToolsObservation",
+    "Tool",
+    "ToolError",
+    "ToolErrorType",
+]

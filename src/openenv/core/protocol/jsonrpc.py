@@ -1,0 +1,63 @@
+"""JSON-RPC 2.0, in which MCP is spoken."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from openenv.errors import OpenEnvError
+
+
+class JsonRpcErrorCode(IntEnum):
+    PARSE_ERROR = -32700
+    INVALID_REQUEST = -32600
+    METHOD_NOT_FOUND = -32601
+    INVALID_PARAMS = -32602
+    INTERNAL_ERROR = -32603
+    SERVER_ERROR = -32000
+
+
+class RpcError(Exception):
+    def __init__(self, code: JsonRpcErrorCode, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code, self.data = code, data
+
+    @classmethod
+    def caused_by(cls, error: OpenEnvError, code: JsonRpcErrorCode) -> RpcError:
+        return cls(code, str(error), {**error.details, "code": error.code})
+
+
+class Call(NamedTuple):
+    method: str
+    params: dict[str, Any]
+
+
+def _id_of(message: Any) -> Any:
+    found = message.get("id") if isinstance(message, dict) else None
+    return found if isinstance(found, str | int | float) else None
+
+
+def read_call(message: Any) -> Call:
+    if not (
+        isinstance(message, dict)
+        and message.get("jsonrpc") == "2.0"
+        and isinstance(message.get("method"), str)
+    ):
+        raise RpcError(
+            JsonRpcErrorCode.INVALID_REQUEST,
+            'Send one object, such as {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}.',
+        )
+    params = message.get("params")
+    if not isinstance(params, dict | None):
+        raise RpcError(JsonRpcErrorCode.INVALID_PARAMS, "params must be an object.")
+    return Call(message["method"], params or {})
+
+
+def success(message: Any, result: Any) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": _id_of(message), "result": result}
+
+
+def failure(message: Any, error: RpcError) -> dict[str, Any]:
+    text = str(error).encode(errors="backslashreplace").decode()
+    body = {"code": int(error.code), "message": text, "data": error.data}
+    return {"jsonrpc": "2.0", "id": _id_of(message), "error": body}

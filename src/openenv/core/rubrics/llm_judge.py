@@ -1,0 +1,51 @@
+"""A rubric that asks a language model."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from openenv.core.rubrics.base import Rubric
+
+__all__ = ["LLMJudge"]
+
+
+class LLMJudge(Rubric):
+    """Scores by the first number in the answer to a prompt. The call must be awaited.
+
+    The template may hold ``{action}`` and ``{observation}``. ``client`` is anything with
+    ``async def complete(prompt) -> str``. ``score_pattern`` finds the number, in its first
+    group. ``normalize`` clamps it to between 0 and 1.
+    """
+
+    def __init__(
+        self,
+        prompt_template: str,
+        client: Any,
+        *,
+        score_pattern: str | None = None,
+        default_score: float = 0.0,
+        normalize: bool = True,
+    ) -> None:
+        self.prompt_template, self._client = prompt_template, client
+        self.score_pattern = score_pattern or r"(\d+(?:\.\d*)?)"
+        self.default_score, self.normalize = default_score, normalize
+
+    async def forward(self, action: Any, observation: Any) -> float:
+        answer = await self._client.complete(self._render_prompt(action, observation))
+        return self._parse_score(answer)
+
+    def _render_prompt(self, action: Any, observation: Any) -> str:
+        return self.prompt_template.format(action=action, observation=observation)
+
+    def _parse_score(self, response: str) -> float:
+        found = re.search(self.score_pattern, response)
+        try:
+            score = float(found[1 if found.lastindex else 0] if found else "")
+        except ValueError:
+            return self.default_score
+        return min(max(score, 0.0), 1.0) if self.normalize else score
+
+    def state_dict(self) -> dict[str, Any]:
+        names = ("prompt_template", "score_pattern", "default_score", "normalize")
+        return {name: getattr(self, name) for name in names}
