@@ -11,6 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="the package's name and its folder's, as in my_env")
     add("-o", "--output-dir", type=Path, default=Path(), metavar="DIR", help="make it in there")
+    add("--from-gym", metavar="ID", help="wrap a Gymnasium environment: its ID, or MODULE:ID")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,7 +19,12 @@ def run(args: argparse.Namespace) -> int:
     from openenv.scaffold.names import choose_names
 
     names = choose_names(args.name)
-    flavour = files.guessing_game(names)
+    if args.from_gym is None:
+        flavour = files.guessing_game(names)
+    else:
+        from openenv.scaffold.from_gym import gym_wrapper
+
+        flavour = gym_wrapper(names, args.from_gym)
     folder = args.output_dir.expanduser() / names.package
     files.write(files.render(names, flavour), folder)
     target = shlex.quote(str(folder))

@@ -13,10 +13,19 @@ from pathlib import Path
 import openenv
 from openenv.errors import InvalidRequest
 from openenv.scaffold.names import Names
+from openenv.scaffold.source import LINE_LENGTH
 
 _TEMPLATES = Path(openenv.__file__).parent / "cli" / "templates"
 _SUFFIX = ".tmpl"
-_LINE_LENGTH = 100
+_GAME_EXAMPLE = """\
+from {package} import {prefix}Action, {prefix}Env
+
+with {prefix}Env.local().sync() as env:
+    result = env.reset(seed=1)
+    while not result.done:
+        guess = result.observation.legal_guesses[0]
+        result = env.step({prefix}Action(guess=guess))
+    print(result.reward)"""
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,8 @@ class Flavour:
 
     folder: str
     summary: str
-    #: An action for the README's example, where ``result`` is the latest result.
-    example_action: str
+    #: The README's example of the client.
+    example: str
     dependencies: tuple[str, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)
 
@@ -35,7 +44,7 @@ def guessing_game(names: Names) -> Flavour:
     return Flavour(
         folder="game",
         summary="Guess a number from hints. Replace this game with your own environment.",
-        example_action=f"{names.prefix}Action(guess=result.observation.legal_guesses[0])",
+        example=_GAME_EXAMPLE.format(package=names.package, prefix=names.prefix),
     )
 
 
@@ -46,7 +55,7 @@ def render(names: Names, flavour: Flavour) -> dict[str, str]:
         "prefix": names.prefix,
         "distribution": names.distribution,
         "summary": flavour.summary,
-        "example_action": flavour.example_action,
+        "example": flavour.example,
         "dependencies": "\n".join(f'    "{one}",' for one in (*flavour.dependencies, "pydantic")),
         **flavour.values,
     }
@@ -63,7 +72,7 @@ def render(names: Names, flavour: Flavour) -> dict[str, str]:
 
 def _wrap(line: str) -> str:
     """Break an import or a class's header that a long name overfilled, as ruff would."""
-    if len(line) <= _LINE_LENGTH:
+    if len(line) <= LINE_LENGTH:
         return line
     if found := re.fullmatch(r"(from \S+ import) (.+)", line):
         return f"{found[1]} (\n{_one_per_line(found[2], '    ')})"
@@ -74,7 +83,7 @@ def _wrap(line: str) -> str:
             f"    {base}[\n        {arguments}\n    ]",
             f"    {base}[\n{_one_per_line(arguments, '        ')}    ]",
         ):
-            if max(map(len, inner.splitlines())) <= _LINE_LENGTH:
+            if max(map(len, inner.splitlines())) <= LINE_LENGTH:
                 return f"{head}(\n{inner}\n):"
     return line
 

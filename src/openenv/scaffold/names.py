@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import keyword
+import os
 import re
 import sys
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def choose_names(typed: str) -> Names:
 
 
 def _is_another_module(name: str) -> bool:
-    if name in sys.stdlib_module_names:
+    if name in sys.stdlib_module_names or os.path.isfile(f"{name}.py"):
         return True
     spec = importlib.util.find_spec(name)
     # A plain folder on the path has no origin, and another environment may be hidden on purpose.

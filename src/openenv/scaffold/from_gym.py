@@ -1,0 +1,102 @@
+"""Looks at a Gymnasium environment, to generate the scaffold that wraps it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import warnings
+from typing import Any
+
+from openenv.adapters._gym import gymnasium
+from openenv.adapters.gym_server import _find_spec
+from openenv.adapters.gym_spaces import from_gym
+from openenv.errors import InvalidRequest
+from openenv.scaffold.files import Flavour
+from openenv.scaffold.names import Names
+from openenv.scaffold.source import text
+from openenv.scaffold.space_models import model_values
+
+#: Gymnasium's extra for each family of its own environments, and whether only drawing needs it.
+_EXTRAS = {
+    "box2d": ("box2d", False),
+    "classic_control": ("classic-control", True),
+    "mujoco": ("mujoco", False),
+    "phys2d": ("jax", False),
+    "tabular": ("jax", False),
+    "toy_text": ("toy-text", True),
+}
+_USUAL_FPS = 30
+_EXAMPLE = """\
+import numpy as np
+
+from {package} import {prefix}Action, {prefix}Env
+from {package}.models import SPACES
+
+with {prefix}Env.local().sync() as env:
+    env.reset(seed=1)
+    fields = SPACES.action_fields(SPACES.action.sample(np.random.default_rng()))
+    result = env.step({prefix}Action(**fields))
+    print(result.observation)"""
+
+
+def gym_wrapper(names: Names, env_id: str) -> Flavour:
+    """``env_id`` is a registered id, or ``module:id`` where a module registers it."""
+    env_id = env_id.strip().removeprefix("gym:")
+    spec = _find_spec(env_id)
+    try:
+        env = gymnasium.make(spec, disable_env_checker=True)
+    except Exception as error:
+        raise InvalidRequest(f"Cannot make {spec.id}: {type(error).__name__}: {error}") from error
+    with env:
+        action = from_gym(env.action_space, "action space")
+        observation = from_gym(env.observation_space, "observation space")
+        metadata, home = env.metadata, type(env.unwrapped).__module__
+    draws = "rgb_array" in metadata.get("render_modes", ()) and _can_draw(spec)
+    modules = list(dict.fromkeys(filter(None, (env_id.rpartition(":")[0], home))))
+    values = model_values(names.prefix, action, observation) | {
+        "env_id": text(spec.id),
+        "preloads": "\n".join(f"importlib.import_module({text(one)})" for one in modules),
+        "max_episode_steps": repr(spec.max_episode_steps),
+        "render_mode": text("rgb_array") if draws else "None",
+        "render_fps": f"{metadata.get('render_fps') or _USUAL_FPS:g}" if draws else "None",
+    }
+    needs = {"numpy", *_requirements(modules, draws)}
+    return Flavour(
+        folder="gym",
+        summary=f"Gymnasium's `{spec.id}`, as a served environment.",
+        example=_EXAMPLE.format(package=names.package, prefix=names.prefix),
+        dependencies=tuple(sorted(needs)),
+        values=values,
+    )
+
+
+def _can_draw(spec: Any) -> bool:
+    """Try it, since drawing often needs a package or a display that playing does not."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame complains of a missing desktop.
+    try:
+        with gymnasium.make(spec, render_mode="rgb_array", disable_env_checker=True) as env:
+            env.reset(seed=0)
+            return env.render() is not None
+    except Exception as error:
+        reason = " ".join(str(error).split())
+        warnings.warn(f"The wrapper will draw no pictures: {reason}", stacklevel=1)
+        return False
+
+
+def _requirements(modules: list[str], draws: bool) -> set[str]:
+    owners = importlib.metadata.packages_distributions()
+    needs, extra = set(), ""
+    for module in modules:
+        top, *inner = module.split(".")
+        if top == "gymnasium":
+            name, only_to_draw = _EXTRAS.get("".join(inner[1:2]), ("", False))
+            extra = f"[{name}]" if name and (draws or not only_to_draw) else extra
+        elif top in owners:
+            needs.add(owners[top][0])
+        else:
+            warnings.warn(
+                f"No installed distribution provides {top}. Copy it into the new folder, or "
+                "list it in pyproject.toml, so that the image has it.",
+                stacklevel=1,
+            )
+    return needs | {f"gymnasium{extra}>=1.2,<2"}
