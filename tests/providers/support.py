@@ -60,10 +60,20 @@ def openenv(*arguments, check=True, python=sys.executable, **how):
 
 
 _OWNER = """
-import sys
+import asyncio, signal, sys
 from openenv.core import GenericEnvClient
 from openenv.core.containers.runtime import *
-client = GenericEnvClient.from_docker_image({image!r}, provider={provider}, env_vars={env_vars!r})
+
+def start():
+    return GenericEnvClient.from_docker_image({image!r}, {provider}, env_vars={env_vars!r})
+
+async def start_in_a_loop():
+    await start()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
+if {awaited}:
+    asyncio.run(start_in_a_loop())
+client = start()
 client.reset()
 print("playing", flush=True)
 sys.stdin.read()
@@ -71,9 +81,9 @@ sys.stdin.read()
 
 
 @contextlib.contextmanager
-def owner_program(provider, env_vars, image="unused"):
+def owner_program(provider, env_vars, image="unused", awaited=False):
     """Run a program that starts ``provider``, given as source, and never closes its client."""
-    source = _OWNER.format(provider=provider, image=image, env_vars=env_vars)
+    source = _OWNER.format(provider=provider, image=image, env_vars=env_vars, awaited=awaited)
     with subprocess.Popen(
         [sys.executable, "-c", source], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as program:

@@ -23,6 +23,7 @@ from openenv.core.containers.project import (
     replace_file,
 )
 from openenv.core.containers.requirements import drop_runtime_from_files
+from openenv.core.containers.runtime._managed import with_log
 from openenv.core.manifest import load_manifest
 from openenv.core.targets import find_folder
 from openenv.errors import InvalidRequest, ProviderError
@@ -138,7 +139,4 @@ def _run(command: list[str], log: Callable[[str], object]) -> None:
             if no_engine
             else "The image did not build. Fix the step that failed."
         )
-        raise ProviderError(
-            "\n  ".join([f"{problem}\nThe last lines of its log:", *filter(None, tail)]),
-            details={"summary": problem},
-        )
+        raise ProviderError(with_log(problem, list(tail)), details={"summary": problem})

@@ -121,6 +121,9 @@ class ManagedProvider(Provider):
         with self._removing_on_failure():
             with self._lock:
                 self._create(subject, **{n: kwargs[n] for n in self._own_options if n in kwargs})
+            # Registered again, so as to run before the exit handlers of the engine's client.
+            atexit.unregister(self._stop)
+            atexit.register(self._stop)
             return self._await_replicas(self._start_timeout_s, lambda url: True)[0]
 
     def _wait(self, timeout_s: float | None) -> None:
@@ -165,7 +168,7 @@ class ManagedProvider(Provider):
             replicas = self._look()
             for replica in replicas:
                 if replica.failure:
-                    raise ProviderError(replica.failure + self._last_lines(replica))
+                    raise ProviderError(_report(replica.failure, self._last_lines(replica)))
                 if replica.url and replica.url not in accepted and accept(replica.url):
                     accepted.add(replica.url)
             ready = [r.url for r in replicas if r.url and r.url in accepted]
@@ -182,14 +185,14 @@ class ManagedProvider(Provider):
         cause = late.status.rstrip(".")
         if late.url:
             cause = f"nothing answers at {late.url}/health. Check the address that it listens on"
-        return f"{cause}. If it is only slow, raise start_timeout_s.{self._last_lines(late)}"
+        return with_log(
+            f"{cause}. If it is only slow, raise start_timeout_s.", self._last_lines(late)
+        )
 
-    def _last_lines(self, replica: Replica) -> str:
-        log = ""
+    def _last_lines(self, replica: Replica) -> list[str]:
         with suppress(Exception):  # The failure itself matters more than a missing log.
-            log = self._log(replica)
-        lines = [f"  {line[:500]}" for line in log.splitlines()[-LOG_LINES:]]
-        return "\n".join(["\nThe last lines of its log:", *lines]) if lines else ""
+            return self._log(replica).splitlines()[-LOG_LINES:]
+        return []
 
     @contextmanager
     def _removing_on_failure(self) -> Iterator[None]:
@@ -271,6 +274,19 @@ class ManagedRuntime(ManagedProvider, RuntimeProvider):
     def stop(self) -> None:
         """End the replicas."""
         self._stop()
+
+
+def with_log(problem: str, lines: list[str]) -> str:
+    shown = [f"  {line[:1000]}" for line in lines]
+    return "\n".join([problem, "The last lines of its log:", *shown]) if lines else problem
+
+
+def _report(failure: str, lines: list[str]) -> str:
+    """A server that refused to start in one line of its own has said all there is to say."""
+    said = [line for line in lines if line.strip() and not line.startswith("warning: ")]
+    if len(said) == 1 and said[0].startswith("error: "):
+        return said[0].removeprefix("error: ")
+    return with_log(failure, lines)
 
 
 def exited(code: int, *, out_of_memory: bool = False) -> str:

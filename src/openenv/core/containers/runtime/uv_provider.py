@@ -18,7 +18,7 @@ from openenv.core.containers.installation import write_installation
 from openenv.core.containers.labels import make_scratch
 from openenv.core.containers.project import Project
 from openenv.core.containers.requirements import OTHER_RUNTIMES
-from openenv.core.containers.runtime._managed import LOG_LINES
+from openenv.core.containers.runtime._managed import LOG_LINES, with_log
 from openenv.core.containers.runtime._process import ProcessProvider
 from openenv.errors import ProviderError
 
@@ -82,8 +82,8 @@ class UVProvider(ProcessProvider):
             )
             if done.returncode:
                 tail = done.stdout.decode(errors="replace").splitlines()[-LOG_LINES:]
-                problem = f"uv could not install {project.folder}. Fix the dependency it names:"
-                raise ProviderError("\n  ".join([problem, *tail]))
+                problem = f"uv could not install {project.folder}. Fix the dependency it names."
+                raise ProviderError(with_log(problem, tail))
 
         requirements = write_installation(project, scratch / "install")
         # An override that never applies drops a package, even as a dependency's dependency.
