@@ -84,7 +84,8 @@ def running_command(command, env=None, cwd=ROOT):
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
-            print(server.log()[-4000:])
+            if "pytest" in sys.modules:  # Which shows it beside a failure.
+                print(server.log()[-4000:])
 
 
 def running_server(target, *flags, env=None, relay=False, cwd=ROOT):

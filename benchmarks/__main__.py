@@ -1,0 +1,20 @@
+"""Runs the named sections, or all of them: `python -m benchmarks [SECTION...]`."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+
+from benchmarks.latency import delay, latency, sizes
+from benchmarks.pairs import install, peers
+from benchmarks.scale import scale, soak
+
+SECTIONS = {one.__name__: one for one in (peers, install, latency, sizes, delay, scale, soak)}
+
+chosen = sys.argv[1:] or list(SECTIONS)
+if unknown := set(chosen) - set(SECTIONS):
+    sys.exit(f"Unknown section {unknown.pop()!r}. Known: {', '.join(SECTIONS)}.")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name in chosen:
+    SECTIONS[name]()

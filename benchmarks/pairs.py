@@ -1,0 +1,148 @@
+"""This project against its peers, in alternating rounds of one run."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from benchmarks.peers import OPENENV, envpool_python, footprint, openenv_python
+from benchmarks.report import draw_chart, table
+from tests.support.servers import ROOT, running_command, running_server
+
+ROUNDS, SECONDS = 7, 1.5
+Rates = dict[str, list[float]]
+
+
+@contextlib.contextmanager
+def _player(python: Path | str, *arguments: str) -> Iterator[Callable[[], float]]:
+    command = [python, "-m", "benchmarks.players", *arguments]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as process:
+
+        def play() -> float:
+            print(SECONDS, file=process.stdin, flush=True)
+            for line in process.stdout or ():
+                if line.startswith("rate "):
+                    return float(line.split()[1])
+            raise SystemExit(f"The player {arguments[0]} failed.")
+
+        yield play
+
+
+def _alternate(contenders: Mapping[str, Callable[[], float]]) -> Rates:
+    for measure in contenders.values():
+        measure()  # A round to warm up.
+    rates: Rates = {name: [] for name in contenders}
+    for number in range(ROUNDS):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            rates[name].append(contenders[name]())
+    return rates
+
+
+def _race(**players: tuple[Path | str, ...]) -> Rates:
+    with contextlib.ExitStack() as stack:
+        return _alternate(
+            {name: stack.enter_context(_player(*player)) for name, player in players.items()}
+        )
+
+
+def _row(
+    work: str, against: str, ours: list[float], theirs: list[float], reach: float
+) -> list[str]:
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    median = statistics.median(ratios)
+    return [
+        work,
+        against,
+        *(f"{rate:,.{0 if rate > 20 else 2}f}" for rate in map(statistics.median, (ours, theirs))),
+        f"**{median:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"{reach:g}" + ("" if median >= reach else ", missed"),
+    ]
+
+
+def _importer(python: Path | str, statement: str) -> Callable[[], float]:
+    timed = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    return lambda: 1 / float(subprocess.check_output([python, "-c", timed]))
+
+
+def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str]]:
+    us, them, envpool = sys.executable, openenv_python(), envpool_python()
+    median = statistics.median
+
+    def their_server(app: str) -> contextlib.AbstractContextManager:
+        return running_command([them, "-m", "uvicorn", app, "--port", "0"])
+
+    with running_server("atari_env") as ours:
+        with their_server("benchmarks.list_pong:app") as theirs:
+            rates = _race(
+                ours=(us, "our_pong", ours.url),
+                local=(us, "gymnasium_pong"),
+                theirs=(them, "generic_pong", theirs.url),
+                mixed=(them, "generic_pong", ours.url),
+            )
+        work = "Pong RGB, frame skip 4, one session"
+        yield _row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 30)
+        yield _row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65)
+        mixed = "OpenEnv's client on our Pong server"
+        yield _row(mixed, "The same client on its server", rates["mixed"], rates["theirs"], 2)
+        chart[f"{work} (steps/s)"] = [
+            ("openenv-runtime, isolated", median(rates["ours"])),
+            ("Gymnasium, in process", median(rates["local"])),
+            ("OpenEnv 0.10.0", median(rates["theirs"])),
+        ]
+
+        rates = _race(
+            ours=(us, "our_vector", ours.url),
+            envpool=(envpool, "envpool_vector"),
+            gymnasium=(us, "gymnasium_vector"),
+        )
+        work = "16 Pongs, preset dqn, through make_vec"
+        yield _row(work, "EnvPool", rates["ours"], rates["envpool"], 0.85)
+        yield _row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1)
+        chart["16 Pongs, 84x84 pipeline (steps/s)"] = [
+            ("openenv-runtime, isolated", median(rates["ours"])),
+            ("EnvPool, in process", median(rates["envpool"])),
+            ("Gymnasium AsyncVectorEnv", median(rates["gymnasium"])),
+        ]
+
+    empty = "benchmarks.empty:app"
+    with running_server(empty) as ours, their_server(empty) as theirs:
+        rates = _race(
+            ours=(us, "generic_empty", ours.url), theirs=(them, "generic_empty", theirs.url)
+        )
+    yield _row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 4)
+
+    with running_server("chess_env") as ours:
+        rates = _race(ours=(us, "our_chess", ours.url), local=(us, "chess_in_process"))
+    work = "Chess against the random opponent"
+    yield _row(work, "The same environment in process", rates["ours"], rates["local"], 0.6)
+
+    rates = _alternate(
+        {
+            "ours": _importer(us, "from atari_env import AtariEnv"),
+            "theirs": _importer(them, "from openenv.core.env_client import EnvClient"),
+        }
+    )
+    yield _row(
+        "Importing AtariEnv", "Importing OpenEnv's client", rates["ours"], rates["theirs"], 8
+    )
+
+
+def peers() -> None:
+    chart: dict[str, list[tuple[str, float]]] = {}
+    header = ("Work", "Against", "Ours, per s", "Theirs, per s", "Ratio (range)", "Target")
+    table("Against peers", header, _comparisons(chart))
+    draw_chart(ROOT / "docs/images/speed.svg", chart)
+
+
+def install() -> None:
+    def rows() -> Iterator[tuple[str, int, str]]:
+        for name, requirement in (("openenv-runtime", str(ROOT)), ("OpenEnv 0.10.0", OPENENV)):
+            packages, megabytes = footprint("footprint", requirement)
+            yield name, packages, f"{megabytes:.0f}"
+
+    table("Base install", ("Distribution", "Packages", "MB"), rows())
