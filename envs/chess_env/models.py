@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+import numbers
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from openenv.core.env_server import Action, Observation, Settings, State
+from openenv.core.env_server import Action, NDArray, Observation, Settings, State
 
 Color = Literal["white", "black"]
 OpponentName = Literal["moonfish", "random", "stockfish"]
@@ -27,10 +28,29 @@ _SELF_PLAY_NAMES = {"none", "null", "self", "self-play", "self_play"}
 _MAX_MOONFISH_DEPTH = 4
 
 
+def _text_or_index(move: object) -> str | int:
+    if isinstance(move, numbers.Integral) and not isinstance(move, bool):
+        return int(move)
+    if not isinstance(move, str):
+        raise ValueError("Input should be a valid string")
+    return move
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+def _only_with_planes(description: str) -> Any:
+    return Field(default=None, exclude_if=_is_none, description=f"With planes=True: {description}")
+
+
 class ChessAction(Action):
     """One move by the side whose turn it is."""
 
-    move: str = Field(description="A move in UCI (e2e4, e7e8q) or SAN (Nf3, O-O)")
+    # With `planes`, it may be a move's index. Forms and language models are told only of text.
+    move: Annotated[str | int, PlainValidator(_text_or_index, json_schema_input_type=str)] = Field(
+        description="A move in UCI (e2e4, e7e8q) or SAN (Nf3, O-O)"
+    )
 
 
 class ChessObservation(Observation):
@@ -44,6 +64,8 @@ class ChessObservation(Observation):
     error: str | None = Field(default=None, description="Why the move was refused")
     agent_move: str | None = Field(default=None, description="The move just accepted, in UCI")
     opponent_move: str | None = Field(default=None, description="The opponent's answer, in UCI")
+    planes: NDArray | None = _only_with_planes("the position and its history, for a network")
+    action_mask: NDArray | None = _only_with_planes("a 1 at the index of each legal move")
 
 
 class ChessSettings(Settings):
@@ -65,6 +87,9 @@ class ChessSettings(Settings):
         default=None, ge=1, description="Truncate after this many refusals; None means max_moves"
     )
     strict_moves: bool = Field(default=False, description="Accept only exact UCI and exact SAN")
+    planes: bool = Field(
+        default=False, description="Add planes and action_mask, and accept a move by its index"
+    )
 
     @field_validator("opponent", "agent_color", mode="before")
     @classmethod
@@ -101,3 +126,4 @@ class ChessState(State):
     max_moves: int | None = None
     max_refused_moves: int | None = None
     strict_moves: bool | None = None
+    planes: bool | None = None

@@ -15,6 +15,7 @@ from chess_env.server.game import Game
 from chess_env.server.moves import RefusedMove
 from chess_env.server.pgn import read_pgn
 from chess_env.server.picture import draw_board
+from chess_env.server.planes import SPACES, action_mask
 from chess_env.server.stockfish import Stockfish
 from openenv.core.env_server import (
     Description,
@@ -72,6 +73,8 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
             raise InvalidRequest("No game has started. Call reset before step.")
         if game.termination:
             raise InvalidRequest(f"The game is over ({game.termination}). Call reset.")
+        if isinstance(action.move, int) and game.planes is None:
+            raise InvalidRequest("The move must be text. An index needs the setting planes=True.")
         try:
             observation = _observe(game, *game.play(action.move))
         except RefusedMove as reason:
@@ -102,6 +105,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
+            spaces=SPACES,
             render_fps=2,
         )
 
@@ -148,7 +152,7 @@ def _observe(
         # Whoever moved last gave the mate. Nobody earns one that was loaded.
         reward = -1.0 if opponent_move else 1.0 if agent_move else 0.0
     board = game.board
-    return ChessObservation(
+    observation = ChessObservation(
         fen=board.fen(),
         legal_moves=list(game.legal_moves),
         is_check=board.is_check(),
@@ -162,3 +166,9 @@ def _observe(
         truncated=game.truncated,
         metadata={"fullmove_number": board.fullmove_number, "halfmove_clock": board.halfmove_clock},
     )
+    if game.planes is not None:
+        viewer = board.turn if game.agent_color is None else game.agent_color
+        moves = observation.legal_moves if viewer == board.turn else []
+        observation.planes = game.planes.draw(viewer)
+        observation.action_mask = action_mask(moves, observation.fen)
+    return observation

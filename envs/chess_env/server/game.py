@@ -7,9 +7,11 @@ import random
 import chess
 import chess.pgn
 
+from chess_env.encoding import index_to_move
 from chess_env.models import ChessSettings, Result, Termination
 from chess_env.server import moonfish_search
 from chess_env.server.moves import RefusedMove, parse_move
+from chess_env.server.planes import Planes
 from chess_env.server.stockfish import Stockfish
 
 _LIMITS = ("max_moves", "max_refused_moves")
@@ -37,6 +39,7 @@ class Game:
         color = drawn if settings.agent_color == "random" else settings.agent_color
         #: None in self-play.
         self.agent_color = None if settings.opponent is None else color == "white"
+        self.planes = Planes(board) if settings.planes else None
         self.termination: Termination | None = None
         self._moves: list[chess.Move] = []
         self._moves_by_uci: dict[str, chess.Move] | None = None
@@ -54,9 +57,9 @@ class Game:
             return "1/2-1/2"
         return "0-1" if self.board.turn == chess.WHITE else "1-0"
 
-    def play(self, text: str) -> tuple[chess.Move, chess.Move | None]:
+    def play(self, given: str | int) -> tuple[chess.Move, chess.Move | None]:
         """Play the agent's move and any answer. If either fails, the board stays as it was."""
-        move = self.legal_moves.get(text) or self._parse(text)
+        move = (isinstance(given, str) and self.legal_moves.get(given)) or self._parse(given)
         self._push(move)
         try:
             return move, self.let_opponent_move()
@@ -100,13 +103,25 @@ class Game:
             return "random"
         return f"{self.settings.opponent} depth {self.settings.opponent_depth}"
 
-    def _parse(self, text: str) -> chess.Move:
+    def _parse(self, given: str | int) -> chess.Move:
         try:
-            return parse_move(self.board, text, strict=self.settings.strict_moves)
+            if isinstance(given, int):
+                return self._move_at(given)
+            return parse_move(self.board, given, strict=self.settings.strict_moves)
         except RefusedMove:
             self.refused_moves += 1
             self._judge()
             raise
+
+    def _move_at(self, index: int) -> chess.Move:
+        """Only the indices in the mask are legal: no loose reading applies to the others."""
+        try:
+            uci = index_to_move(index, self.board.fen())
+        except ValueError as error:
+            raise RefusedMove(str(error)) from None
+        if uci not in self.legal_moves:
+            raise RefusedMove(f"The index {index} stands for {uci}, which is illegal here.")
+        return self.legal_moves[uci]
 
     def _push(self, move: chess.Move) -> None:
         self.board.push(move)

@@ -30,7 +30,7 @@ def join_infos(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
 
     Gymnasium fills these in one value at a time, which costs more than a fast simulator's step.
     """
-    joined = {}
+    joined: dict[Any, Any] = {}
     count = len(infos)
     for key in {key: None for info in infos for key in info}:
         values = [info[key] for info in infos if key in info]

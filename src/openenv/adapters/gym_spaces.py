@@ -53,8 +53,7 @@ def to_gym(space: spaces.Space) -> gymnasium.Space[Any]:
     theirs = gymnasium.spaces
     match space:
         case spaces.Box():
-            low, high = _bound(space, space.low), _bound(space, space.high)
-            return theirs.Box(low, high, space.shape, np.dtype(space.dtype).type)
+            return _box(space)
         case spaces.Discrete():
             # Older versions of Gymnasium take no dtype.
             typed: dict[str, Any] = {} if space.dtype == "int64" else {"dtype": space.dtype}
@@ -75,10 +74,10 @@ def to_gym(space: spaces.Space) -> gymnasium.Space[Any]:
             return theirs.Dict([(name, to_gym(part)) for name, part in space.spaces.items()])
 
 
-def _bound(box: spaces.Box, bound: Any) -> Any:
-    kind = np.dtype(box.dtype).kind
-    if kind in "ub":  # Gymnasium refuses an infinite bound for these.
-        most = 1 if kind == "b" else np.iinfo(box.dtype).max
-        bound = np.clip(np.array(bound, object, ndmin=1), 0, most).tolist()
-    exact = kind == "f" or not any(map(math.isinf, np.array(bound, object, ndmin=1)))
-    return np.resize(np.array(bound, box.dtype if exact else float), box.shape)
+def _box(space: spaces.Box) -> gymnasium.spaces.Box:
+    low, high = (np.array(one, space.dtype).reshape(space.shape) for one in space.limits())
+    box = gymnasium.spaces.Box(low, high, space.shape, low.dtype.type)
+    if low.dtype.kind == "i":
+        box.bounded_below &= np.isfinite(np.resize(np.array(space.low, float), space.shape))
+        box.bounded_above &= np.isfinite(np.resize(np.array(space.high, float), space.shape))
+    return box

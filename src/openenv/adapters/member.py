@@ -31,6 +31,8 @@ class Phase(enum.Enum):
     NEW = "No episode has started"
     RUNNING = ""
     ENDED = "The episode has ended"
+    #: Gymnasium's reset cannot report an end, so no autoreset may hide this one.
+    OVER_AT_RESET = "The episode was over as soon as it was reset"
     #: The session may be a step ahead of what the trainer saw.
     UNKNOWN = "An earlier call failed or was interrupted, so the episode cannot be trusted"
 
@@ -127,7 +129,7 @@ class Member:
         if options and "options" not in request and not settings.keys().isdisjoint(options):
             yield from self._follow_settings(result.observation)
         observation, info = self._read(result)
-        self.phase = Phase.RUNNING
+        self.phase = Phase.OVER_AT_RESET if result.done else Phase.RUNNING
         return Transition(observation, info)
 
     def encode(self, action: Any) -> dict[str, Any]:

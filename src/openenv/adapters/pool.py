@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from openenv.adapters.member import Member, Phase, ResetNeeded, Transition
 from openenv.core.arrays import NDArray
 from openenv.core.client.flow import Batch, Flow
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, SessionLost, StepTimeout
+
+T = TypeVar("T")
+#: Turns results, by member, into what the trainer gets. Ctrl-C in it drops them.
+Presenter: TypeAlias = Callable[[dict[int, Transition]], T]
 
 AutoresetMode = gymnasium.vector.AutoresetMode
 _CRASHES = (SessionLost, StepTimeout, EnvError)
@@ -115,18 +119,17 @@ class Pool:
             for index, flow in flows.items():
                 self._start(index, flow)
 
-    def collect(self, indices: Sequence[int]) -> list[Transition]:
-        """Wait for these members' results."""
+    def collect(self, indices: Sequence[int], present: Presenter[T]) -> T:
+        """Wait for these members' results, and return what ``present`` makes of them."""
         with self._interruptible():
             self._wait_for(indices)
-        return self._hand_over(indices)
+        return self._hand_over(indices, present)
 
-    def collect_first(self, count: int, timeout: float | None) -> dict[int, Transition]:
-        """Wait for the first ``count`` results, and return them in the members' order."""
+    def collect_first(self, count: int, timeout: float | None, present: Presenter[T]) -> T:
+        """The same for the first ``count`` results to arrive, put in the members' order."""
         with self._interruptible():
             self._arrived |= self._batch.collect(max(0, count - len(self._arrived)), timeout)
-        indices = sorted(list(self._arrived)[:count])
-        return dict(zip(indices, self._hand_over(indices), strict=True))
+        return self._hand_over(sorted(list(self._arrived)[:count]), present)
 
     def render(self) -> tuple[NDArray, ...]:
         with self._interruptible():
@@ -172,24 +175,22 @@ class Pool:
                 raise InvalidRequest("Nothing was sent that could be waited for.")
             self._arrived |= self._batch.collect(missing)
 
-    def _hand_over(self, indices: Sequence[int]) -> list[Transition]:
+    def _hand_over(self, indices: Sequence[int], present: Presenter[T]) -> T:
         """If any of them failed, raise that, and keep the others' results for ``recv``."""
-        with self._interruptible():
-            results: list[Any] = [self._arrived[index] for index in indices]
-            failures = {
-                index: one
-                for index, one in zip(indices, results, strict=True)
-                if isinstance(one, Exception)
-            }
-            for index in failures or indices:
-                result = self._arrived.pop(index)
-                if isinstance(result, Transition):
-                    self.latest[index] = result.observation
-            # In one assignment, so that an interruption finds all of them owed or none.
-            self._owed = {at: self._owed[at] for at in self._owed.keys() - (failures or indices)}
-        if failures:
-            raise named(failures)
-        return results
+        results: dict[int, Any] = {index: self._arrived[index] for index in indices}
+        failures = {at: one for at, one in results.items() if isinstance(one, Exception)}
+        try:
+            for index in failures or results:
+                del self._arrived[index], self._owed[index]
+            if not failures:
+                self.latest.update((at, one.observation) for at, one in results.items())
+                return present(results)
+        except BaseException:
+            for index in indices:
+                self.members[index].phase = Phase.UNKNOWN
+            self._abandon()
+            raise
+        raise named(failures)
 
     def _step(self, index: int, fields: dict[str, Any]) -> Flow[Transition]:
         member = self.members[index]

@@ -49,16 +49,13 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
         One ``seed`` gives member ``i`` the seed ``seed + i``. A list gives each its own.
         """
-        pool = self._pool
         chosen = self._start_resets(seed, options, whole_batch=True)
-        infos = {at: one.info for at, one in zip(chosen, pool.collect(chosen), strict=True)}
-        observations = stack(self.single_observation_space, [pool.latest[i] for i in pool.everyone])
-        return observations, join_infos([infos.get(index, {}) for index in pool.everyone])
+        return self._pool.collect(chosen, self._join_resets)
 
     def step(self, actions: Any) -> Steps:
         everyone = self._pool.everyone
         self._pool.start_steps(everyone, self._split(actions, self.num_envs))
-        return self._join(self._pool.collect(everyone))
+        return self._pool.collect(everyone, self._join_steps)
 
     def async_reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
         """Start a ``reset`` whose observations come from ``recv``."""
@@ -85,10 +82,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise InvalidRequest("There is nothing to receive. Call send or async_reset first.")
         if count is not None and count < 1:
             raise InvalidRequest(f"count must be 1 or more, not {count}.")
-        results = self._pool.collect_first(owed if count is None else count, timeout)
-        steps = self._join(list(results.values()))
-        steps[4].update(env_id=np.array(list(results), int), _env_id=np.ones(len(results), bool))
-        return steps
+        return self._pool.collect_first(count or owed, timeout, self._join_with_ids)
 
     def render(self) -> tuple[Any, ...]:
         """Return each member's picture if ``render_mode`` is ``"rgb_array"``."""
@@ -114,11 +108,11 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         seeds: list[int | None]
         if seed is None:
             seeds = [None] * count
-        elif np.ndim(seed) == 0:
+        elif not isinstance(seed, Sequence | np.ndarray):
             seeds = [plain_seed(seed) + index for index in range(count)]
             super().reset(seed=seeds[0])
         else:
-            seeds = [None if one is None else plain_seed(one) for one in np.array(seed, object)]
+            seeds = [None if one is None else plain_seed(one) for one in seed]
         if len(seeds) != count:
             raise InvalidRequest(f"{count} members need {count} seeds, not {len(seeds)}.")
         partial = "reset_mask" in options
@@ -140,7 +134,20 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise InvalidRequest(f"{count} members need {count} actions, not {len(each)}.")
         return each
 
-    def _join(self, results: list[Transition]) -> Steps:
+    def _join_resets(self, firsts: dict[int, Transition]) -> tuple[Any, dict[str, Any]]:
+        everyone, latest = self._pool.everyone, self._pool.latest
+        return (
+            stack(self.single_observation_space, [latest[index] for index in everyone]),
+            join_infos([firsts[index].info if index in firsts else {} for index in everyone]),
+        )
+
+    def _join_with_ids(self, results: dict[int, Transition]) -> Steps:
+        steps = self._join_steps(results)
+        steps[4].update(env_id=np.array(list(results), int), _env_id=np.ones(len(results), bool))
+        return steps
+
+    def _join_steps(self, by_member: dict[int, Transition]) -> Steps:
+        results = by_member.values()
         infos = [
             one.info
             if one.final is None

@@ -149,19 +149,27 @@ class Box(_Space):
         array = self.from_field(member, keep_dtype=True)
         return array.item() if self.scalar else array
 
+    def limits(self) -> tuple[NDArray, NDArray]:
+        """Return each element's least and greatest value, as flat arrays of the dtype."""
+        dtype: np.dtype[Any] = np.dtype(self.dtype)
+        bounds = [np.array(one, object, ndmin=1) for one in (self.low, self.high)]
+        if dtype.kind != "f":
+            widest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            bounds = [np.clip(one, *np.array(widest, object)) for one in bounds]
+        low, high = (np.full(math.prod(self.shape), one.astype(dtype)) for one in bounds)
+        return low, high
+
     def sample(self, rng: np.random.Generator) -> Any:
-        size, dtype = math.prod(self.shape), np.dtype(self.dtype)
-        low, high = (np.broadcast_to(np.array(one, float), size) for one in (self.low, self.high))
+        low, high = self.limits()
+        if low.dtype.kind != "f":
+            return rng.integers(low, high, dtype=low.dtype, endpoint=True).reshape(self.shape)
         # Where a side is open or vast, stay near zero or near the other side.
-        reach = 1.0 if dtype.kind == "f" else 9.0
-        least = np.where(low < -1e15, np.minimum(high, 0) - reach, low)
-        most = np.where(high > 1e15, np.maximum(low, 0) + reach, high)
-        if dtype.kind == "f":
-            drawn = rng.uniform(least, most)
-        else:
-            limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            drawn = np.clip(np.floor(rng.uniform(least, most + 1)), *limits)
-        return np.clip(drawn, low, high).astype(dtype).reshape(self.shape)
+        least, most = low.astype(float), high.astype(float)
+        drawn = rng.uniform(
+            np.where(least < -1e15, np.minimum(most, 0) - 1, least),
+            np.where(most > 1e15, np.maximum(least, 0) + 1, most),
+        )
+        return np.clip(drawn.astype(low.dtype), low, high).reshape(self.shape)
 
 
 class Discrete(_Space):

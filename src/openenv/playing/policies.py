@@ -36,7 +36,7 @@ def random_policy(description: ServedDescription, rng: random.Random) -> Policy:
         return _space_policy(description.spaces, np.random.default_rng(rng.getrandbits(64)))
 
     def act(observation: Fields) -> dict[str, Any]:
-        action = _draw_fields(schema, schema, rng, skip=legal and legal.action_field)
+        action = _draw_fields(schema, schema, rng, skip=legal.action_field if legal else None)
         if legal is not None:
             choices = observation.get(legal.observation_field)
             if choices is None or not len(choices):
