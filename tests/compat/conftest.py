@@ -27,6 +27,8 @@ def reference():
             assert "error" not in reply, reply["error"]
             return reply["value"]
 
+        version, path = call("remote:identify")
+        assert version == "0.10.0" and "site-packages" in path
         yield call
         process.kill()
 

@@ -15,6 +15,7 @@ from openenv.core.client.pending import finish
 from openenv.core.env_client import EnvClient
 from openenv.core.fetching import locate, start_folder
 from openenv.core.generic_client import GenericAction, GenericEnvClient
+from openenv.core.manifest import MANIFEST_NAME
 from openenv.core.mcp_client import MCPClientBase
 from openenv.core.models import Action
 from openenv.core.sources import find_remote, hub_url
@@ -32,7 +33,7 @@ def _find(
     name: _Name, revision: str | None = None, trust_remote_code: bool = False
 ) -> tuple[Path, str | None]:
     """Like ``locate``, and ``chess``, ``chess-env`` and ``Chess`` all name ``chess_env``."""
-    if isinstance(name, str) and not os.path.isfile(os.path.join(name, "openenv.yaml")):
+    if isinstance(name, str) and not os.path.isfile(os.path.join(name, MANIFEST_NAME)):
         package = name.strip().lower().replace("-", "_").removesuffix("_env") + "_env"
         if folder := installed_folder(package):
             return folder, None

@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 import traceback
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
 
 import uvicorn
 
@@ -32,6 +32,12 @@ def serve(app):
     server = uvicorn.Server(uvicorn.Config(pkgutil.resolve_name(app), log_level="critical"))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def identify():
+    import openenv
+
+    return version("openenv"), openenv.__file__
 
 
 def add_path(folder):

@@ -29,11 +29,13 @@ from openenv.core.tool_models import (
     ToolError,
     ToolErrorType,
 )
+from openenv.errors import Unsupported
 
 if importlib.util.find_spec("fastmcp") is None:
     raise ImportError(missing_extra("MCPEnvironment", "mcp"))
 
 from fastmcp import Client, FastMCP
+from fastmcp.server.server import default_lifespan
 
 __all__ = ["MCP_TOOL_CALL_TIMEOUT", "MCPEnvironment", "get_server_tools"]
 
@@ -53,6 +55,16 @@ def _run_apart(work: Coroutine[Any, Any, T]) -> T:
 def get_server_tools(mcp_server: Any) -> dict[str, Any]:
     """Return a FastMCP server's tools by name."""
     return {tool.name: tool for tool in _run_apart(mcp_server.list_tools())}
+
+
+async def _remembers_its_session(server: Any) -> bool:
+    """FastMCP has no public way to ask this. The tests of forking cover each case."""
+    if server._lifespan is not default_lifespan or len(server.providers) > 1:
+        return True
+    store = server._state_storage
+    if not hasattr(store, "collections"):
+        return True
+    return any([await store.keys(name) for name in await store.collections()])
 
 
 def _refuse_reserved(names: Iterable[str]) -> None:
@@ -220,6 +232,20 @@ class MCPEnvironment(Environment[Any, Any, Any]):
         """The runner calls this once. From then on, tools run on the session's event loop."""
         self._worker = awaiter, threading.get_ident()
         vars(self).setdefault("_mode", "production" if production else "simulation")
+
+    def before_fork(self) -> None:
+        """Leave the MCP session, which the next tool call opens again, unless that would show."""
+        if self._holding:
+            if self._finish(_remembers_its_session(self.mcp_server)):
+                raise Unsupported(
+                    "This environment cannot be copied, because its FastMCP server has a "
+                    "lifespan, a mounted server or Context state, which a copy would lose."
+                )
+            self._holding = False
+            self._finish(self.mcp_client.__aexit__(None, None, None))
+        for thread in threading.enumerate():
+            if thread.name == "AnyIO worker thread":  # It ran a tool, and is on its way out.
+                thread.join(5)
 
     def _mode_server(self) -> Any:
         return self._mode_servers.get(getattr(self, "_mode", ""))

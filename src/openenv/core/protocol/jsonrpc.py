@@ -32,9 +32,16 @@ class Call(NamedTuple):
     params: dict[str, Any]
 
 
+def _sendable(text: str) -> str:
+    """A client's JSON can spell a lone surrogate, which no reply could hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _id_of(message: Any) -> Any:
     found = message.get("id") if isinstance(message, dict) else None
-    return found if isinstance(found, str | int | float) else None
+    if isinstance(found, str):
+        return _sendable(found)
+    return found if isinstance(found, int | float) else None
 
 
 def read_call(message: Any) -> Call:
@@ -58,6 +65,5 @@ def success(message: Any, result: Any) -> dict[str, Any]:
 
 
 def failure(message: Any, error: RpcError) -> dict[str, Any]:
-    text = str(error).encode(errors="backslashreplace").decode()
-    body = {"code": int(error.code), "message": text, "data": error.data}
+    body = {"code": int(error.code), "message": _sendable(str(error)), "data": error.data}
     return {"jsonrpc": "2.0", "id": _id_of(message), "error": body}
