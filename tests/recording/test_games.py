@@ -1,4 +1,4 @@
-"""Atari and chess, on their real engines."""
+"""Atari, chess and Gymnasium, on their real engines."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import openenv
 from atari_env import AtariAction, AtariEnv
 from openenv.core import GenericEnvClient
 from openenv.recording import Recording, record, replay
@@ -93,6 +94,21 @@ def test_whole_sticky_games_replay_on_a_new_server(atari, folder, capsys, game):
     rows = play(capsys, atari, folder, "--episodes", 2, game_name=game, preset="v5")
     report = replay(folder)
     assert (report.difference, report.steps) == (None, len(rows) - 2)
+
+
+def test_a_gymnasium_loop_with_float32_actions_replays_by_its_id(folder):
+    with openenv.make("gym:Pendulum-v1", g=9.81) as env, record(env, folder):
+        env.reset()
+        for _ in range(20):
+            env.step(env.action_space.sample())
+    report = replay(folder)
+    assert (report.target, report.difference, report.steps) == ("gym:Pendulum-v1", None, 20)
+
+
+def test_a_stopped_game_is_not_compared_with_humans(atari, capsys):
+    _, output, _ = command(capsys, "run", atari, "--max-steps", 2)
+    assert "2 steps, stopped" in output
+    assert "normalised" not in output
 
 
 def test_format_1_still_opens_and_replays(atari, chess):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from openenv.errors import InvalidRequest
+from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.recording import Recording, record, replay
 from tests.recording.support import command, edit_header, rows_of, save_rows
 
@@ -143,7 +143,7 @@ def test_a_later_format_and_a_wrong_folder_are_refused(recorded, tmp_path):
 def traps(tmp_path):
     """A working directory in which importing anything leaves a mark."""
     trap = f"open({str(tmp_path / 'ran')!r}, 'w').close()\n"
-    for name in ("trap", "chess_env", "chess"):
+    for name in ("trap", "chess_env", "chess", "mujoco"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text(trap)
         (tmp_path / name / "openenv.yaml").write_text(f"name: {name}\n")
@@ -174,6 +174,15 @@ def test_a_recording_cannot_start_a_container(recorded, monkeypatch):
     edit_header(recorded, target="docker:walk:latest")
     with pytest.raises(InvalidRequest, match="'docker:walk:latest', which is not an installed"):
         replay(recorded)
+
+
+def test_a_gym_id_imports_nothing_from_the_working_directory(recorded, traps, monkeypatch):
+    """Gymnasium's Ant imports mujoco, which the tests do not install."""
+    monkeypatch.chdir(traps)
+    edit_header(recorded, target="gym:Ant-v5")
+    with pytest.raises(OpenEnvError, match="MuJoCo is not installed"):
+        replay(recorded)
+    assert not (traps / "ran").exists()
 
 
 def test_the_working_directory_does_not_shadow_an_installed_name(traps):

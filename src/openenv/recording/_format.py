@@ -120,7 +120,7 @@ def write_row(row: Row) -> bytes:
 
 def read_row(stored: Any) -> Row:
     if not isinstance(stored, dict):
-        raise ValueError("each line must be one JSON object")
+        raise ValueError("each line must be one JSON object (in pandas, lines=True)")
     exact = json.loads(stored.get("exact") or "{}")
     if not isinstance(exact, dict):
         raise ValueError("'exact' must hold a JSON object")

@@ -14,7 +14,9 @@ from openenv.errors import InvalidRequest
 from openenv.recording._format import Header
 
 #: An id in Gymnasium's registry. A second colon would name a module to import.
-_GYM_ID = re.compile(r"gym:(?:[\w-]+/)?[\w-]+-v\d+", re.ASCII)
+_GYM_TARGET = re.compile(r"gym:[\w/.-]+", re.ASCII)
+#: What a server of such a target calls itself.
+_GYM_NAME = re.compile(r"[\w/.-]+-v\d+", re.ASCII)
 _LOCATE = """
 import importlib.util, os, sys
 spec = importlib.util.find_spec(sys.argv[1])
@@ -29,10 +31,12 @@ def installed_target(header: Header) -> str:
     """Return the TARGET of the installed environment that a recording names, or refuse."""
     names = [name for name in (header.target, header.environment) if name]
     for name in names:
-        if _GYM_ID.fullmatch(name):
+        if _GYM_TARGET.fullmatch(name):
             return name
         if folder := _installed_folder(name.replace("-", "_")):
             return str(folder)
+    if _GYM_NAME.fullmatch(header.environment) and not (header.target or "").startswith("gym:"):
+        return f"gym:{header.environment}"
     subject = repr(names[0][:200]) if names else "a server that gave no name"
     raise InvalidRequest(
         f"This recording was made with {subject}, which is not an installed environment. A "

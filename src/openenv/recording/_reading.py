@@ -102,10 +102,11 @@ def _read_header(path: Path) -> Header:
         raise InvalidRequest(f"{path} is not JSON: {error}.") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InvalidRequest(f'{path} is not a recording\'s header: "format" is not "{FORMAT}".')
-    if fields.get("version") != VERSION:
+    if (version := fields.get("version")) != VERSION:
+        later = isinstance(version, int) and version > VERSION
         raise InvalidRequest(
-            f"{path} has format version {fields.get('version')!r:.40}, and this release reads "
-            f"version {VERSION}. A later release of openenv-runtime may read it."
+            f"{path} has format version {version!r:.40}, and this release reads version {VERSION}. "
+            + ("Upgrade openenv-runtime." if later else "The version must be a whole number.")
         )
     try:
         return Header.model_validate(fields)

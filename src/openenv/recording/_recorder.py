@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from openenv.core.client.connection import Connection
 from openenv.core.client.pending import finish
@@ -15,6 +15,9 @@ from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.recording._tap import Tap
 from openenv.recording._writing import Writer
+
+if TYPE_CHECKING:
+    import gymnasium
 
 
 class Recorder:
@@ -53,8 +56,20 @@ class Recorder:
             ) from error
 
 
+def _client_of(env: Any) -> EnvClient[Any, Any, Any]:
+    client = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
+    # Found by its shape, because Gymnasium is an extra.
+    if member := getattr(getattr(client, "unwrapped", None), "_member", None):
+        client = member.client
+    if not isinstance(client, EnvClient):
+        raise InvalidRequest(
+            f"record takes a client or the result of openenv.make, not {type(env).__name__}."
+        )
+    return client
+
+
 def record(
-    env: EnvClient[Any, Any, Any] | SyncEnvClient[Any, Any, Any],
+    env: EnvClient[Any, Any, Any] | SyncEnvClient[Any, Any, Any] | gymnasium.Env[Any, Any],
     directory: str | os.PathLike[str],
     *,
     observations: bool = False,
@@ -62,12 +77,11 @@ def record(
 ) -> Recorder:
     """Record what ``env`` does from its next ``reset`` until the recorder is closed.
 
-    A reset with no seed gets one. ``observations`` stores each one in full beside its digests.
+    ``env`` is a client, or what ``openenv.make`` returned. A reset with no seed gets one.
+    ``observations`` stores each observation in full beside its digests.
     ``target`` is stored to tell a replay what was played, where the server's name does not.
     """
-    client = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
-    if not isinstance(client, EnvClient):
-        raise InvalidRequest(f"record takes an environment's client, not {type(env).__name__}.")
+    client = _client_of(env)
     if isinstance(client._connection, Tap):
         raise InvalidRequest("This client is already being recorded. Close that recorder first.")
     if target is not None and "://" in target:

@@ -31,7 +31,7 @@ def draw_seed(previous: object = None) -> int:
     """Follow from the previous seed, so that a program that seeds once stays repeatable."""
     if previous is None:
         return secrets.randbits(_SEED_BITS)
-    return int(hashlib.sha256(f"after {previous}".encode()).hexdigest(), 16) % 2**_SEED_BITS
+    return int(hashlib.sha256(f"after {previous}".encode()).hexdigest(), 16) % (1 << _SEED_BITS)
 
 
 def _as_sent(request: Request) -> Any:

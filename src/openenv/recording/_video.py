@@ -135,5 +135,6 @@ def _fitted(frame: NDArray, shape: tuple[int, ...]) -> NDArray:
     height, width = (min(shape[axis], math.ceil(frame.shape[axis] * scale)) for axis in (0, 1))
     top, left = (shape[0] - height) // 2, (shape[1] - width) // 2
     canvas = np.zeros(shape, np.uint8)
-    canvas[top : top + height, left : left + width] = Image.fromarray(frame).resize((width, height))
+    scaled = np.asarray(Image.fromarray(frame).resize((width, height)))
+    canvas[top : top + height, left : left + width] = scaled
     return canvas
