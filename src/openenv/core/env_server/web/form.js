@@ -56,7 +56,7 @@ export function buildField(name, schema, required, value) {
   const { input, shown, meaning } = control(schema, required, value);
   input.id = id;
   input.name = name;
-  const hint = schema.description && element("small", { id: `${id}-hint` }, schema.description);
+  const hint = schema.description && element("small", { id: `${id}-hint` }, prose(schema.description));
   if (hint) input.setAttribute("aria-describedby", hint.id);
   const label = element("label", { for: id }, name);
   const kind = input.tagName === "TEXTAREA" ? "field long" : "field";
@@ -76,6 +76,11 @@ export function buildField(name, schema, required, value) {
   }
 
   return { node: element("div", { class: kind }, label, input, hint || null), read };
+}
+
+/** Descriptions come from docstrings, which put names in backticks. */
+function prose(text) {
+  return text.split(/`+([^`]+)`+/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
 }
 
 function control(schema, required, value) {

@@ -37,7 +37,16 @@ export function clipped(text, length) {
 }
 
 export function arrayType({ dtype, shape }) {
-  return `${dtype} ${shape.join(" × ")}`.trim();
+  return `${dtype}[${shape.join(", ")}]`;
+}
+
+/** A line about the fields that are new in an observation, leaving out those too large for it. */
+export function briefChanges(observation, previous) {
+  const changes = Object.entries(observation).filter(([name, value]) => {
+    if (name === "metadata" || (value instanceof NDArray && !(value.data?.length <= 8))) return false;
+    return typeof value === "string" ? value !== previous[name] : brief(value) !== brief(previous[name]);
+  });
+  return brief(Object.fromEntries(changes));
 }
 
 /** One short line, whatever the size of `value`. */
@@ -55,7 +64,6 @@ export function brief(value, depth = 0) {
     return `[${value.map((item) => brief(item, depth + 1)).join(", ")}]`;
   }
   const entries = Object.entries(value).filter(([key]) => key !== "metadata");
-  if (depth === 0 && entries.length === 1) return brief(entries[0][1], 1);
   const pairs = entries.slice(0, 6).map(([key, item]) => `${key}=${brief(item, depth + 1)}`);
   return depth ? `{${pairs.join(", ")}}` : pairs.join(", ");
 }

@@ -1,6 +1,6 @@
 // The environment as the page plays it: calls go to a session, and the episode is kept here.
 
-import { brief, python } from "./literals.js";
+import { brief, briefChanges, python } from "./literals.js";
 
 const SEED_RANGE = 1_000_000;
 
@@ -64,8 +64,8 @@ export class Player {
       // Only text is kept: an hour of frames would not fit in memory.
       steps.push({
         code: python(action),
-        action: brief(action),
-        observation: brief(observation),
+        action: Object.keys(action).length === 1 ? brief(Object.values(action)[0]) : brief(action),
+        observation: briefChanges(observation, this.result?.observation ?? {}),
         reward: reward == null ? null : gained,
         total: (steps.at(-1)?.total ?? 0) + gained,
       });

@@ -60,24 +60,3 @@ function toJson(value) {
   const entries = Object.entries(value).map(([key, item]) => `${toJson(key)}: ${toJson(item)}`);
   return `{${entries.join(", ")}}`;
 }
-
-export function pick(items) {
-  return items[Math.floor(Math.random() * items.length)];
-}
-
-/** Return a function that draws a value, or null if the schema does not bound it. */
-export function sampler(schema, root, depth = 0) {
-  const field = simplified(schema, root);
-  if (field.choices) return () => pick(field.choices);
-  if (field.type === "boolean") return () => Math.random() < 0.5;
-  if (field.type === "array" && depth < 4 && field.minItems <= 64 && field.items) {
-    const item = sampler(field.items, root, depth + 1);
-    return item && (() => Array.from({ length: field.minItems }, item));
-  }
-  const gap = field.type === "integer" ? 1 : 0;
-  const low = Number(field.minimum ?? Number(field.exclusiveMinimum) + gap);
-  const span = Number(field.maximum ?? Number(field.exclusiveMaximum) - gap) - low;
-  if (!Number.isFinite(span)) return null;
-  if (gap) return () => low + Math.floor(Math.random() * (span + 1));
-  return () => low + Math.random() * span;
-}

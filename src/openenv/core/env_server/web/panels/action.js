@@ -3,7 +3,7 @@
 import { byId, element, throttled } from "../dom.js";
 import { arranged, buildField, buildFields, readFields } from "../form.js";
 import { brief, python } from "../literals.js";
-import { pick, sampler } from "../schema.js";
+import { pick, schemaSampler, spaceOf, spaceSampler, valuesOf } from "../random.js";
 import { NDArray } from "../wire/arrays.js";
 
 const MAX_LEGAL_BUTTONS = 256;
@@ -34,10 +34,19 @@ export function mountAction(player) {
   mountRandomPlay(player, step, open);
 }
 
+/** `{field, values}`, from the observation or else from a small discrete space. */
 function legalActions({ description, result }) {
-  const listed = result?.observation[description.legal_actions?.observation_field];
-  if (listed instanceof NDArray) return Array.from(listed.data ?? []);
-  return Array.isArray(listed) ? listed : [];
+  const { legal_actions: declared, spaces } = description;
+  if (declared) {
+    const listed = result.observation[declared.observation_field];
+    const values = listed instanceof NDArray ? Array.from(listed.data ?? []) : listed;
+    return { field: declared.action_field, values: Array.isArray(values) ? values : [] };
+  }
+  const values = spaces?.action_field ? valuesOf(spaces.action) : null;
+  if (!values) return { field: null, values: [] };
+  const mask = result.observation[spaces.action_mask_field];
+  const allowed = mask instanceof NDArray ? mask.data : mask;
+  return { field: spaces.action_field, values: values.filter((_, at) => !allowed || allowed[at]) };
 }
 
 function mountLegalActions(player, step) {
@@ -45,12 +54,14 @@ function mountLegalActions(player, step) {
   let shown = "";
 
   function update() {
-    const legal = legalActions(player).slice(0, MAX_LEGAL_BUTTONS);
+    const { field, values } = legalActions(player);
+    const legal = values.slice(0, MAX_LEGAL_BUTTONS);
+    byId("legal-title").textContent = `Legal actions (${values.length})`;
     if (python(legal) === shown) return;
     shown = python(legal);
     const hadFocus = box.contains(document.activeElement);
     const buttons = legal.map((value) => {
-      const onclick = () => step({ [player.description.legal_actions.action_field]: value });
+      const onclick = () => step({ [field]: value });
       return element("button", { type: "button", onclick }, brief(value));
     });
     box.replaceChildren(...buttons);
@@ -72,8 +83,11 @@ function mountRandomPlay(player, step, fields) {
     const legal = legalActions(player);
     const found = [];
     for (const { name, required } of fields) {
-      const listed = name === player.description.legal_actions?.action_field;
-      const draw = listed ? legal.length && (() => pick(legal)) : sampler(schema.properties[name], schema);
+      const draw =
+        name === legal.field
+          ? legal.values.length && (() => pick(legal.values))
+          : (spaceSampler(spaceOf(player.description, name)) ??
+            schemaSampler(schema.properties[name], schema));
       if (draw) found.push([name, draw]);
       else if (required) return null;
     }
@@ -105,7 +119,7 @@ function mountRandomPlay(player, step, fields) {
     }
   }
 
-  byId("random").onclick = stepAtRandom;
+  byId("random").onclick = () => samplers() && stepAtRandom();
   autoplay.onclick = () => (run ? setRun(null) : play());
   player.onResult((result) => {
     const possible = samplers() !== null;

@@ -1,0 +1,116 @@
+"""Tabs, lost links, tokens and proxies."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.relay import Relay
+from tests.support.servers import running_server, running_uvicorn, wait_until
+from tests.web.browsing import (
+    button,
+    expect_episode,
+    open_sessions,
+    reset,
+    run_shown_code,
+    shown,
+    submit,
+)
+from tests.web.showcase import TARGET
+
+BROKEN_LINK = "WebSocket connection to|Failed to load resource: net::"
+
+
+def test_each_tab_has_a_session_that_ends_with_it(visitor):
+    # With this timeout, only the page itself can have closed a session.
+    with running_server(TARGET, "--max-sessions", "2", "--session-timeout", "3600") as server:
+        first, second = visitor.open(server.url), visitor.open(server.url)
+        submit(first, "action", add=5)
+        submit(second, "action", add=2)
+        expect(shown(first, "total")).to_have_text("5")
+        expect(shown(second, "total")).to_have_text("2")
+
+        third = visitor.open(server.url, ready=False)
+        expect(third.locator("#notices")).to_contain_text("The server is at its limit")
+        first.close(run_before_unload=True)
+        wait_until(lambda: open_sessions(server) == 1, what="the tab's session to end")
+        button(third, "Try again").click()
+        expect_episode(third)
+        visitor.leave()
+
+
+def test_a_step_runs_once_across_a_lost_link(visitor, showcase):
+    visitor.expected = BROKEN_LINK
+    with Relay(showcase.port) as relay:
+        page = visitor.open(relay.url)
+        for total, lost in enumerate(["request", "reply"], 1):
+            submit(page, "action")
+            expect(shown(page, "total")).to_have_text(str(2 * total - 1))
+            relay.cut_at = lost
+            submit(page, "action")
+            expect(shown(page, "total")).to_have_text(str(2 * total))
+        assert relay.cuts == 2
+
+        relay.refusing = True
+        relay.cut()
+        expect(page.locator("#status")).to_have_text("Link lost, reconnecting")
+        submit(page, "action", add=10)
+        relay.refusing = False
+        expect(shown(page, "total")).to_have_text("14")
+        expect(page.locator("#status")).to_have_text("Connected")
+        page.close()
+
+
+@pytest.mark.slow
+def test_a_silent_link_is_replaced_and_a_slow_step_is_not(visitor, showcase):
+    visitor.expected = BROKEN_LINK
+    with Relay(showcase.port) as relay:
+        page = visitor.open(relay.url)
+        submit(page, "action", stunt="dawdle")
+        expect(shown(page, "total")).to_have_text("1")
+        assert sum(url.startswith("ws:") for url in visitor.urls) == 1
+        relay.stall()
+        submit(page, "action", stunt="None")
+        expect(shown(page, "total")).to_have_text("2")
+        page.close()
+
+
+def test_a_crash_is_explained_and_a_new_session_keeps_the_settings(visitor, showcase):
+    visitor.expected = BROKEN_LINK
+    page = visitor.open(showcase.url)
+    reset(page, 1, scale=4)
+    submit(page, "action", stunt="crash")
+    expect(page.locator("#notices")).to_contain_text(re.compile("session has ended.*7"))
+    expect(page.locator("#status")).to_have_text("Not connected")
+    button(page, "Start a new session").click()
+    expect(page.locator("#seed")).not_to_have_text("seed 1")
+    submit(page, "action", stunt="None")
+    expect(shown(page, "total")).to_have_text("4")
+
+
+def test_a_token_under_a_path_prefix(visitor):
+    token = "s3cret/+?= ~~~>>>"
+    env = {"OPENENV_TOKEN": token, "OPENENV_SESSION_TIMEOUT": "2"}
+    visitor.expected = f"{BROKEN_LINK}|401"
+    with running_uvicorn("tests.web.showcase:prefixed", env=env) as server:
+        page = visitor.open(f"{server.url}/team/games", ready=False)
+        expect(page.get_by_role("heading", name="This server needs its token")).to_be_visible()
+        for attempt, problem in [("wrong", "not this server's token"), ("sécret", "ASCII")]:
+            page.get_by_label("Token").fill(attempt)
+            page.keyboard.press("Enter")
+            expect(page.locator("#token-problem")).to_contain_text(problem)
+        page.get_by_label("Token").fill(f"{token} ")
+        page.keyboard.press("Enter")
+        expect_episode(page)
+
+        page.reload()
+        expect_episode(page)
+        submit(page, "action", add=6)
+        expect(shown(page, "total")).to_have_text("6")
+        assert run_shown_code(page, "print(result.observation['total'])", env) == "6"
+        assert "s3cret" not in page.content() + server.log() + "".join(visitor.urls)
+        assert all("/team/games/" in url for url in visitor.urls)
+
+    expect(page.locator("#notices")).to_contain_text("The session has ended")
+    button(page, "Start a new session").click()
+    expect(page.locator("#notices")).to_contain_text("The server does not answer")
