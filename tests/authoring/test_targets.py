@@ -63,6 +63,18 @@ def test_the_folders_name_works_where_the_manifest_has_a_title():
     assert loaded.factory.accepts is loaded.action_cls
 
 
+def test_the_manifests_port_is_the_servers_default(monkeypatch):
+    monkeypatch.delenv("OPENENV_PORT", raising=False)
+    assert load_app(make("maze", name="maze\nport: '8123'")).state.openenv.config.port == 8123
+
+
+def test_a_safe_path_keeps_the_working_directory_out(tmp_path):
+    write(tmp_path, {"nearby.py": "value = 1"})
+    script = "from openenv.core.targets import import_object; print(import_object('nearby:value'))"
+    with pytest.raises(AssertionError, match="Cannot import nearby"):
+        python("-P", "-c", script, cwd=tmp_path)
+
+
 def test_bare_modules_may_import_each_other():
     models = f"{MODELS}\nimport left\nassert left.right.left is left"
     assert blueprint(make("maze", models=models, left="import right", right="import left"))

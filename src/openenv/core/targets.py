@@ -111,7 +111,7 @@ def import_object(reference: str) -> Any:
     if not OBJECT_NAME.fullmatch(reference):
         raise InvalidRequest(f"Write {reference!r} as module:name, as in my_policy:act.")
     module_name, _, name = reference.partition(":")
-    if os.getcwd() not in sys.path:
+    if not sys.flags.safe_path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
         module = importlib.import_module(module_name)
@@ -154,9 +154,11 @@ def load_app(target: str) -> Any:
     prefix, colon, argument = target.partition(":")
     if (colon and prefix == "docker") or "://" in target:
         raise InvalidRequest(f"{target!r} is served elsewhere. Name a folder or an installed name.")
+    defaults = {}
     if not is_reference(target):
-        target = str(find_folder(target))
-        app = _app_in(Path(target))
+        folder = find_folder(target)
+        target, app = str(folder), _app_in(folder)
+        defaults["port"] = load_manifest(folder).port
     elif prefix not in _APP_BUILDERS:
         app = import_object(target)
     elif argument:
@@ -167,4 +169,5 @@ def load_app(target: str) -> Any:
     if runtime is None:
         raise InvalidRequest(f"{target!r} is not an app that create_app returned.")
     runtime.origin.target = target
+    runtime._authored = {**defaults, **runtime._authored}
     return app
