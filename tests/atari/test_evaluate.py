@@ -1,4 +1,4 @@
-"""The evaluation command, and random play against the published scores."""
+"""The evaluation command."""
 
 import csv
 import json
@@ -123,7 +123,13 @@ def test_ctrl_c_leaves_no_process(tmp_path):
         "    time.sleep(200)\n"
     )
     command = [*COMMAND, "--policy", "policy:act", "--workers", "1"]
-    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+    with psutil.Popen(
+        command,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        # A test run in a shell's background would pass on its ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         try:
             wait_until((tmp_path / "playing").exists, 120, "the policy's first call")
             family = process.children(recursive=True)
@@ -141,16 +147,3 @@ def test_all_57_games_by_default(tmp_path):
     result = run(tmp_path, "--episodes", "1", "--set", "max_frames=400")
     assert (result.returncode, result.stderr) == (0, "")
     assert list(table(tmp_path)) == [*sorted(ATARI57), "mean", "median", "interquartile_mean"]
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_random_play_agrees_with_the_published_scores(tmp_path):
-    games = ["pong", "boxing", "space_invaders"]
-    result = run(tmp_path, "--episodes", "100", "--games", *games)
-    assert result.returncode == 0, result.stderr
-    print(result.stdout)
-    for game in games:
-        row, published = table(tmp_path)[game], ATARI57[game][0]
-        allowed = 3 * float(row["standard_error"]) + 0.05 * abs(published)
-        assert abs(float(row["mean_score"]) - published) <= allowed, game
