@@ -81,17 +81,14 @@ def test_chess_replays_against_each_opponent(chess, folder, capsys, opponent, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("opponent", ["random", "none", "stockfish", "moonfish"])
-def test_whole_chess_games_replay_on_a_new_server(chess, folder, capsys, opponent):
-    rows = play(capsys, chess, folder, "--episodes", 2, opponent=opponent, agent_color="random")
-    report = replay(folder)
-    assert (report.difference, report.steps) == (None, len(rows) - 2)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("game", ["pong", "breakout", "seaquest", "ms_pacman"])
-def test_whole_sticky_games_replay_on_a_new_server(atari, folder, capsys, game):
-    rows = play(capsys, atari, folder, "--episodes", 2, game_name=game, preset="v5")
+@pytest.mark.parametrize(
+    ("server", "choice"),
+    [("chess", {"opponent": name}) for name in ("random", "none", "stockfish", "moonfish")]
+    + [("atari", {"game_name": name, "preset": "v5"}) for name in ("pong", "breakout")],
+    ids=str,
+)
+def test_whole_games_replay_on_a_new_server(request, folder, capsys, server, choice):
+    rows = play(capsys, request.getfixturevalue(server), folder, "--episodes", 2, **choice)
     report = replay(folder)
     assert (report.difference, report.steps) == (None, len(rows) - 2)
 

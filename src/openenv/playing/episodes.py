@@ -78,7 +78,9 @@ def play_episodes(
             on_reset()
         description = env.describe()
         score = description.score
-        act = policy or random_policy(description, random.Random(episode.seed))
+        # With the bare seed, the policy would draw the very numbers that the environment does.
+        rng = random.Random(None if episode.seed is None else f"policy {episode.seed}")
+        act = policy or random_policy(description, rng)
         started = time.perf_counter()
         while episode.steps != max_steps:
             if result.done:
