@@ -4,6 +4,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
+# The tests start hundreds of interpreters, which should not each compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-slow test-atari-all test-containers test-torch lint bench constraints tools
 
 run: $(VENV)/.games

@@ -16,13 +16,14 @@ OPENENV = "openenv==0.10.0"
 
 def peer_python(name: str, *requirements: str, fresh: bool = False) -> Path:
     folder, uv = _FOLDER / name, find_uv_bin()
+    compiled = [] if fresh else ["--compile-bytecode"]
     python, stamp = folder / "bin" / "python", folder / "requirements"
     if fresh or not stamp.exists() or stamp.read_text() != repr(requirements):
         print(f"Installing {name}...", file=sys.stderr)
         subprocess.run(
             [uv, "venv", "-q", "--clear", "--python", sys.executable, folder], check=True
         )
-        install = [uv, "pip", "install", "-q", "--native-tls", "--python", python, *requirements]
+        install = [uv, "pip", "install", "-q", "--native-tls", *compiled, "--python", python, *requirements]
         subprocess.run(install, check=True)
         stamp.write_text(repr(requirements))
     return python

@@ -151,7 +151,13 @@ class CounterEnv(EnvClient[CounterAction, CounterObservation, CounterState]):
     pass
 
 
-app = create_app(lambda: CounterEnvironment(), CounterAction, CounterObservation, "counter")
+app = create_app(
+    lambda: CounterEnvironment(),
+    CounterAction,
+    CounterObservation,
+    "counter",
+    state_cls=CounterState,
+)
 
 if __name__ == "__main__":
     serve(app)

@@ -14,12 +14,13 @@ from typing_extensions import TypeVar
 
 from openenv.core.arrays import NDArray
 from openenv.core.client.connection import Connection
-from openenv.core.client.flow import Flow, Offload
+from openenv.core.client.flow import Flow, Offload, in_thread
 from openenv.core.client.lease import Lease
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.pending import Backlog, PendingCall, PendingClient, finish, in_event_loop
 from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
+from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.sync_client import SyncEnvClient
@@ -167,7 +168,12 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             variables = options.get("env_vars") or {}
             options["env_vars"] = {"OPENENV_TOKEN": keywords["token"], **variables}
         lease = Lease(provider, started=False, arguments=options)
-        url = yield Offload(lease.start)
+        try:
+            url = yield Offload(lease.start)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Cancelled, with the start still in its thread.
+                in_thread(lambda: release(provider))
+            raise
         try:
             # A subclass's constructor may take no provider, so the lease is attached afterwards.
             client = cls(base_url=url, **keywords)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Generic, TypeVar, overload
 
@@ -22,6 +23,7 @@ class Job:
 
     def __init__(self, work: Flow[Any], backlog: Backlog) -> None:
         self.work, self.backlog = work, backlog
+        self.thread = threading.get_ident()
         #: Nothing refers to the call any more, so it will never be awaited.
         self.dropped = False
         self.outcome: tuple[Any, BaseException | None] | None = None
@@ -70,7 +72,8 @@ class Backlog:
         for job in list(self.jobs):
             if job is until:
                 return
-            if (everything or job.dropped) and job.claim():
+            ours = everything and job.thread == threading.get_ident()
+            if (ours or job.dropped) and job.claim():
                 yield from job.perform()
 
 

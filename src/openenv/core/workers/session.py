@@ -54,6 +54,11 @@ class Session:
         return bool(self.row.cells[BUSY] or self.waiting)
 
     @property
+    def answering(self) -> bool:
+        """Whether the worker itself has begun a request, and not merely been sent one."""
+        return self.used and bool(self.row.cells[BUSY])
+
+    @property
     def linked(self) -> bool:
         return bool(self.row.cells[LINKED] or self.relays)
 

@@ -238,7 +238,7 @@ class Supervisor:
             self.events["crashes"] += 1
             crash = SessionLost(
                 f"The environment's process {describe_exit(code)}.",
-                details={"exit_status": code, "during_call": session.used and session.busy},
+                details={"exit_status": code, "during_call": session.answering},
             )
             self._record(session, crash, logging.ERROR)
             if code is None and session.pid:
