@@ -141,6 +141,16 @@ async def test_notebook_code_that_never_awaits_runs_in_order(handover_server):
         assert blocking.step({}).observation.total == 17
 
 
+async def test_a_call_that_gives_a_client_works_as_that_client(handover_server):
+    async with CounterEnv(handover_server.url) as env:
+        async with env.fork() as twin:
+            first = (await twin.step({})).observation.pid
+        unawaited = env.fork()
+        second = unawaited.step({}).observation.pid
+        await unawaited.close()
+        wait_until(lambda: not alive(first) and not alive(second), 20)
+
+
 async def test_blocking_under_a_running_task_is_refused_rather_than_stuck(handover_server):
     async with CounterEnv(handover_server.url) as env:
         task = asyncio.create_task(env.step({"sleep": 0.1}))

@@ -228,7 +228,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             client._connection.adopt(session)
             return client
 
-        return self._dispatch(self._ask("fork", then=adopt))
+        return self._dispatch(self._ask("fork", then=adopt), PendingClient)
 
     def snapshot(self) -> PendingCall[str]:
         """Have the server keep this exact state, and return a handle for ``restore``."""
@@ -256,11 +256,11 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def connect(self) -> PendingCall[Self]:
         """Open the session now, rather than on first use."""
-        return self._dispatch(self._connected(self))
+        return self._dispatch(self._connected(self), PendingClient)
 
     def new_session(self) -> PendingCall[Self]:
         """Return a client with a new session, on the same server or on the next replica."""
-        return self._dispatch(self._connected(None))
+        return self._dispatch(self._connected(None), PendingClient)
 
     def disconnect(self) -> PendingCall[None]:
         """End the session, and leave a server that this client started running."""
@@ -317,9 +317,9 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     # Flows. The adapters drive `_play` in batches.
 
-    def _dispatch(self, work: Flow[T]) -> PendingCall[T]:
+    def _dispatch(self, work: Flow[T], kind: type[PendingCall[T]] = PendingCall) -> PendingCall[T]:
         if in_event_loop():
-            return PendingCall(work, self._backlog)
+            return kind(work, self._backlog)
         return typing.cast("PendingCall[T]", self._backlog.block_on(work))
 
     def _play(self, op: str, data: Any) -> Flow[StepResult[ObservationT]]:

@@ -152,9 +152,14 @@ class PendingCall(Coroutine[Any, Any, T], Generic[T]):
 
 
 class PendingClient(PendingCall[T]):
-    """A client whose server has yet to start. It also works in ``with`` and ``async with``."""
+    """A call that gives a client. It also works in ``with`` and ``async with``."""
 
     __slots__ = ()
+
+    def close(self) -> Any:
+        """Close the client if there is one by now, and otherwise give the call up."""
+        outcome = self._job.outcome
+        return outcome[0].close() if outcome and outcome[1] is None else super().close()
 
     def __enter__(self) -> Any:
         client: Any = self._wait()
