@@ -50,6 +50,7 @@ def test_a_generated_project_is_served_and_played_unchanged(reference, generated
 
 def test_a_generated_project_runs_as_its_dockerfile_starts_it(generated):
     with running_uvicorn("server.app:app", cwd=generated) as server:
+        assert ours("clients:http", f"{server.url}/health")["status"] == "healthy"
         assert ours("clients:play_generated", server.url)[1] == 1
 
 

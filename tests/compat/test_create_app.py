@@ -153,6 +153,15 @@ def test_enable_web_interface(monkeypatch, value, status):
     assert TestClient(create_app(*MODELS)).get("/web/config.json").status_code == status
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_env_readme_path(monkeypatch, tmp_path, encoding):
+    monkeypatch.setenv("ENV_README_PATH", str(tmp_path / "README.md"))
+    with TestClient(create_app(*MODELS, isolation="none")) as client:
+        assert client.get("/metadata").json()["readme_content"] is None
+        (tmp_path / "README.md").write_bytes("# Café\r\n".encode(encoding))
+        assert client.get("/metadata").json()["readme_content"] == "# Café\n"
+
+
 def test_routes_on_an_app_of_the_authors_own():
     app = FastAPI()
     HTTPEnvServer(*MODELS, isolation="none").register_routes(app)

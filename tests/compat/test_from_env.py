@@ -16,6 +16,7 @@ from openenv.core import fetching
 from openenv.core.containers.runtime import ContainerProvider
 from openenv.core.sources import Remote, fetch, find_remote
 from openenv.errors import InvalidRequest, ProviderError
+from tests.compat.programs.clients import Chess
 
 TRACE = "__import__('pathlib').Path(__import__('os').environ['TRACE']).touch()\n"
 
@@ -171,7 +172,7 @@ def test_a_failed_download_names_the_cause_and_no_password(hub):
 
 def test_a_container_provider_gets_an_image_tagged_by_commit(repositories, chess, monkeypatch):
     """The build is replaced here. The tests of containers cover the real one."""
-    images = []
+    images, stopped = [], []
 
     class Provider(ContainerProvider):
         def start_container(self, image, port=None, env_vars=None, **kwargs):
@@ -179,20 +180,26 @@ def test_a_container_provider_gets_an_image_tagged_by_commit(repositories, chess
             return chess
 
         def stop_container(self):
-            pass
+            stopped.append(images[-1])
 
         def wait_for_ready(self, base_url, timeout_s=30.0):
             pass
 
     monkeypatch.setattr(fetching, "build_image", lambda folder, tag: tag)
-    GenericEnvClient.from_env("team/parrot", provider=Provider(), trust_remote_code=True).close()
+    with GenericEnvClient.from_env("team/parrot", provider=Provider(), trust_remote_code=True):
+        pass
     commit = git(repositories / "spaces/team/parrot", "rev-parse", "HEAD")
     assert images == [f"parrot-env:{commit[:12]}"]
 
-    # SkyRL and ART neither await this nor call sync.
+    with Chess.from_docker_image("its own constructor", provider=Provider()).sync() as env:
+        assert len(env.play(seed=1)) == 20
+
+    # SkyRL and ART neither await this nor call sync, and TRL's examples treat its calls alike.
     client = ChessEnv.from_docker_image("any", provider=Provider())
     assert len(client.reset().observation.legal_moves) == 20
+    assert client.step(ChessAction(move="pass")).reward == -0.1
     client.close()
+    assert stopped[-1] == "any"
 
 
 def test_a_running_space_needs_no_download_for_a_generic_client(hub, chess):

@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+import logging
+import os
+from pathlib import Path
+
 from fastapi import APIRouter, Response
 
+from openenv.core.containers.project import read_text
 from openenv.core.env_server.responses import json_response
 from openenv.core.env_server.runtime import Runtime
+
+logger = logging.getLogger("openenv")
+
+
+def _readme() -> str | None:
+    """Read the file that OpenEnv's images name in ``ENV_README_PATH``."""
+    if path := os.environ.get("ENV_README_PATH"):
+        try:
+            return read_text(Path(path))
+        except OSError as error:
+            logger.warning("ENV_README_PATH cannot be read: %s", error)
+    return None
 
 
 def info_router(runtime: Runtime) -> APIRouter:
@@ -26,7 +43,8 @@ def info_router(runtime: Runtime) -> APIRouter:
     @router.get("/metadata")
     async def metadata() -> Response:
         """The environment's name, description and version."""
-        return json_response(await runtime.ask_once("metadata"))
+        facts = await runtime.ask_once("metadata")
+        return json_response(facts | {"readme_content": facts.get("readme_content") or _readme()})
 
     @router.get("/description")
     async def description() -> Response:
