@@ -14,12 +14,14 @@ from atari_env.scores import describe_score
 from atari_env.server.console import ALE_VERSION
 from atari_env.server.game import Game
 from atari_env.settings import AtariSettings, resolve_settings
+from openenv.core import spaces
 from openenv.core.env_server import (
     Description,
     Environment,
     EnvironmentMetadata,
     LegalActions,
     NDArray,
+    Spaces,
 )
 from openenv.errors import InvalidRequest
 
@@ -39,6 +41,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         self._defaults = resolve_settings({}, defaults)
         self._settings_cls = _starting_from(self._defaults)
         self._game: Game | None = None
+        self._screen_shape: tuple[int, ...] = ()
         self._seed: int | None = None
         self._episode_id: str | None = None
         self._step_count = 0
@@ -65,6 +68,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         else:
             game, observation = self._start_game(chosen, seed)
             self._game, self._seed = game, None if seed is None else int(seed)
+        self._screen_shape = observation.screen.shape
         self._episode_id = str(uuid.uuid4()) if episode_id is None else episode_id
         self._step_count = 0
         observation.metadata.update(
@@ -105,6 +109,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
             settings=self._settings_cls,
             legal_actions=LegalActions(observation_field="legal_actions", action_field="action_id"),
             score=describe_score(self._settings.game_name),
+            spaces=self._spaces(),
             continue_options={"continue_game": True} if self._settings.episodic_life else {},
             render_fps=_FRAMES_PER_SECOND / self._settings.frameskip,
         )
@@ -126,6 +131,18 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
     @property
     def _settings(self) -> AtariSettings:
         return self._game.settings if self._game else self._defaults
+
+    def _spaces(self) -> Spaces | None:
+        """Only a loaded game can say how large its screen is and how many actions it takes."""
+        if self._game is None:
+            return None
+        return Spaces(
+            observation=spaces.Box(low=0, high=255, shape=self._screen_shape, dtype="uint8"),
+            observation_field="screen",
+            action=spaces.Discrete(n=len(self._game.legal_actions)),
+            action_field="action_id",
+            info_fields=["lives", "episode_frame_number", "frame_number", "score", "game_over"],
+        )
 
     def _start_game(
         self, settings: AtariSettings, seed: int | None
