@@ -112,10 +112,13 @@ def pixels(canvas):
     """A canvas's RGBA bytes."""
     return bytes.fromhex(
         canvas.evaluate(
-            """canvas => Array.from(
-                canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data,
-                byte => byte.toString(16).padStart(2, "0"),
-            ).join("")"""
+            """canvas => {
+                // From a copy, as Chromium warns when one canvas is read again and again.
+                const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+                copy.drawImage(canvas, 0, 0);
+                const { data } = copy.getImageData(0, 0, canvas.width, canvas.height);
+                return Array.from(data, byte => byte.toString(16).padStart(2, "0")).join("");
+            }"""
         )
     )
 

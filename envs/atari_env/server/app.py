@@ -1,6 +1,7 @@
 """The Atari server: ``python -m atari_env.server.app``."""
 
 import os
+from pathlib import Path
 
 from atari_env.models import AtariAction, AtariObservation, AtariState
 from atari_env.server.atari_environment import AtariEnvironment
@@ -9,7 +10,8 @@ from atari_env.server.defaults import read_defaults
 from atari_env.server.game import wiring_for
 from atari_env.server.resize import resizer
 from atari_env.settings import AtariSettings
-from openenv.core.env_server import create_app, serve
+from openenv.core.env_server import serve
+from openenv.core.env_server.web_interface import create_web_interface_app
 
 try:
     _defaults = read_defaults(os.environ)
@@ -22,12 +24,13 @@ except ValueError as error:
 preload(wiring_for(AtariSettings(**_defaults)))
 resizer((210, 160), width=84, height=84)
 
-app = create_app(
+app = create_web_interface_app(
     lambda: AtariEnvironment(**_defaults),
     AtariAction,
     AtariObservation,
     env_name="atari_env",
     state_cls=AtariState,
+    view=Path(__file__).with_name("view"),
 )
 
 if __name__ == "__main__":

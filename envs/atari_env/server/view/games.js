@@ -12,4 +12,6 @@ othello pacman phoenix pitfall pitfall2 pong pooyan private_eye qbert riverraid 
 seaquest sir_lancelot skiing solaris space_invaders space_war star_gunner superman surround tennis
 tetris tic_tac_toe_3d time_pilot trondead turmoil tutankham up_n_down venture video_checkers
 video_chess video_cube video_pinball wizard_of_wor word_zapper yars_revenge zaxxon
-`.trim().split(/\s+/);
+`
+  .trim()
+  .split(/\s+/);

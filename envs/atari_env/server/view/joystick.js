@@ -70,7 +70,11 @@ export class Joystick {
     const pressed = controls.map((control) => TURNED[game]?.[control] ?? control);
     this.#tapped.clear();
     const latest = (...among) => pressed.findLast((control) => among.includes(control)) ?? "";
-    const [vertical, sideways, fire] = [latest("UP", "DOWN"), latest("LEFT", "RIGHT"), latest("FIRE")];
+    const [vertical, sideways, fire] = [
+      latest("UP", "DOWN"),
+      latest("LEFT", "RIGHT"),
+      latest("FIRE"),
+    ];
     const moves = [vertical + sideways, sideways, vertical].filter(Boolean);
     const wishes = [...moves.map((move) => move + fire), fire, ...moves, "NOOP"];
     return Math.max(0, meanings.indexOf(wishes.find((wish) => meanings.includes(wish))));

@@ -9,7 +9,8 @@ export const firstReset = { frameskip: 1 };
 // After a stall, the game drops the lost time rather than race through it.
 const MAX_CATCH_UP_MS = 100;
 
-const titleOf = (game) => game.replaceAll("_", " ").replace(/\b\w/g, (first) => first.toUpperCase());
+const titleOf = (game) =>
+  game.replaceAll("_", " ").replace(/\b\w/g, (first) => first.toUpperCase());
 
 export default function mount(root, env) {
   const { element } = env;
@@ -37,7 +38,13 @@ export default function mount(root, env) {
     element("span", {}, key("Space"), " fire"),
     element("span", {}, key("Enter"), " play or pause"),
   ];
-  const gauges = element("dl", {}, gauge("Score", score), gauge("Lives", lives), gauge("Frames/s", rate));
+  const gauges = element(
+    "dl",
+    {},
+    gauge("Score", score),
+    gauge("Lives", lives),
+    gauge("Frames/s", rate),
+  );
   root.append(
     element(
       "div",
@@ -56,7 +63,9 @@ export default function mount(root, env) {
   function showMode() {
     const over = env.result?.done && env.result.observation.game_over;
     toggle.textContent = run ? "Pause" : over ? "Play again" : "Play";
-    banner.textContent = over ? "Game over. Press Enter to play again" : "Click or press Enter to play";
+    banner.textContent = over
+      ? "Game over. Press Enter to play again"
+      : "Click or press Enter to play";
     banner.hidden = run !== null;
   }
 

@@ -24,7 +24,12 @@ export class Board {
     for (let rank = 8; rank >= 1; rank--) {
       [...FILES].forEach((file, column) => {
         const shade = (column + rank) % 2 ? "dark" : "light";
-        const attributes = { type: "button", class: shade, "data-square": file + rank, tabindex: -1 };
+        const attributes = {
+          type: "button",
+          class: shade,
+          "data-square": file + rank,
+          tabindex: -1,
+        };
         this.#squares.set(file + rank, element("button", attributes));
       });
     }
@@ -107,7 +112,12 @@ export class Board {
       const isTarget = targets.includes(square);
       button.classList.toggle("selected", square === chosen);
       button.classList.toggle("target", isTarget);
-      const words = [square, piece && nameOf(piece), square === chosen && "selected", isTarget && "legal move"];
+      const words = [
+        square,
+        piece && nameOf(piece),
+        square === chosen && "selected",
+        isTarget && "legal move",
+      ];
       button.setAttribute("aria-label", words.filter(Boolean).join(", "));
     }
   }
@@ -153,7 +163,8 @@ export class Board {
   #pull({ clientX, clientY }) {
     const drag = this.#drag;
     if (!drag) return;
-    drag.moving ||= Math.hypot(clientX - drag.start[0], clientY - drag.start[1]) > DRAG_THRESHOLD_PX;
+    drag.moving ||=
+      Math.hypot(clientX - drag.start[0], clientY - drag.start[1]) > DRAG_THRESHOLD_PX;
     if (!drag.moving) return;
     const home = this.#squares.get(drag.square).getBoundingClientRect();
     const [x, y] = [clientX - home.left - home.width / 2, clientY - home.top - home.height / 2];

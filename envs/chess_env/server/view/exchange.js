@@ -8,7 +8,12 @@ export function mountExchange(env) {
   const button = (label, onclick) => element("button", { type: "button", onclick }, label);
   const fen = element("input", { id: "fen", spellcheck: "false", autocomplete: "off" });
   const pgn = element("textarea", { id: "pgn", spellcheck: "false", rows: 3 });
-  const chooser = element("input", { type: "file", accept: ".pgn,.txt", hidden: true, onchange: open });
+  const chooser = element("input", {
+    type: "file",
+    accept: ".pgn,.txt",
+    hidden: true,
+    onchange: open,
+  });
   fen.addEventListener("focus", () => fen.select());
   let game = "";
 

@@ -4,7 +4,10 @@ export const FILES = "abcdefgh";
 
 /** A map from each occupied square to its piece's letter. */
 export function piecesOf(fen) {
-  const cells = fen.split(" ")[0].replaceAll("/", "").replace(/\d/g, (gap) => " ".repeat(gap));
+  const cells = fen
+    .split(" ")[0]
+    .replaceAll("/", "")
+    .replace(/\d/g, (gap) => " ".repeat(gap));
   const entries = [...cells].map((piece, index) => [FILES[index % 8] + (8 - (index >> 3)), piece]);
   return new Map(entries.filter(([, piece]) => piece !== " "));
 }

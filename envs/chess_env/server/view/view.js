@@ -32,7 +32,13 @@ export default function mount(root, env) {
   const moves = element("ol", { id: "moves", tabindex: 0, "aria-label": "Moves" });
   const undoButton = button("Undo", () => undo.back());
   const buttons = [undoButton, button("Flip", flip), button("New game", () => env.reset())];
-  const side = element("div", { class: "side" }, verdict, moves, element("div", { class: "tools" }, buttons));
+  const side = element(
+    "div",
+    { class: "side" },
+    verdict,
+    moves,
+    element("div", { class: "tools" }, buttons),
+  );
   root.append(element("div", { class: "chess" }, top, board.node, bottom, side, exchange.node));
 
   let state = null;
@@ -79,20 +85,28 @@ export default function mount(root, env) {
     verdict.className = done ? "over" : observation.error ? "refused" : "";
     verdict.textContent = done
       ? `${RESULTS[observation.result] ?? "Stopped"} ${ENDINGS[observation.termination]}`
-      : (observation.error ?? `${capitalised(turn)} to move${observation.is_check ? ", in check" : ""}`);
+      : (observation.error ??
+        `${capitalised(turn)} to move${observation.is_check ? ", in check" : ""}`);
   }
 
   function showPlayers() {
     if (!state) return;
     const { opponent, opponent_depth: depth, agent_color: own, current_player: turn } = state;
-    for (const [strip, color] of [[bottom, board.bottom], [top, other(board.bottom)]]) {
+    for (const [strip, color] of [
+      [bottom, board.bottom],
+      [top, other(board.bottom)],
+    ]) {
       const isEngine = opponent && color !== own;
       const name = isEngine ? capitalised(opponent) : opponent ? "You" : capitalised(color);
       strip.classList.toggle("to-move", color === turn && !env.result.done);
       strip.replaceChildren(
         drawPiece(element, color === "white" ? "K" : "k"),
         element("strong", {}, name),
-        element("span", { class: "note" }, isEngine && opponent !== "random" ? `depth ${depth}` : ""),
+        element(
+          "span",
+          { class: "note" },
+          isEngine && opponent !== "random" ? `depth ${depth}` : "",
+        ),
       );
     }
   }

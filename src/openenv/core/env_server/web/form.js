@@ -48,7 +48,10 @@ function group(name, schema, required, values, root, depth) {
   const node = element("fieldset", {}, element("legend", {}, name), inputs);
   let edited = false;
   node.addEventListener("input", () => (edited = true));
-  return { node, read: () => (required || edited ? { ...values, ...readFields(fields) } : undefined) };
+  return {
+    node,
+    read: () => (required || edited ? { ...values, ...readFields(fields) } : undefined),
+  };
 }
 
 export function buildField(name, schema, required, value) {
@@ -56,7 +59,8 @@ export function buildField(name, schema, required, value) {
   const { input, shown, meaning } = control(schema, required, value);
   input.id = id;
   input.name = name;
-  const hint = schema.description && element("small", { id: `${id}-hint` }, prose(schema.description));
+  const hint =
+    schema.description && element("small", { id: `${id}-hint` }, prose(schema.description));
   if (hint) input.setAttribute("aria-describedby", hint.id);
   const label = element("label", { for: id }, name);
   const kind = input.tagName === "TEXTAREA" ? "field long" : "field";
@@ -80,7 +84,9 @@ export function buildField(name, schema, required, value) {
 
 /** Descriptions come from docstrings, which put names in backticks. */
 function prose(text) {
-  return text.split(/`+([^`]+)`+/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  return text
+    .split(/`+([^`]+)`+/)
+    .map((part, index) => (index % 2 ? element("code", {}, part) : part));
 }
 
 function control(schema, required, value) {

@@ -43,8 +43,11 @@ export function arrayType({ dtype, shape }) {
 /** A line about the fields that are new in an observation, leaving out those too large for it. */
 export function briefChanges(observation, previous) {
   const changes = Object.entries(observation).filter(([name, value]) => {
-    if (name === "metadata" || (value instanceof NDArray && !(value.data?.length <= 8))) return false;
-    return typeof value === "string" ? value !== previous[name] : brief(value) !== brief(previous[name]);
+    if (name === "metadata" || (value instanceof NDArray && !(value.data?.length <= 8)))
+      return false;
+    return typeof value === "string"
+      ? value !== previous[name]
+      : brief(value) !== brief(previous[name]);
   });
   return brief(Object.fromEntries(changes));
 }

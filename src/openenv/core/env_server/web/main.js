@@ -58,7 +58,9 @@ async function mountPanels(config) {
   document.title = `${name} · OpenEnv playground`;
   byId("name").textContent = name;
   byId("about").textContent = (await player.ask("metadata").catch(() => null))?.description ?? "";
-  player.onResult(() => (player.warnings.length ? showWarning(player.warnings.join(" ")) : clearNotice()));
+  player.onResult(() =>
+    player.warnings.length ? showWarning(player.warnings.join(" ")) : clearNotice(),
+  );
   byId("workspace").hidden = false;
 
   let options = null;

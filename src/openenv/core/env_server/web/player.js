@@ -40,7 +40,9 @@ export class Player {
       const continues = Object.keys(continuing).some((name) => options[name]);
       // Without a seed, the page's Python code would play another episode.
       const needsSeed = "seed" in accepted && options.seed == null && !continues;
-      const sent = needsSeed ? { ...options, seed: Math.floor(Math.random() * SEED_RANGE) } : options;
+      const sent = needsSeed
+        ? { ...options, seed: Math.floor(Math.random() * SEED_RANGE) }
+        : options;
       const reply = await this.#session.call("reset", sent);
       await this.#adopt(reply);
       const forEpisode = Object.entries(sent).filter(([name]) => !(name in this.settings));

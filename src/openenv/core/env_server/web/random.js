@@ -51,7 +51,9 @@ export function spaceSampler(space) {
     case "multi_binary":
       return arraySampler([space.n].flat(), () => wholeFrom(0, 2));
     case "multi_discrete":
-      return arraySampler(shapeOf(space.nvec), (at) => wholeFrom(nth(space.start, at), nth(space.nvec, at)));
+      return arraySampler(shapeOf(space.nvec), (at) =>
+        wholeFrom(nth(space.start, at), nth(space.nvec, at)),
+      );
     case "box":
       return arraySampler(space.scalar ? [] : space.shape, (at) => drawBetween(space, at));
     case "tuple":
@@ -80,7 +82,9 @@ function drawBetween({ low, high, dtype }, at) {
   const [least, most] = [nth(low, at), nth(high, at)];
   const from = least > -1e15 ? least : Math.min(most || 0, 0) - 1;
   const to = most < 1e15 ? most : Math.max(least || 0, 0) + 1;
-  return dtype.startsWith("float") ? from + Math.random() * (to - from) : wholeFrom(from, to - from + 1);
+  return dtype.startsWith("float")
+    ? from + Math.random() * (to - from)
+    : wholeFrom(from, to - from + 1);
 }
 
 function partsSampler(spaces) {

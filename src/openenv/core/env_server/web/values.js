@@ -45,7 +45,8 @@ function show(value, name, depth, budget) {
 
 function scalar(value) {
   if (value === "") return note("empty");
-  if (typeof value === "string") return element("span", { class: "text" }, clipped(value, MAX_TEXT));
+  if (typeof value === "string")
+    return element("span", { class: "text" }, clipped(value, MAX_TEXT));
   if (typeof value === "number" || typeof value === "bigint") {
     return element("span", { class: "number", title: String(value) }, formatNumber(value));
   }

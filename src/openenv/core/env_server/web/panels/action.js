@@ -94,7 +94,8 @@ function mountRandomPlay(player, step, fields) {
     return found.length ? found : null;
   }
 
-  const stepAtRandom = () => step(Object.fromEntries(samplers().map(([name, draw]) => [name, draw()])));
+  const stepAtRandom = () =>
+    step(Object.fromEntries(samplers().map(([name, draw]) => [name, draw()])));
 
   function setRun(next) {
     run = next;

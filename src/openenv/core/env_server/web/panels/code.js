@@ -9,7 +9,8 @@ const RESERVED = new Set(
   for from global if import in is lambda nonlocal not or pass raise return try while with
   yield`.split(/\s+/),
 );
-const TOKENS = /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|in|None|True|False)\b|\b(\d[\d.]*)/g;
+const TOKENS =
+  /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|in|None|True|False)\b|\b(\d[\d.]*)/g;
 const TOKEN_CLASSES = ["text", "keyword", "number"];
 const LINE_LENGTH = 46;
 // Past this, colouring would make live play stutter.

@@ -88,4 +88,5 @@ function chart(steps, width) {
   );
 }
 
-const tick = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const tick = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 })
+  .format;

@@ -8,10 +8,14 @@ const OPEN_FIELDS = 5;
 
 export function mountReset(player) {
   const box = byId("reset-fields");
-  const perEpisode = Object.entries(player.description.episode_options).flatMap(([name, schema]) => {
-    const properties = { [name]: name === "seed" ? { ...schema, placeholder: "random" } : schema };
-    return buildFields({ properties }, {}, schema);
-  });
+  const perEpisode = Object.entries(player.description.episode_options).flatMap(
+    ([name, schema]) => {
+      const properties = {
+        [name]: name === "seed" ? { ...schema, placeholder: "random" } : schema,
+      };
+      return buildFields({ properties }, {}, schema);
+    },
+  );
   const seed = perEpisode.filter((field) => field.name === "seed");
   const [id, others] = [true, false].map((wanted) =>
     perEpisode.filter(({ name }) => name !== "seed" && (name === "episode_id") === wanted),

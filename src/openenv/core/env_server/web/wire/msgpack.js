@@ -103,7 +103,10 @@ export function decode(bytes) {
     const body = take(length);
     if (type === RAW_ARRAY || type === LZ4_ARRAY) return readArray(body, type === LZ4_ARRAY);
     if (type !== BIG_INTEGER) return body.slice();
-    return BigInt.asIntN(8 * length, body.reduce((sum, byte) => (sum << 8n) | BigInt(byte), 0n));
+    return BigInt.asIntN(
+      8 * length,
+      body.reduce((sum, byte) => (sum << 8n) | BigInt(byte), 0n),
+    );
   }
 
   function read() {

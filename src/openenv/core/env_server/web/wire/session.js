@@ -129,7 +129,9 @@ export class Session {
     try {
       reply = decode(new Uint8Array(buffer));
     } catch (error) {
-      reply = { error: { code: "SESSION_LOST", message: `A reply is unreadable. ${error.message}` } };
+      reply = {
+        error: { code: "SESSION_LOST", message: `A reply is unreadable. ${error.message}` },
+      };
     }
     const answered = reply.seq === this.#seq + 1;
     if (!this.#pending || FATAL_CODES.includes(reply.error?.code) || !(answered || reply.error)) {
