@@ -7,6 +7,8 @@ import threading
 from websockets.sync.server import serve
 
 ANY = {"type": "object"}
+TOOL_CALL = {"required": ["n"], "properties": {"tool_name": {}, "arguments": {}}}
+TOOL_RESULT = {"required": ["tool_name"]}
 
 
 class Server:
@@ -25,6 +27,7 @@ class Server:
             "dangling reference": {"/schema": {**schemas, "observation": {"$ref": "#/$defs/x"}}},
             "state unlike schema": {"/schema": {**schemas, "state": {"required": ["level"]}}},
             "bad description": {"/description": {"legal_actions": [1, 2]}},
+            "tools": {"/schema": {**schemas, "action": TOOL_CALL, "observation": TOOL_RESULT}},
             "takes any option": {"/description": {"settings_schema": ANY}},
         }
         return {

@@ -125,6 +125,13 @@ def test_an_endless_episode_is_cut_short_and_passes():
     assert checks["step"]["detail"] == "6 steps; 0 of 3 episodes reached their end"
 
 
+def test_a_tool_environments_reset_need_not_look_like_a_tools_result():
+    with faulty_wire.running("tools") as url:
+        checks = validate(url)
+    assert having("failed", checks) == []
+    assert "called no tool" in checks["step"]["detail"]
+
+
 def test_a_hang_fails_its_check_and_ends_the_run(url):
     checks = with_fault(url, "hangs", "--timeout", 3)
     assert_only_failure(checks, "step", "no reply within 3 s.*--timeout")

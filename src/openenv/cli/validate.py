@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         outcomes.append(outcome)
         if not args.json:
             print(_lines(outcome), flush=True)
-    counts = collections.Counter(one.status for one in outcomes)
+    counts: collections.Counter[str] = collections.Counter(one.status for one in outcomes)
     if args.json:
         checks = [dataclasses.asdict(one) for one in outcomes]
         print(json.dumps({"target": target, "passed": not counts["failed"], "checks": checks}))

@@ -76,7 +76,13 @@ def _check_fit(schema: dict[str, Any], value: Any, what: str) -> None:
         )
 
 
+def _has_tools(subject: Subject) -> bool:
+    return {"tool_name", "arguments"} <= subject.schemas["action"].get("properties", {}).keys()
+
+
 def _check_observation(subject: Subject, result: Result, call: str) -> None:
+    if _has_tools(subject) and "tool_name" not in result["observation"]:
+        return  # A tool environment's schema describes only the result of a tool's call.
     schema = subject.schemas["observation"]
     if call == "reset" and isinstance(subject.schemas.get("reset_observation"), dict):
         schema = subject.schemas["reset_observation"]
@@ -163,6 +169,9 @@ def step(subject: Subject) -> str:
         raise Failure("An episode was done as soon as it was reset.", "Clear `done` in reset.")
     subject.trajectories = played
     steps, ended = sum(len(one.actions) for one in played), sum(one.ended for one in played)
+    if _has_tools(subject) and subject.plan.policy is None:
+        # Random actions name no real tool, which is as well: a tool may delete something.
+        return f"{steps} steps that called no tool; pass --policy to call some"
     return f"{steps} steps; {ended} of {len(played)} episodes reached their end"
 
 

@@ -46,18 +46,19 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         except OpenEnvError as error:
             yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, is_remote))
             for check in _CHECKS:
-                yield _skipped(check, "server did not pass")
+                yield _skipped(check, "server failed")
             return
         yield Outcome(*_SERVER, "passed")
-        passed, stalled = {"server"}, None
+        stalled = None
+        to_blame: dict[str, str] = {}
         for check, needed in _CHECKS.items():
-            if stalled or needed not in passed:
-                yield _skipped(check, f"{stalled or needed} did not pass")
+            if cause := stalled or to_blame.get(needed):
+                to_blame[check.__name__] = cause
+                yield _skipped(check, f"{cause} failed")
                 continue
             subject.deadline = time.monotonic() + CALLS_PER_CHECK * plan.timeout
             try:
                 outcome = Outcome(*_label(check), "passed", check(subject))
-                passed.add(outcome.id)
             except Skip as reason:
                 outcome = _skipped(check, str(reason))
             except Failure as failure:
@@ -65,6 +66,8 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
                 stalled = outcome.id if isinstance(failure, Stall) else None
             except OpenEnvError as error:
                 outcome = Outcome(*_label(check), "failed", str(error), _after_refusal(error))
+            if outcome.status == "failed":
+                to_blame[outcome.id] = outcome.id
             yield outcome
 
 

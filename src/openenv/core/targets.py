@@ -62,9 +62,9 @@ def find_folder(target: str | os.PathLike[str]) -> Path:
         path = path.parent
     package = name.replace("-", "_")
     # `openenv init my-env` makes my_env, and its author may be inside that folder by now.
-    for folder in (path, package, *(["."] if package == Path.cwd().name else [])):
+    for folder in (path, Path(package), *([Path()] if package == Path.cwd().name else [])):
         if _has_manifest(folder):
-            return Path(folder).resolve()
+            return folder.resolve()
     if installed := installed_folder(package):
         return installed
     if os.path.isfile(path / "openenv.yml"):

@@ -76,11 +76,12 @@ def _can_draw(spec: Any) -> bool:
     try:
         with gymnasium.make(spec, render_mode="rgb_array", disable_env_checker=True) as env:
             env.reset(seed=0)
-            return env.render() is not None
+            picture = env.render()
     except Exception as error:
         reason = " ".join(str(error).split())
         warnings.warn(f"The wrapper will draw no pictures: {reason}", stacklevel=1)
         return False
+    return picture is not None
 
 
 def _requirements(modules: list[str], draws: bool) -> set[str]:
