@@ -56,7 +56,7 @@ class Faulty(Environment):
     def reset(self, seed=None, episode_id=None, fault="", shared=""):
         self.fault, self.shared, self.steps = fault, shared, 0
         self.episodes += 1
-        if fault == "reset raises":
+        if fault == "reset raises" or (fault == "needs a seed" and seed is None):
             raise KeyError("level")
         if fault == "unseeded" or (fault == "ignores zero" and not seed):
             self.random = random.Random()
@@ -65,7 +65,7 @@ class Faulty(Environment):
         self.count = self.count if fault == "keeps its count" else 0
         self.episode_id = "own" if fault == "own id" else episode_id
         if shared:
-            Path(shared).write_text(str(seed))
+            Path(shared).write_text(str(seed or 0))
         return self.view(done=fault == "born done")
 
     def step(self, action):

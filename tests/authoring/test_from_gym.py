@@ -21,10 +21,6 @@ IDS = {
 }
 
 
-def slow_but(quick):
-    return [pytest.param(one, marks=[] if one == quick else pytest.mark.slow) for one in IDS]
-
-
 @pytest.fixture(scope="module")
 def parent(tmp_path_factory):
     """Generated in a process of its own, since trying to draw starts pygame's threads."""
@@ -75,13 +71,16 @@ def test_it_imports_only_public_names(parent):
     }
 
 
-@pytest.mark.parametrize("name", slow_but("nested"))
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[] if one == "nested" else pytest.mark.slow) for one in IDS]
+)
 def test_its_own_test_passes(parent, name):
     variables = {"PYTHONPATH": ROOT, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
     assert "1 passed" in python("-m", "pytest", "-q", cwd=parent / name, **variables)
 
 
-@pytest.mark.parametrize("name", slow_but("cart"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", IDS)
 def test_it_validates(parent, name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = openenv("validate", parent / name)

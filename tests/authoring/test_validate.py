@@ -69,6 +69,7 @@ ENVIRONMENT_FAULTS = {
     "refusal counts": ("errors", "moved episode_id and step_count"),
     "refusal draws": ("errors", "noise differs at step 1.*before changing anything"),
     "reseeds at a fork": ("fork", "after_fork"),
+    "needs a seed": ("json_wire", "KeyError.*without a seed"),
 }
 
 

@@ -72,9 +72,14 @@ def _exchange(socket: ClientConnection, message: str, kind: str, timeout: float)
         reply = json.loads(text) if isinstance(text, str) else None
     except ValueError:
         reply = None
-    data = reply.get("data") if isinstance(reply, dict) and reply.get("type") == kind else None
-    if isinstance(data, dict):
-        return data
+    if isinstance(reply, dict) and isinstance(data := reply.get("data"), dict):
+        if reply.get("type") == kind:
+            return data
+        if reply.get("type") == "error":
+            raise Failure(
+                f"{message} failed: {str(data.get('message'))[:200]}",
+                "Make that request work. A reset may come without a seed or an episode_id.",
+            )
     raise Failure(
         f"{message} got the reply {text[:200]!r}.",
         f'Answer in a text frame, with {{"type": "{kind}", "data": {{...}}}}.',
