@@ -48,6 +48,7 @@ def test_a_generated_project_is_served_and_played_unchanged(reference, generated
     assert (echoed["echoed_message"], steps) == ("hello", 1)
 
 
+@pytest.mark.slow
 def test_a_generated_project_runs_as_its_dockerfile_starts_it(generated):
     with running_uvicorn("server.app:app", cwd=generated) as server:
         assert ours("clients:http", f"{server.url}/health")["status"] == "healthy"
@@ -88,6 +89,7 @@ def test_its_validator_passes(reference, request, server):
     assert [criterion["passed"] for criterion in report["criteria"]] == [True] * 6
 
 
+@pytest.mark.slow
 def test_its_validator_passes_in_production_mode(reference):
     with running_server("tests.support.counter:app", env={"OPENENV_MODE": "production"}) as server:
         status, output = reference("remote:command", "validate", "--url", server.url, "--json")

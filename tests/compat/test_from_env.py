@@ -137,6 +137,7 @@ def test_nothing_is_downloaded_or_run_without_consent(hub, repositories):
     assert not hub.trace.exists()
 
 
+@pytest.mark.slow
 async def test_a_space_runs_on_this_runtime_as_verifiers_starts_it(hub, monkeypatch):
     monkeypatch.setenv("OPENENV_TRUST_REMOTE_CODE", "1")
     client = await GenericEnvClient.from_env("team/parrot", use_docker=False)

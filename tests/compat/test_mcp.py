@@ -174,6 +174,7 @@ def test_a_tool_environment_forks_unless_the_copy_would_differ(shelf):
         assert env.call_tool("visit") == 2
 
 
+@pytest.mark.slow
 def test_a_lifespan_lasts_the_session_and_an_overridden_step_runs(tmp_path):
     app = "tests.compat.lifespan_env:app"
     with MCPToolClient.local(app, env_vars={"DIARY": str(tmp_path / "diary")}) as env:

@@ -215,7 +215,7 @@ class Runner:
             "reward": fields.pop("reward", None),
             "done": fields.pop("done", False),
         }
-        if _has_own_truncated(type(observation)):
+        if _has_own_truncated(observation.__class__):
             if fields.get("truncated") is True and result["done"]:
                 result["truncated"] = True
         elif fields.pop("truncated", False):
