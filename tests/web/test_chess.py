@@ -6,7 +6,15 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import running_server
-from tests.web.browsing import button, expect_steps, reset, run_shown_code, submit
+from tests.web.browsing import (
+    PATIENCE_MS,
+    Visitor,
+    button,
+    expect_steps,
+    reset,
+    run_shown_code,
+    submit,
+)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +104,22 @@ def test_dragging_the_keyboard_and_promotion(page):
     button(page, "knight").click()
     expect_position(page, "Kd7", "O-O", "Ke6", "a8=N", fen=fen)
     expect(page.locator("#moves li")).to_have_text(["30…Kd7", "31O-OKe6", "32a8=N"])
+
+
+def test_promotion_by_touch_on_a_phone(browser, server):
+    with browser.new_context(has_touch=True, viewport={"width": 360, "height": 740}) as phone:
+        phone.set_default_timeout(PATIENCE_MS)
+        visitor = Visitor(phone)
+        page = visitor.open(server.url)
+        expect_position(page)
+        fen = "4k3/P7/8/8/8/8/8/4K3 w - - 0 1"
+        load(page, "FEN", fen)
+        expect_position(page, fen=fen)
+        for target in (square(page, "a7"), square(page, "a8"), button(page, "rook")):
+            target.tap()
+        expect_position(page, "a8=R", fen=fen)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert visitor.complaints == []
 
 
 def test_undo_goes_back_as_far_as_the_server_keeps_snapshots(page):

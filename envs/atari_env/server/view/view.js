@@ -84,7 +84,8 @@ export default function mount(root, env) {
       if (env.result.done) await startNext();
       await keepPace(() => run === mine);
     } finally {
-      if (run === mine) pause();
+      // Also after a pause, since the step that was under way has hidden the banner.
+      if (run === mine || run === null) pause();
     }
   }
 

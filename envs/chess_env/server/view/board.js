@@ -144,7 +144,12 @@ export class Board {
       return this.#element("button", attributes, piece);
     });
     this.#promotion.replaceChildren(...choices);
-    this.#promotion.onclick = (event) => close(event.target.closest("button")?.value);
+    // The tap that opened the dialog still has its click to come, which would land on it.
+    let pressed = false;
+    this.#promotion.onpointerdown = () => (pressed = true);
+    this.#promotion.onclick = ({ target, detail }) => {
+      if (pressed || detail === 0) close(target.closest("button")?.value);
+    };
     this.#promotion.onkeydown = (event) => event.key === "Escape" && close();
     this.#promotion.hidden = false;
     choices[0].focus();

@@ -56,9 +56,9 @@ function mountLegalActions(player, step) {
   function update() {
     const { field, values } = legalActions(player);
     const legal = values.slice(0, MAX_LEGAL_BUTTONS);
+    if (python([legal, values.length]) === shown) return;
+    shown = python([legal, values.length]);
     byId("legal-title").textContent = `Legal actions (${values.length})`;
-    if (python(legal) === shown) return;
-    shown = python(legal);
     const hadFocus = box.contains(document.activeElement);
     const buttons = legal.map((value) => {
       const onclick = () => step({ [field]: value });

@@ -5,7 +5,7 @@ import { formatNumber } from "../literals.js";
 import { showFields } from "../values.js";
 import { coloured, copyText, pythonCode } from "./code.js";
 
-const HISTORY_PAGE = 40;
+const HISTORY_PAGE = 25;
 const TAB_KEYS = { ArrowLeft: -1, ArrowRight: 1 };
 
 export function mountInspector(player, { hasView, needsToken }) {
@@ -28,7 +28,7 @@ export function mountInspector(player, { hasView, needsToken }) {
       byId("copy").textContent = "Copy";
     },
   };
-  const update = throttled(200, () => player.result && painters[selected.id]());
+  const update = throttled(250, () => player.result && painters[selected.id]());
 
   function select(chosen) {
     selected = chosen;

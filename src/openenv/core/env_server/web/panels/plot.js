@@ -3,13 +3,16 @@
 import { byId, element, throttled } from "../dom.js";
 import { formatNumber } from "../literals.js";
 
-const HEIGHT = 132;
-const MARGIN = { top: 10, right: 8, bottom: 22, left: 38 };
+const HEIGHT = 156;
+const MARGIN = { right: 8, left: 38 };
+// Rewards have a band and a scale of their own, since a long episode's return dwarfs them.
+const RETURN_BAND = { top: 8, bottom: 88 };
+const REWARD_BAND = { top: 106, bottom: 134 };
 const MIN_STEPS = 10;
 
 export function mountPlot(player) {
   const box = byId("plot");
-  const update = throttled(100, () => {
+  const update = throttled(250, () => {
     const steps = player.episode?.steps ?? [];
     showCounters(player, steps);
     box.replaceChildren(chart(steps, Math.max(box.clientWidth, 200)));
@@ -46,45 +49,51 @@ function columnsOf(steps, count) {
   return columns;
 }
 
-function chart(steps, width) {
-  const right = width - MARGIN.right;
-  const floor = HEIGHT - MARGIN.bottom;
-  const columns = columnsOf(steps, Math.floor((right - MARGIN.left) / 2));
-  const values = columns.flatMap(({ low, high, total }) => [low, high, total]);
+const label = (x, y, anchor, text) => element("text", { x, y, "text-anchor": anchor }, text);
+
+/** Return the function from a value to its height within `band`, and the band's grid. */
+function scale(values, band, right) {
   const low = Math.min(0, ...values);
   const high = Math.max(0, ...values) || (low ? 0 : 1);
-  const length = Math.max(steps.length, MIN_STEPS);
-  const x = (step) => MARGIN.left + ((right - MARGIN.left) * step) / length;
-  const y = (value) => floor - ((floor - MARGIN.top) * (value - low)) / (high - low);
-
-  const points = columns.map(({ step, total }) => `L${x(step)} ${y(total)}`);
-  const line = `M${x(0)} ${y(0)}${points.join("")}`;
-  const bars = (side) => {
-    const drawn = columns.filter((column) => column[side]);
-    const d = drawn.map((column) => `M${x(column.step)} ${y(0)}V${y(column[side])}`).join("");
-    return element("path", { class: `rewards ${side}`, d });
-  };
-  const label = (left, top, anchor, text) =>
-    element("text", { x: left, y: top, "text-anchor": anchor }, text);
+  const y = (value) => band.bottom - ((band.bottom - band.top) * (value - low)) / (high - low);
   const levels = [low, high];
-  if (y(0) - y(high) > 14 && y(low) - y(0) > 14) levels.push(0);
+  if (y(0) - y(high) >= 13 && y(low) - y(0) >= 13) levels.push(0);
   const grid = levels.flatMap((level) => [
     element("path", { class: "grid", d: `M${MARGIN.left} ${y(level)}H${right}` }),
     label(MARGIN.left - 7, y(level) + 4, "end", tick(level)),
   ]);
-  const total = columns.at(-1)?.total ?? 0;
+  return { y, grid };
+}
+
+function chart(steps, width) {
+  const right = width - MARGIN.right;
+  const columns = columnsOf(steps, Math.floor((right - MARGIN.left) / 2));
+  const totals = columns.map(({ total }) => total);
+  const extremes = columns.flatMap(({ low, high }) => [low, high]);
+  const returns = scale(totals, RETURN_BAND, right);
+  const rewards = scale(extremes, REWARD_BAND, right);
+  const length = Math.max(steps.length, MIN_STEPS);
+  const x = (step) => MARGIN.left + ((right - MARGIN.left) * step) / length;
+
+  const points = columns.map(({ step, total }) => `L${x(step)} ${returns.y(total)}`);
+  const line = `M${x(0)} ${returns.y(0)}${points.join("")}`;
+  const bars = ["low", "high"].map((side) => {
+    const bar = (column) => `M${x(column.step)} ${rewards.y(0)}V${rewards.y(column[side])}`;
+    const drawn = columns.filter((column) => column[side]);
+    return element("path", { class: `rewards ${side}`, d: drawn.map(bar).join("") });
+  });
+  const total = totals.at(-1) ?? 0;
   const summary = `A return of ${formatNumber(total)} after ${steps.length} steps`;
   return element(
     "svg",
     { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": summary },
-    grid,
-    label(MARGIN.left, HEIGHT - 4, "start", "0"),
+    returns.grid,
+    rewards.grid,
     label(right, HEIGHT - 4, "end", `${length} steps`),
-    element("path", { class: "area", d: `${line}V${y(0)}Z` }),
-    bars("low"),
-    bars("high"),
+    element("path", { class: "area", d: `${line}V${returns.y(0)}Z` }),
     element("path", { class: "return", d: line }),
-    element("circle", { cx: x(steps.length), cy: y(total), r: 3.5 }),
+    element("circle", { cx: x(steps.length), cy: returns.y(total), r: 3.5 }),
+    bars,
   );
 }
 
