@@ -76,10 +76,13 @@ class Cluster:
         return list(json.loads(self.read(method, label_selector=selector))["items"])
 
     def delete(self, name: str) -> None:
-        """Delete the Deployment and the Secret called ``name``. Its pods follow shortly."""
-        for method in (self.apps.delete_namespaced_deployment, self.core.delete_namespaced_secret):
+        """Delete the Deployment and the Secret called ``name``. The former goes after its pods."""
+        for method, policy in (
+            (self.apps.delete_namespaced_deployment, "Foreground"),
+            (self.core.delete_namespaced_secret, "Background"),
+        ):
             try:
-                self.read(method, name=name, propagation_policy="Background")
+                self.read(method, name=name, propagation_policy=policy)
             except ProviderError as error:
                 if error.details.get("status") != 404:
                     raise

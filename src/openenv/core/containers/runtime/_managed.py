@@ -11,9 +11,10 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from openenv._hints import unknown_name
@@ -22,6 +23,8 @@ from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL, current_own
 from openenv.core.containers.runtime._options import Options
 from openenv.core.containers.runtime.base import ContainerProvider, Provider, RuntimeProvider
 from openenv.errors import OpenEnvError, ProviderError
+
+T = TypeVar("T")
 
 LOG_LINES = 20
 REMOVAL_TIMEOUT_S = 60.0
@@ -305,6 +308,26 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def see_through(request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """Make a request that creates something, and let it finish even after Ctrl-C.
+
+    An engine completes an abandoned request by itself, after the cleanup has looked.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(request(*args, **kwargs))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="openenv-create").start()
+    try:
+        return outcome.result()
+    finally:
+        wait([outcome])
 
 
 def wait_until_gone(remains: Callable[[], object]) -> None:

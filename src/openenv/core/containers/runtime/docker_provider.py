@@ -12,6 +12,7 @@ from openenv.core.containers.runtime._managed import (
     Replica,
     exited,
     http_url,
+    see_through,
     wait_until_gone,
 )
 
@@ -62,7 +63,7 @@ class LocalDockerProvider(DockerEngineProvider):
                 "labels": {**self._run_options.get("labels", {}), **(labels or {})}
                 | self._labels(),
             }
-            self._docker.containers.create(subject, detach=True, **settings).start()
+            see_through(self._docker.containers.create, subject, detach=True, **settings).start()
 
     def _containers(self) -> list[Any]:
         found = self._docker.containers.list(all=True, filters=self._in_group, ignore_removed=True)

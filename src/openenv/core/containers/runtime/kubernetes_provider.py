@@ -15,6 +15,7 @@ from openenv.core.containers.runtime._managed import (
     Replica,
     exited,
     http_url,
+    see_through,
     wait_until_gone,
 )
 from openenv.errors import ProviderError
@@ -86,15 +87,14 @@ class KubernetesProvider(ManagedContainers):
         self._created = True
         # In a Secret, the values stay out of pod listings and $(NAME) in them is not expanded.
         secret = {"metadata": metadata, "stringData": dict(self._options.env_vars)}
-        cluster.read(cluster.core.create_namespaced_secret, body=secret)
+        see_through(cluster.read, cluster.core.create_namespaced_secret, body=secret)
         spec = {
             "replicas": self._options.replicas,
             "selector": {"matchLabels": {GROUP_LABEL: self._group}},
             "template": pod,
         }
-        cluster.read(
-            cluster.apps.create_namespaced_deployment, body={"metadata": metadata, "spec": spec}
-        )
+        deployment = {"metadata": metadata, "spec": spec}
+        see_through(cluster.read, cluster.apps.create_namespaced_deployment, body=deployment)
 
     def _pod(self, image: str, arguments: list[str]) -> dict[str, Any]:
         options = self._options
@@ -229,6 +229,7 @@ class KubernetesProvider(ManagedContainers):
             self._forwards.popitem()[1].close()
         if self._created:
             self._cluster.delete(self._group)
-            wait_until_gone(self._pods)
+            deployments = self._cluster.apps.list_namespaced_deployment
+            wait_until_gone(lambda: self._find(deployments) or self._pods())
             self._cluster.close()
             self._created = False

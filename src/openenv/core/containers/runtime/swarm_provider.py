@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from openenv.core.containers.labels import OWNER_LABEL
+from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
 from openenv.core.containers.runtime._managed import (
     LOG_LINES,
@@ -14,6 +14,7 @@ from openenv.core.containers.runtime._managed import (
     Replica,
     exited,
     http_url,
+    see_through,
     wait_until_gone,
 )
 from openenv.errors import ProviderError
@@ -82,11 +83,16 @@ class DockerSwarmProvider(DockerEngineProvider):
                 "Leave the port out, and each gets a free one."
             )
         if self._network and self._network not in [n.name for n in self._docker.networks.list()]:
-            self._docker.networks.create(
-                self._network, driver="overlay", attachable=True, labels=self._labels()
+            see_through(
+                self._docker.networks.create,
+                self._network,
+                driver="overlay",
+                attachable=True,
+                labels=self._labels(),
             )
         published = {"TargetPort": self._container_port, "PublishMode": "host"}
-        self._docker.services.create(
+        see_through(
+            self._docker.services.create,
             # Given a name, Swarm asks a registry before each task, even for a local image.
             self._image_id(subject) if nodes == 1 else subject,
             name=self._group,
@@ -157,14 +163,24 @@ class DockerSwarmProvider(DockerEngineProvider):
         lines = [chunk.decode(errors="replace").partition(" ") for chunk in chunks]
         return "".join(text for details, _, text in lines if replica.name in details)
 
+    def _remains(self) -> bool:
+        api = self._docker.api
+        up = {node["ID"] for node in api.nodes() if node["Status"]["State"] == "ready"}
+        # A task that is still being prepared has no container yet.
+        return any(
+            task["Spec"].get("ContainerSpec", {}).get("Labels", {}).get(GROUP_LABEL) == self._group
+            and task.get("NodeID") in up
+            and task["Status"]["State"] not in _ENDED | {"shutdown"}
+            for task in api.tasks()
+        ) or bool(api.containers(all=True, filters=self._in_group))
+
     def _remove(self) -> None:
         if self._docker is None:
             return
         if self._is_manager:
             with unless_gone():
                 self._docker.api.remove_service(self._group)
-            api = self._docker.api
-            wait_until_gone(lambda: api.containers(all=True, filters=self._in_group))
+            wait_until_gone(self._remains)
             for network in self._docker.networks.list(filters={"label": OWNER_LABEL}):
                 if network.name == self._network:
                     with suppress(OSError):  # The last service to leave it removes it.
