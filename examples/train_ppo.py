@@ -21,6 +21,7 @@ from openenv.adapters.sb3 import make_vec_env
 
 NUM_ENVS = 8
 EVALUATION_EPISODES = 100
+# The hyperparameters follow RL Baselines3 Zoo's.
 TASKS = {
     "cartpole": {
         "steps": 100_000,
@@ -37,7 +38,7 @@ TASKS = {
     },
     # Enough to see the pipeline work. Learning Pong takes millions of steps.
     "pong": {
-        "steps": 10_240,
+        "steps": 8_192,
         "ppo": {
             "policy": "CnnPolicy",
             "n_steps": 128,
@@ -70,10 +71,12 @@ class Curve(BaseCallback):
         return True
 
     def _on_rollout_end(self):
+        progress = f"{self.num_timesteps:>9,} steps"
         if episodes := self.model.ep_info_buffer:
             mean = statistics.fmean(episode["r"] for episode in episodes)
             self.points.append((self.num_timesteps, round(mean, 2)))
-            print(f"{self.num_timesteps:>9,} steps: mean return {mean:7.1f}", end="\r", flush=True)
+            progress += f": mean return {mean:7.1f}"
+        print(progress, end="\r", flush=True)
 
 
 def main():

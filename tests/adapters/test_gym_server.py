@@ -57,6 +57,7 @@ def test_a_fork_continues_a_gymnasium_episode(served):
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.slow
 def test_an_unsupported_space_is_refused_by_name_at_the_start():
     command = [sys.executable, "-m", "openenv", "serve", PREFIX + "Listy-v0", "--port", "0"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)

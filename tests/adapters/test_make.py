@@ -83,8 +83,9 @@ def test_a_step_can_both_terminate_and_truncate(served, closing):
     assert env.step(Clock.STOP)[2:4] == (True, True)
 
 
-def test_the_limit_can_be_lifted(served, closing):
-    env = closing(openenv.make(served("Clock-v0"), max_episode_steps=None))
+@pytest.mark.parametrize("never", [None, -1])
+def test_the_limit_can_be_lifted(served, closing, never):
+    env = closing(openenv.make(served("Clock-v0"), max_episode_steps=never))
     env.reset()
     assert not any(env.step(Clock.WALK)[3] for _ in range(6))
 
@@ -205,6 +206,7 @@ def test_refused_calls_change_nothing(served, closing):
         ({"strides": 2}, InvalidRequest, "Did you mean 'stride'"),
         ({"log_path": "x"}, InvalidRequest, "Unknown reset option 'log_path'"),
         ({"width": "wide"}, InvalidRequest, "Clock-v0 refused"),
+        ({"max_episode_steps": 0}, InvalidRequest, "max_episode_steps"),
         ({"seed": 1}, InvalidRequest, "Pass the seed to reset"),
         ({"render_mode": "rgb_array"}, Unsupported, "draws nothing"),
     ],
@@ -214,6 +216,7 @@ def test_bad_arguments_are_refused_by_make(served, arguments, error, words):
         openenv.make(served("Clock-v0"), **arguments)
 
 
+@pytest.mark.slow
 def test_closing_stops_the_server_that_make_started():
     before = {child.pid for child in psutil.Process().children(recursive=True)}
     with openenv.make("gym:CartPole") as env:

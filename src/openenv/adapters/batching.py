@@ -38,7 +38,7 @@ def join_infos(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
             given = np.ones(count, bool)
         else:
             given = np.array([key in info for info in infos])
-        if key != "final_obs" and all(type(value) is dict for value in values):
+        if key != "final_obs" and set(map(type, values)) == {dict}:
             joined[key] = join_infos([info.get(key, {}) for info in infos])
         else:
             column = _objects(values) if key == "final_obs" else _column(values)

@@ -223,7 +223,7 @@ def _settings_of(spec: EnvSpec) -> type[Settings]:
         for name, default in (defaults | spec.kwargs).items()
         if _is_plain(default) and not _WITHHELD.search(name)
     }
-    limit = Field(spec.max_episode_steps, ge=1, description="Truncate here; null for no limit")
+    limit = Field(spec.max_episode_steps, ge=-1, description="Truncate here; null or -1 never")
     fields["max_episode_steps"] = (int | None, limit)
     return create_model("GymSettings", __base__=Settings, **fields)
 

@@ -185,13 +185,11 @@ class Member:
                 f"{error}",
                 code="INVALID_REPLY",
             ) from None
-        if spaces.info_fields is None:
-            info = {name: one for name, one in fields.items() if name not in self.layout.not_info}
-        else:
-            info = {name: fields.get(name) for name in spaces.info_fields}
+        names = spaces.info_fields
+        if names is None:
+            names = [name for name in fields if name not in self.layout.not_info]
         # A vector cannot put None in a column of numbers. It marks what is absent instead.
-        if any(one is None for one in info.values()):
-            info = {name: one for name, one in info.items() if one is not None}
+        info = {name: one for name in names if (one := fields.get(name)) is not None}
         if result.metadata:
             info |= _with_scalars(result.metadata)
         return shown, info

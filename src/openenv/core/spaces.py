@@ -184,6 +184,9 @@ class Discrete(_Space):
         number = _whole(value, self.start, self.n)
         return number if self.dtype == "int64" else np.dtype(self.dtype).type(number)
 
+    def to_field(self, member: Any) -> Any:
+        return _whole(member, self.start, self.n)
+
     def sample(self, rng: np.random.Generator) -> Any:
         return self.from_field(self.start + int(rng.integers(self.n)))
 
