@@ -13,8 +13,8 @@ const TOKENS =
   /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|in|None|True|False)\b|\b(\d[\d.]*)/g;
 const TOKEN_CLASSES = ["text", "keyword", "number"];
 const LINE_LENGTH = 46;
-// Past this, colouring would make live play stutter.
-const MAX_COLOURED = 20_000;
+// Colouring more characters than this would make live play stutter.
+const MAX_COLOURED = 4000;
 
 export function pythonCode(episode, needsToken) {
   const episodes = [];
@@ -64,12 +64,14 @@ function stepLines(steps) {
 }
 
 export function coloured(code) {
-  if (code.length > MAX_COLOURED) return [code];
+  const end = code.length > MAX_COLOURED ? code.lastIndexOf("\n", MAX_COLOURED) : code.length;
   // `split` gives the text between tokens, and after each piece one slot for each group.
-  return code.split(TOKENS).flatMap((part, index) => {
+  const parts = code.slice(0, end).split(TOKENS);
+  const nodes = parts.flatMap((part, index) => {
     const kind = TOKEN_CLASSES[(index % 4) - 1];
     return part ? [kind ? element("span", { class: kind }, part) : part] : [];
   });
+  return [...nodes, code.slice(end)];
 }
 
 export async function copyText(node) {
