@@ -56,8 +56,17 @@ def schemas(subject: Subject) -> None:
 
 def _validator(schema: dict[str, Any]) -> Validator:
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    usual = kind.VALIDATORS["type"]
+
+    def check_type(validator: Any, wanted: Any, value: Any, part: dict[str, Any]) -> Any:
+        # In JSON, an array with no axes is a bare number.
+        is_bare = part.get("format") == "ndarray" and isinstance(value, int | float)
+        return () if is_bare else usual(validator, wanted, value, part)
+
+    extended = jsonschema.validators.extend(kind, {"type": check_type})  # type: ignore[no-untyped-call]
     # With a registry of its own, it never fetches a URL that a schema names.
-    return kind(schema, registry=referencing.Registry())
+    validator: Validator = extended(schema, registry=referencing.Registry())
+    return validator
 
 
 def _check_fit(schema: dict[str, Any], value: Any, what: str) -> None:
@@ -77,7 +86,7 @@ def _check_fit(schema: dict[str, Any], value: Any, what: str) -> None:
 
 
 def _has_tools(subject: Subject) -> bool:
-    return {"tool_name", "arguments"} <= subject.schemas["action"].get("properties", {}).keys()
+    return {"tool_name", "arguments"} <= set(subject.schemas["action"].get("properties", ()))
 
 
 def _check_observation(subject: Subject, result: Result, call: str) -> None:
