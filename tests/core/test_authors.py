@@ -10,7 +10,7 @@ from openenv.core import GenericEnvClient
 from openenv.core.env_server import create_app
 from openenv.errors import EnvError, SessionLost, Unsupported
 from tests.support.counter import CounterAction, CounterEnvironment, CounterObservation
-from tests.support.servers import running_command
+from tests.support.servers import running_command, wait_until
 
 PREAMBLE = """
 import asyncio, os, threading, time, uvicorn
@@ -109,6 +109,18 @@ def test_a_thread_started_at_import_still_runs_in_each_session(tmp_path):
         assert "starts a thread (helper_0)" in server.log()
 
 
+def test_sessions_do_not_share_a_pipe_opened_at_import(tmp_path):
+    body = """
+    import subprocess
+    engine = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    serve(create_app(lambda: Plain(engine.pid), Push, Seen))
+    """
+    with script(tmp_path, body) as server, GenericEnvClient(server.url) as env:
+        with env.new_session() as other:
+            assert env.reset().observation["value"] != other.reset().observation["value"]
+        assert "opens a socket or pipe" in server.log()
+
+
 def test_hooks_middleware_and_a_failing_factory(tmp_path):
     body = """
     class Threaded(Plain):
@@ -123,10 +135,12 @@ def test_hooks_middleware_and_a_failing_factory(tmp_path):
             self.pid, self.stop = os.getpid(), threading.Event()
             self.thread = threading.Thread(target=self.stop.wait)
             self.thread.start()
+            os.mkdir(f"held-{self.pid}")
 
         def before_fork(self):
             self.stop.set()
             self.thread.join()
+            os.rmdir(f"held-{self.pid}")
 
         def step(self, action):
             return Seen(value=self.thread.is_alive())
@@ -146,6 +160,7 @@ def test_hooks_middleware_and_a_failing_factory(tmp_path):
             env.step({})
         (tmp_path / "repaired").touch()
         env.restore(env.snapshot())
+        wait_until(lambda: len(list(tmp_path.glob("held-*"))) == 1)
         with env.fork() as twin:
             assert twin.step({}).observation["value"] is env.step({}).observation["value"] is True
         (tmp_path / "sabotaged").touch()

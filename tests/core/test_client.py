@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import multiprocessing
 import subprocess
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pydantic import computed_field
 from pydantic.dataclasses import dataclass
 
 from openenv.core import EnvClient, GenericEnvClient, StepResult
@@ -19,7 +21,7 @@ from tests.support.counter import (
     CounterObservation,
     CounterState,
 )
-from tests.support.servers import alive, wait_until
+from tests.support.servers import ROOT, alive, wait_until
 
 
 def test_results_and_states_are_typed(env):
@@ -83,6 +85,7 @@ def test_a_refused_reset_changes_nothing(env, options, words):
         ({"array": ["a"]}, "array of numbers"),
         ({"echo": object()}, "cannot be sent"),
         ({"stunt": "refuse"}, "not that one"),
+        ({"stunt": "odd_details"}, "odd one"),
         (3, "CounterAction or a dict"),
     ],
 )
@@ -137,6 +140,12 @@ async def test_notebook_code_that_never_awaits_runs_in_order(handover_server):
     assert held.observation.total == (await held).observation.total == 14
     env.step({})
     assert (await env.state()).total == 16
+    cell_output = env.reset(start=15)
+    assert (await env.step({})).observation.total == 16
+    assert (await cell_output).observation.total == 15
+    failing = asyncio.create_task(env.step({"stunt": "refuse"}))
+    assert (await env.state()).total == 16
+    assert isinstance(failing.exception(), InvalidRequest)
     with env.sync() as blocking:
         assert blocking.step({}).observation.total == 17
 
@@ -196,7 +205,11 @@ def test_a_forked_process_cannot_steal_its_parents_session(env):
         env.close()
 
     process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
+    turns = env.async_client._connection.turns
+    with ThreadPoolExecutor(1) as pool:  # As if another thread were in a call.
+        wait_until(lambda: pool.submit(turns.try_enter).result())
+        process.start()
+    turns.leave()
     process.join()
     assert process.exitcode == 0
     assert env.step({}).observation.total == 1
@@ -238,6 +251,10 @@ def test_an_action_may_be_a_pydantic_dataclass(env):
     @dataclass
     class Add:
         add: int
+
+        @computed_field
+        def twice(self) -> int:
+            return 2 * self.add
 
     assert env.step(Add(add=4)).observation.total == 4
 
@@ -290,6 +307,25 @@ async def test_local_keeps_its_server_until_the_last_client_closes():
     await twin.close()
     with pytest.raises(ConnectionFailed):
         await CounterEnv(url).reset()
+
+
+async def test_closing_under_a_long_reset_opens_no_new_session(handover_server):
+    env = await CounterEnv(handover_server.url).connect()
+    resetting = asyncio.create_task(env.reset(stunt="slow"))
+    await env.close()
+    with contextlib.suppress(SessionLost):
+        await resetting
+    assert env._connection.session is None
+
+
+def test_closing_while_the_program_exits_is_quiet(handover_server):
+    program = (
+        "import atexit; atexit.register(lambda: env.close())\n"
+        "from tests.support.counter import CounterEnv\n"
+        f"env = CounterEnv({handover_server.url!r}); env.reset()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_importing_a_client_imports_no_server_and_no_simulator():

@@ -81,6 +81,7 @@ def test_an_unknown_session_is_not_the_shared_one(http, session_id):
         (b"{nope", "Invalid JSON"),
         (b"\xff\xfe\xfd", "Invalid JSON"),
         (b"[1]", "JSON object"),
+        (b'{"action": {}, "sessionId": "x"}', "Did you mean 'session_id'"),
         (b'{"add": 1}', 'no "action"'),
         (b'{"action": {"add": "x"}}', "add: Input should be a valid integer"),
         (b'{"action": {"echo": "\\ud800"}}', "not valid Unicode"),
@@ -88,7 +89,7 @@ def test_an_unknown_session_is_not_the_shared_one(http, session_id):
         (b"[" * 500_000, "nests deeper"),
         (b"[%s[]]" % (b"[]," * 2_000_000), "lists and objects"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_body_is_named_and_changes_nothing(http, body, words):
     http.post("/reset", json={"start": 4})
@@ -96,6 +97,12 @@ def test_a_bad_body_is_named_and_changes_nothing(http, body, words):
     assert response.status_code == 422
     assert words in response.json()["error"]["message"]
     assert http.get("/state").json()["total"] == 4
+
+
+def test_brackets_in_text_do_not_count_as_lists(http):
+    http.post("/reset")
+    text = '{"[' * 1_100_000
+    assert http.post("/step", json={"action": {"echo": text}}).json()["observation"]["echo"] == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -55,6 +55,12 @@ def test_a_crash_in_reset_is_reported_and_one_before_it_is_not_its_fault(env):
     assert env.step({}).observation.total == 3
 
 
+def test_closing_kills_what_the_environment_left_running(env):
+    child = env.step({"stunt": "detached_child"}).observation.echo
+    env.close()
+    wait_until(lambda: not alive(child))
+
+
 def test_new_sessions_draw_different_random_numbers(env):
     with env.new_session() as other:
         ours, theirs = (one.step({"stunt": "draw"}).observation.echo for one in (env, other))
@@ -73,9 +79,10 @@ def test_limits_on_time_and_capacity_and_their_metrics(relay_mode):
             with pytest.raises(CapacityReached):
                 steady.fork()
             pid = slow.reset().observation.pid
+            child = slow.step({"stunt": "detached_child"}).observation.echo
             with pytest.raises(StepTimeout, match="limit of 1 s"):
                 slow.step({"stunt": "hold_gil", "echo": 600})
-            wait_until(lambda: not alive(pid))
+            wait_until(lambda: not alive(pid) and not alive(child))
             with pytest.raises(SessionLost, match="limit of 1 s"):
                 slow.step({})
             with pytest.raises(SessionLost):
@@ -88,7 +95,7 @@ def test_limits_on_time_and_capacity_and_their_metrics(relay_mode):
             read = metrics(server)
             label = steady.async_client._connection.session.greeting["label"]
         assert read["openenv_sessions"] == 1
-        assert read["openenv_steps_total"] == read["openenv_step_seconds_count"] == 2
+        assert read["openenv_steps_total"] == read["openenv_step_seconds_count"] == 3
         for event in ("reconnects", "crashes", "step_timeouts"):
             assert read[f"openenv_{event}_total"] == 1
         assert f"session {label} opened" in server.log()
@@ -126,7 +133,7 @@ def test_sigterm_lets_running_steps_finish(start, tmp_path):
         for transport in ("ws", "http"):
             env = CounterEnv(server.url, transport=transport, websocket_ping_interval_s=0.2)
             env.step({"stunt": "farewell", "echo": str(tmp_path / f"{transport}-closed")})
-            action = {"stunt": "announce", "echo": [str(tmp_path / transport), 1.5]}
+            action = {"stunt": "announce", "echo": [str(tmp_path / transport), 1.5, 30 << 20]}
             steps.append(pool.submit(env.step, action))
         wait_until(lambda: (tmp_path / "ws").exists() and (tmp_path / "http").exists())
         family = server.descendants()

@@ -1,5 +1,7 @@
 """Seeded property tests of the codecs and of the session's state machine."""
 
+from unittest import mock
+
 import msgspec
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from websockets.frames import Frame, Opcode
 
-from openenv.core.protocol import codec, frames
+from openenv.core.protocol import census, codec, frames
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, parse_json
 from openenv.core.session.blueprint import Blueprint
@@ -110,6 +112,28 @@ def test_frames_of_the_websockets_library_are_read_in_any_pieces(messages, maske
 def test_our_frames_equal_those_of_the_websockets_library(size):
     ours = frames.frame(frames.BINARY, bytes(size), masked=False)
     assert ours == Frame(Opcode.BINARY, bytes(size)).serialize(mask=False)
+
+
+@SEEDED
+@given(JSON_VALUES, st.binary(max_size=300))
+def test_the_census_counts_exactly_the_containers(value, blob):
+    def count(item):
+        inner = item.values() if isinstance(item, dict) else item
+        return 1 + sum(map(count, inner)) if isinstance(item, dict | list) else 0
+
+    value = [value, "[{" * 200]
+    binary = [*value, blob, np.frombuffer(blob, np.uint8)]
+    for check, message in (
+        (census.check_json, dump_json(value)),
+        (census.check_messagepack, codec.encode(binary)),
+    ):
+        with mock.patch.object(census, "MAX_CONTAINERS", count(value)):
+            check(message)
+        with (
+            mock.patch.object(census, "MAX_CONTAINERS", count(value) - 1),
+            pytest.raises(InvalidRequest),
+        ):
+            check(message)
 
 
 class SessionMachine(RuleBasedStateMachine):

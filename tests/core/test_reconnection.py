@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 
+import httpx
 import pytest
 
 from openenv.errors import CallTimeout, InvalidRequest, SessionLost
@@ -61,6 +62,16 @@ def test_a_step_runs_once_whichever_message_is_lost(route, relay, lost):
         assert (relay.cuts, env.state().step_count) == (1, 1)
 
 
+@pytest.mark.parametrize("status", [403, 404, 429, 502])
+def test_a_proxys_passing_refusal_neither_fails_nor_doubles_a_step(route, relay, status):
+    with CounterEnv(relay.url, **route[1]).sync() as env:
+        env.reset()
+        relay.statuses = [status, status]
+        relay.cut()
+        assert env.step({}).observation.steps == env.state().step_count == 1
+        assert not relay.statuses
+
+
 def test_a_cut_during_a_step_does_not_run_it_again(route, relay, tmp_path):
     started = tmp_path / "started"
     cutter = threading.Thread(target=lambda: wait_until(started.exists) and relay.cut())
@@ -113,6 +124,7 @@ def test_a_restarted_server_is_never_stepped_unannounced():
     with running_server(TARGET, "--port", first.port), stepping, resetting:
         with pytest.raises(SessionLost, match="restarted"):
             stepping.step({})
+        assert "restarted" in httpx.post(f"{first.url}/step", json={"action": {}}).text
         for env, scale in ((stepping, 4), (resetting, 5)):
             env.reset()
             assert env.step({}).observation.total == scale

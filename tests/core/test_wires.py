@@ -97,8 +97,9 @@ def test_fragments_and_arrays_follow_the_documented_layout(socket):
         (b"\x82\xa2op\xa4step\xa4data" + b"\x91" * 200 + b"\x00", "nests deeper"),
         (b"\x82\xa2op\xa4step\xa4data" + b"\x91" * 200_000 + b"\x00", "nests deeper"),
         (b"\x82\xa2op\xa4step\xa4data\xdd\xff\xff\xff\xff", "Malformed"),
+        (msgspec.msgpack.encode({"op": "step", "data": [[]] * 2_000_001}), "lists and objects"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_binary_message_is_named_and_changes_nothing(socket, message, words):
     assert words in ask(socket, message)["error"]["message"]

@@ -123,6 +123,10 @@ class CounterEnvironment(Environment[CounterAction, CounterObservation, CounterS
             case "child":
                 self.held = subprocess.Popen(["sleep", "600"])
                 return self.held.pid
+            case "detached_child":
+                return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
+            case "odd_details":
+                raise InvalidRequest("odd one", details={"why": ValueError()})
             case "open":
                 self.held = open(argument, "rb", buffering=0)  # noqa: SIM115
             case "read":
@@ -132,6 +136,9 @@ class CounterEnvironment(Environment[CounterAction, CounterObservation, CounterS
             case "announce":
                 Path(argument[0]).touch()
                 time.sleep(argument[1])
+                return os.urandom(argument[2]) if len(argument) > 2 else None
+            case "slow":
+                time.sleep(8)
             case "unsendable":
                 return object()
         return argument

@@ -17,6 +17,8 @@ class Relay:
         #: Seconds added in each direction.
         self.delay = delay
         self.refusing = False
+        #: HTTP statuses with which to answer the next connections, as a proxy might.
+        self.statuses = []
         self.cuts = self.connections = 0
         #: Set to "request" or "reply" to cut when bytes next go that way, and lose them.
         self.cut_at = None
@@ -75,6 +77,12 @@ class Relay:
     async def _serve(self, client_reader, client_writer):
         self.connections += 1
         try:
+            if self.statuses:
+                head = b"HTTP/1.1 %d No\r\ncontent-length: 0\r\n\r\n" % self.statuses.pop()
+                await client_reader.read(1 << 16)
+                client_writer.write(head)
+                client_writer.close()
+                return
             if self.refusing:
                 raise ConnectionRefusedError
             server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self.target)

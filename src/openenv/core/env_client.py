@@ -24,7 +24,7 @@ from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.sync_client import SyncEnvClient
-from openenv.core.validation import dump, read_reply
+from openenv.core.validation import dump_action, read_reply
 from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ ActionT = TypeVar("ActionT", default=Any)
 ObservationT = TypeVar("ObservationT", default=Any)
 StateT = TypeVar("StateT", default=Any)
 T = TypeVar("T")
-_TYPE_PARAMETERS = (ActionT, ObservationT, StateT)  # type: ignore[misc]
+_TYPE_PARAMETERS = (ActionT, ObservationT, StateT)
 
 _CLIENT_KEYWORDS = (
     "connect_timeout_s",
@@ -299,8 +299,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             raise InvalidRequest(
                 f"step takes an {expected} or a dict of its fields, not {action!r}."
             )
-        payload: dict[str, Any] = dump(action)
-        return payload
+        return dump_action(action)
 
     def _parse_result(self, payload: dict[str, Any]) -> StepResult[ObservationT]:
         """Turn ``{"observation": {...}, "reward": ..., "done": ...}`` into a result."""

@@ -34,7 +34,8 @@ class SyncEnvClient(Generic[ActionT, ObservationT, StateT]):
         return finish(self.async_client.step(action, **keywords))
 
     def state(self) -> StateT:
-        return finish(self.async_client.state())
+        state: StateT = finish(self.async_client.state())
+        return state
 
     def describe(self) -> ServedDescription:
         return finish(self.async_client.describe())

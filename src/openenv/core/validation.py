@@ -50,6 +50,15 @@ def dump(model: Any, plain: bool = False) -> Any:
         return to_plain(serializer.to_python(model, warnings=False))
 
 
+def dump_action(action: Any) -> dict[str, Any]:
+    """Return an action's fields, less the computed ones, which its model would refuse."""
+    serializer = adapter_for(type(action)).serializer
+    fields: dict[str, Any] = serializer.to_python(
+        action, warnings=False, exclude_computed_fields=True
+    )
+    return fields
+
+
 def _brief(value: Any) -> Any:
     """Echo a short, simple input as it is, and describe any other."""
     if value is None or isinstance(value, bool | float):

@@ -43,6 +43,7 @@ class Connection:
         #: Why the last episode is gone. Only a reset that succeeds clears it.
         self._loss: OpenEnvError | None = None
         self._restarting = False
+        self._closings = 0
         self._settings: dict[str, Any] | None = None
 
     def adopt(self, session: Session) -> None:
@@ -50,6 +51,7 @@ class Connection:
         keeper.watch(session, self.turns)
 
     def connect(self) -> Flow[None]:
+        self._leave_to_parent()
         yield from self.turns.enter()
         try:
             yield from self._session()
@@ -57,11 +59,10 @@ class Connection:
             self.turns.leave()
 
     def call(self, request: Request) -> Flow[Any]:
+        self._leave_to_parent()
         if not self.turns.try_enter():
             yield from self.turns.enter()
         try:
-            if self._pid != os.getpid():
-                self._disown()
             if request.op == "reset":
                 reply = yield from self._reset(request)
             elif self._loss is None or request.op in _ABOUT_THE_ENVIRONMENT:
@@ -79,12 +80,12 @@ class Connection:
         return reply.data
 
     def close(self) -> Flow[None]:
+        self._leave_to_parent()
         idle = yield from self.turns.enter(flow.after(_COURTESY_SECONDS))
         try:
-            if self._pid != os.getpid():
-                self._disown()
             session, self.session = self.session, None
             self._settings, self._restarting = None, False
+            self._closings += 1
             if session is not None:
                 self._loss = SessionLost("This client closed its session.")
                 keeper.forget(session)
@@ -97,10 +98,13 @@ class Connection:
         """End the session without waiting, when its client is collected or the program exits."""
         session, self.session = self.session, None
         if session is not None and self._pid == os.getpid():
+            self._loss = SessionLost("This client's session was ended as the program exits.")
             keeper.forget(session)
             idle = self.turns.try_enter()
             with contextlib.suppress(Exception):
                 flow.run(session.close(idle=idle, wait=False))
+            if idle:
+                self.turns.leave()
 
     def _session(self) -> Flow[Session]:
         session = self.session
@@ -117,7 +121,7 @@ class Connection:
 
     def _reset(self, request: Request) -> Flow[Reply]:
         # If the session turns out to have ended earlier, this is the reset that starts afresh.
-        may_retry = self.session is not None
+        may_retry, closings = self.session is not None, self._closings
         behind = self.session is not None and self.session.behind
         while True:
             request.settings = self._settings if self._loss else None
@@ -125,7 +129,8 @@ class Connection:
                 reply = yield from self._exchange(request)
             except (SessionLost, StepTimeout) as error:
                 ours = error.details.get("during_call") and not behind
-                if not may_retry or ours or isinstance(error, CallTimeout):
+                closed = closings != self._closings
+                if not may_retry or ours or closed or isinstance(error, CallTimeout):
                     raise
                 may_retry = False
                 self._restarting = not error.details.get("unreachable")
@@ -160,9 +165,12 @@ class Connection:
             if session.settings is not None:
                 self._settings = session.settings
 
-    def _disown(self) -> None:
+    def _leave_to_parent(self) -> None:
         """After ``os.fork``, leave the session to the parent, whose replies we would steal."""
+        if self._pid == os.getpid():
+            return
         self._pid = os.getpid()
+        self.turns.clear()  # The thread that held a turn does not exist here.
         if self.session is not None:
             why = "This client's session belongs to the process that this one was forked from."
             self._lose(self.session, SessionLost(why))

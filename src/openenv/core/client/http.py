@@ -14,7 +14,7 @@ from openenv.core.client.flow import Flow, after
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Overdue, Patience, Stream
 from openenv.core.protocol.messages import MIB, TOO_LARGE, error_from_wire
-from openenv.errors import ConnectionFailed, OpenEnvError, Unauthorized
+from openenv.errors import ConnectionFailed, InvalidRequest, OpenEnvError, Unauthorized
 
 
 def reply_too_large(limit: int) -> OpenEnvError:
@@ -45,6 +45,10 @@ class Response:
             return error_from_wire(error)
         if self.status >= 500:
             return LinkDown(f"HTTP status {self.status}")  # A proxy cannot reach the server.
+        if self.status == 413:
+            return InvalidRequest(
+                f"A proxy at {address} finds the request too large.", code=TOO_LARGE
+            )
         if self.status in (401, 403):
             return Unauthorized(f"{address} refused the request with HTTP status {self.status}.")
         return ConnectionFailed(

@@ -143,7 +143,9 @@ class NativeSession:
                         give_up, attempt = None, min(attempt, 4)
                 message = yield from self.link.exchange(self._pending, patience)
                 break
-            except LinkDown as failure:
+            except (LinkDown, OpenEnvError) as failure:
+                if isinstance(failure, OpenEnvError):
+                    self._raise_if_final(failure)
                 self.drop_link()
                 if give_up is None:
                     give_up = monotonic() + self.options.reconnect_timeout
@@ -159,14 +161,19 @@ class NativeSession:
                     raise Overdue from None
                 yield Wait(None, False, earliest(after(backoff(attempt)), give_up, deadline))
                 attempt += 1
-            except OpenEnvError as error:
-                if error.code == TOO_LARGE:
-                    self._seq, self._pending = self._seq + 1, None
-                raise
             except (KeyboardInterrupt, SystemExit):
                 self.drop_link()  # It may have struck between a read and its bookkeeping.
                 raise
         return self._accept(message)
+
+    def _raise_if_final(self, error: OpenEnvError) -> None:
+        """Any other refusal, a proxy's 429 say, leaves open whether the request ran. So retry."""
+        if isinstance(error, SessionLost | StepTimeout):
+            raise error
+        if error.code == TOO_LARGE:
+            ran = not isinstance(error, InvalidRequest)  # Then it is the reply that is too large.
+            self._seq, self._pending = self._seq + ran, None
+            raise error
 
     def _accept(self, message: bytes | bytearray) -> Reply:
         expected = self._seq + 1
@@ -214,8 +221,6 @@ class NativeSession:
             self.greeting = yield from read_greeting(link, patience)
         except Overdue:
             raise LinkDown("the server did not answer in time") from None
-        except ConnectionError as error:  # A proxy's 404, while the route is away.
-            raise LinkDown(str(error)) from None
         return link
 
     def _check_working(self) -> Flow[None]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future
 from typing import Any, Generic, TypeVar, overload
 
 from openenv.core.client import flow
-from openenv.core.client.flow import Flow
+from openenv.core.client.flow import Flow, Join, Wait
 
 T = TypeVar("T")
 
@@ -27,6 +29,8 @@ class Job:
         #: Nothing refers to the call any more, so it will never be awaited.
         self.dropped = False
         self.outcome: tuple[Any, BaseException | None] | None = None
+        #: Set when a later call runs this one, so that it can still be awaited.
+        self.done_by_another: Future[None] | None = None
         backlog.jobs[self] = None
 
     def claim(self) -> bool:
@@ -65,16 +69,23 @@ class Backlog:
                 "a blocking call would stall. Await this one too."
             )
         if self.jobs:
-            flow.run(self.catch_up(until, everything=True))
+            flow.run(self.run(self.earlier(until)))
         return flow.run(work)
 
-    def catch_up(self, until: Job | None, everything: bool) -> Flow[None]:
-        for job in list(self.jobs):
-            if job is until:
-                return
-            ours = everything and job.thread == threading.get_ident()
-            if (ours or job.dropped) and job.claim():
-                yield from job.perform()
+    def earlier(self, until: Job | None) -> list[Job]:
+        """The calls before ``until`` that are this thread's, or that nobody holds."""
+        before = itertools.takewhile(lambda job: job is not until, list(self.jobs))
+        return [job for job in before if job.dropped or job.thread == threading.get_ident()]
+
+    @staticmethod
+    def run(jobs: list[Job]) -> Flow[None]:
+        for job in jobs:
+            if job.claim():
+                job.done_by_another = Future()
+                try:
+                    yield from job.perform()
+                finally:
+                    job.done_by_another.set_result(None)
 
 
 class PendingCall(Coroutine[Any, Any, T], Generic[T]):
@@ -86,15 +97,16 @@ class PendingCall(Coroutine[Any, Any, T], Generic[T]):
         self._job = Job(work, backlog)
         self._coroutine: Coroutine[Any, Any, T] | None = None
 
-    def _flow(self, blocking: bool) -> Flow[T]:
-        job = self._job
-        if job in job.backlog.jobs:
-            try:
-                yield from job.backlog.catch_up(job, everything=blocking)
-            finally:
-                ours = job.claim()
-            if ours:
-                yield from job.perform()
+    def _flow(self) -> Flow[T]:
+        job, backlog = self._job, self._job.backlog
+        earlier = backlog.earlier(job) if len(backlog.jobs) > 1 and job in backlog.jobs else []
+        if job.claim():
+            if earlier:
+                yield Wait(None, False, 0)  # Lets those that were made tasks start by themselves.
+                yield from backlog.run(earlier)
+            yield from job.perform()
+        elif job.done_by_another is not None:
+            yield Join(job.done_by_another)
         result: T = job.result()
         return result
 
@@ -103,13 +115,13 @@ class PendingCall(Coroutine[Any, Any, T], Generic[T]):
         if job not in job.backlog.jobs:
             result: T = job.result()
             return result
-        return job.backlog.block_on(self._flow(blocking=True), until=job)
+        return job.backlog.block_on(self._flow(), until=job)
 
     def _started(self) -> Coroutine[Any, Any, T]:
         if self._coroutine is None:
             from openenv.core.client.async_flow import run_async
 
-            self._coroutine = run_async(self._flow(blocking=False))
+            self._coroutine = run_async(self._flow())
         return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T]:

@@ -11,6 +11,9 @@ from openenv.core.client.flow import Flow, Join
 
 class Turns:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         # Reentrant, as the collector may close an abandoned flow in the middle of `leave`.
         self._mutex = threading.RLock()
         #: The holder and then those waiting: each one's thread, and the future that admits it.

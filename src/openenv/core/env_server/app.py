@@ -125,8 +125,8 @@ def _add_lifespan(app: FastAPI, runtime: Runtime) -> None:
     authors = app.router.lifespan_context
 
     @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> typing.AsyncIterator[None]:
-        async with runtime.lifespan(app), authors(app):
-            yield
+    async def lifespan(app: FastAPI) -> typing.AsyncIterator[Any]:
+        async with runtime.lifespan(app), authors(app) as state:
+            yield state
 
     app.router.lifespan_context = lifespan

@@ -7,10 +7,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from openenv._hints import unknown_name
 from openenv.core.env_server.responses import json_response, json_result, read_object
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.session_routes import named_session
 from openenv.core.protocol.messages import SEQUENCE_HEADER, Reply, error_from_wire
+from openenv.core.tool_models import tool_action_named_in
 from openenv.core.workers.session import Session
 from openenv.core.workers.supervisor import Supervisor
 from openenv.errors import InvalidRequest
@@ -24,11 +26,12 @@ class _SharedSession:
         self._owner: Supervisor | None = None
         self._opening = asyncio.Lock()
         self.loss: dict[str, Any] | None = None
+        self.was_reset = False
 
     async def get(self, supervisor: Supervisor, op: str) -> Session:
         if self._owner is not supervisor:  # A test has run the app's lifespan again.
             self._owner, self._opening = supervisor, asyncio.Lock()
-            self._session = self.loss = None
+            self._session, self.loss, self.was_reset = None, None, False
         async with self._opening:
             if self._session is not None and self._session.ending is not None:
                 self.loss = self._session.ending
@@ -61,9 +64,14 @@ def episode_router(runtime: Runtime) -> APIRouter:
         if session_id is not None:
             return await runtime.call(await runtime.find(session_id), op, data, seq)
         session = await runtime.run(lambda supervisor: shared.get(supervisor, op))
+        # After a restart, a loop of plain requests would otherwise carry on in a new environment.
+        if op == "step" and not shared.was_reset and tool_action_named_in(data) is None:
+            raise InvalidRequest(
+                "This server has no episode yet, or has restarted. POST /reset first."
+            )
         reply = await runtime.call(session, op, data, seq)
         if op == "reset":
-            shared.loss = None
+            shared.loss, shared.was_reset = None, True
         return reply
 
     @router.post("/reset", openapi_extra=_body({"seed": 1}))
@@ -78,6 +86,9 @@ def episode_router(runtime: Runtime) -> APIRouter:
     async def step(request: Request) -> Response:
         """Apply `action`, whose fields `/schema` lists."""
         body = await read_object(request, runtime.config.max_message_bytes)
+        for key in body.keys() - {"action", "session_id"}:
+            if "session" in key.lower():  # OpenEnv allows other keys. This one is surely a slip.
+                raise InvalidRequest(unknown_name("key", key, ["session_id"]))
         if "action" not in body:
             missing = {"type": "missing", "loc": ["body", "action"], "msg": "Field required"}
             raise InvalidRequest(

@@ -10,11 +10,9 @@ import msgspec
 import numpy as np
 import pydantic_core
 
+from openenv.core.protocol import census
 from openenv.core.protocol.messages import MAX_NESTING, check_nesting, too_deep
 from openenv.errors import InvalidRequest
-
-#: Each list or object costs some 60 bytes once parsed, for 3 bytes of text.
-MAX_JSON_CONTAINERS = 2_000_000
 
 
 def from_numpy(value: Any) -> Any:
@@ -43,13 +41,7 @@ def dump_json(value: Any) -> bytes:
 def parse_json(text: bytes | bytearray | str) -> Any:
     """Read a client's JSON within the limits, or raise ``InvalidRequest``."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    if len(data) > MAX_JSON_CONTAINERS and (
-        data.count(b"[") + data.count(b"{") > MAX_JSON_CONTAINERS
-    ):
-        raise InvalidRequest(
-            f"The message has more than {MAX_JSON_CONTAINERS:,} lists and objects. "
-            "Send large arrays flat, or on the binary wire."
-        )
+    census.check_json(data)
     try:
         # This parser takes what Python clients write (NaN) and what editors save (a BOM).
         value = json.loads(data)

@@ -11,7 +11,7 @@ from typing import Protocol
 import msgspec
 
 from openenv._hints import unknown_name
-from openenv.core.protocol import codec
+from openenv.core.protocol import census, codec
 from openenv.core.protocol.messages import (
     MAX_NESTING,
     OUT_OF_SEQUENCE,
@@ -45,7 +45,11 @@ class _Numbered(msgspec.Struct):
 
 
 def error_reply(error: OpenEnvError, seq: int = 0) -> bytes:
-    return codec.encode(Reply(seq=seq, error=error_to_wire(error)))
+    body = error_to_wire(error)
+    try:
+        return codec.encode(Reply(seq=seq, error=body))
+    except (TypeError, ValueError, RecursionError):  # An environment attached odd details.
+        return codec.encode(Reply(seq=seq, error={key: body[key] for key in ("code", "message")}))
 
 
 class Dispatcher:
@@ -68,6 +72,7 @@ class Dispatcher:
     def answer(self, message: bytes | bytearray) -> bytes:
         request: Request | InvalidRequest
         try:
+            census.check_messagepack(message)
             request = self._decoder.decode(message)
             seq = request.seq
             if len(message) > MAX_NESTING:

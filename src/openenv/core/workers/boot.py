@@ -12,10 +12,11 @@ import traceback
 import msgspec
 
 from openenv._logging import log_to_stderr
+from openenv.core.workers import forking
 from openenv.core.workers.board import Board
 from openenv.core.workers.channel import Channel, Kind
 from openenv.core.workers.origin import Origin, rebuild
-from openenv.core.workers.template import run_template, run_worker
+from openenv.core.workers.template import hazard, run_template, run_worker
 
 #: Set while a fresh interpreter imports the environment, which must not start a server.
 BOOTING = "_OPENENV_BOOTING"
@@ -31,6 +32,8 @@ class Orders(msgspec.Struct):
     board_location: int | str
     #: For the template: its end of the channel.
     descriptor: int | None = None
+    #: Fork even if the import did something that makes that unsafe.
+    insist: bool = False
     #: For a spawned worker: where to call the front, how to prove itself, and why it was spawned.
     port: int = 0
     secret: bytes = b""
@@ -62,6 +65,7 @@ def main() -> None:
         sock.set_inheritable(False)
     front = Channel(sock)
     board = Board(orders.board_rows, orders.board_location)
+    connections = set() if orders.descriptor is None else forking.connections()
     os.environ[BOOTING] = "1"
     why = "importing its module does not call create_app"
     try:
@@ -77,4 +81,7 @@ def main() -> None:
     if orders.descriptor is None:
         front.send(Kind.READY)
         run_worker(blueprint, board, front, orders.cannot_fork)
+    if not orders.insist and (found := hazard(connections)):
+        front.send(Kind.FAILED, msgspec.msgpack.encode(["unsafe", found]))
+        os.killpg(0, signal.SIGKILL)  # With any program that the import started.
     run_template(blueprint, board, front)

@@ -153,6 +153,11 @@ class Branches:
                     "That snapshot cannot be restored: its process was killed, or after_fork "
                     "raised (see the server's log). The episode is as it was."
                 ) from None
+        self._let_go(sockets)
+        try:
+            self._runner.call_hook("before_fork")  # The replacement has opened its own.
+        except Exception:
+            logger.exception("session %s: before_fork raised", seat.identity.label)
         forking.flush_output()
         os._exit(0)
 

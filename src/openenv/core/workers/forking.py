@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import random
 import stat
@@ -10,6 +11,9 @@ import sys
 import threading
 import warnings
 from collections.abc import Collection
+
+# Imported now, as a copy that imported it later would seed it differently from the original.
+import numpy.random
 
 
 def flush_output() -> None:
@@ -53,10 +57,23 @@ def clone() -> bool:
     return True
 
 
+def kill_descendants(pid: int) -> None:
+    """Kill what a living process started, even in groups of their own. Linux lists them."""
+    found, parents = [], [pid]
+    while parents:
+        for listing in glob.glob(f"/proc/{parents.pop()}/task/*/children"):
+            with contextlib.suppress(OSError), open(listing) as file:
+                children = [int(child) for child in file.read().split()]
+                found += children
+                parents += children
+    for child in found:
+        with contextlib.suppress(OSError):
+            os.kill(child, 9)
+
+
 def reseed() -> None:
     """Give a new session global generators of its own. CPython has seen to ``random``."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
+    numpy.random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
 

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import msgspec
 
 from openenv.core.session.blueprint import Blueprint
+from openenv.core.workers import forking
 from openenv.core.workers.board import Board
 from openenv.core.workers.boot import Orders
 from openenv.core.workers.channel import Channel, Kind, Message
@@ -86,8 +87,9 @@ async def _await_ready(sock: socket.socket) -> None:
 class ForkLauncher:
     isolation = "fork"
 
-    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener) -> None:
+    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener, insist: bool) -> None:
         self._origin, self._board, self._on_exit = origin, board, on_exit
+        self._insist = insist
         self._port: Port | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = asyncio.Lock()
@@ -99,7 +101,9 @@ class ForkLauncher:
             await self.stop()
             ours, theirs = socket.socketpair()
             with theirs:
-                self._process = _interpreter(self._origin, self._board, descriptor=theirs.fileno())
+                self._process = _interpreter(
+                    self._origin, self._board, descriptor=theirs.fileno(), insist=self._insist
+                )
             try:
                 await _await_ready(ours)
             except BaseException:
@@ -215,6 +219,7 @@ class ThreadLauncher:
 
 def kill_group(pid: int) -> None:
     """Kill a worker and whatever it started."""
+    forking.kill_descendants(pid)
     with contextlib.suppress(OSError):
         if hasattr(os, "killpg"):
             os.killpg(pid, 9)
@@ -235,15 +240,19 @@ async def start_launcher(
         if sys.platform != "linux":
             reason = "that needs Linux"
         elif isolation != "spawn":
-            forker = ForkLauncher(origin, board, on_exit)
+            forker = ForkLauncher(origin, board, on_exit, insist=isolation == "fork")
             try:
                 await forker.start()
                 return forker
             except CannotIsolate as error:
-                if error.args[0] != "threads":
+                if error.args[0] != "unsafe":
                     raise
-                reason = f"importing the environment starts a thread ({error.args[1]})"
-                logger.warning("Each session starts a new interpreter, because %s.", reason)
+                reason = f"importing the environment {error.args[1]}"
+                logger.warning(
+                    "Each session starts a new interpreter, because %s. "
+                    "If sessions can do without that, or share it, pass --isolation fork.",
+                    reason,
+                )
         spawner = SpawnLauncher(origin, board, on_exit, reason)
         await spawner.start()
         return spawner

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 
+from openenv.core import polling
 from openenv.core.protocol import frames
 
 
@@ -29,6 +30,13 @@ class Link:
     def send(self, opcode: int, payload: bytes | bytearray) -> None:
         self.unsent = memoryview(frames.frame(opcode, payload, masked=False))
         self.flush()
+
+    def drain(self, patience: float) -> None:
+        """Finish sending, by blocking. Raise ``TimeoutError`` if the client stops reading."""
+        while self.unsent is not None:
+            if not polling.ready([(self.sock, True)], patience):
+                raise TimeoutError
+            self.flush()
 
     def flush(self) -> None:
         assert self.unsent is not None

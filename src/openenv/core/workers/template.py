@@ -47,14 +47,19 @@ def run_worker(
         traceback.print_exc()
     finally:
         forking.flush_output()
+        forking.kill_descendants(os.getpid())
         os._exit(status & 0xFF)
 
 
-def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn:
+def hazard(known_connections: set[int]) -> str | None:
+    """Say what the import did that forked sessions would lack, or would share and garble."""
     threads = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
     if threads:
-        front.send(Kind.FAILED, msgspec.msgpack.encode(["threads", ", ".join(threads)]))
-        os._exit(0)
+        return f"starts a thread ({', '.join(threads)})"
+    return "opens a socket or pipe" if forking.connections() - known_connections else None
+
+
+def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     alarm, bell = socket.socketpair()
     bell.setblocking(False)

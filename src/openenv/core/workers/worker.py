@@ -23,6 +23,8 @@ from openenv.errors import EnvError, InvalidRequest
 
 logger = logging.getLogger("openenv")
 
+#: How long a client may stall, as the session ends, before its last reply is given up.
+_FAREWELL_SECONDS = 3.0
 _NORMAL_CLOSURE = (1000).to_bytes(2, "big")
 
 
@@ -73,8 +75,8 @@ class Worker:
         link = self._seat.link
         if link is not None:
             with contextlib.suppress(OSError), link.sock:
-                if link.unsent is None:
-                    link.send(frames.CLOSE, _NORMAL_CLOSURE)
+                link.drain(_FAREWELL_SECONDS)
+                link.send(frames.CLOSE, _NORMAL_CLOSURE)
 
     def _take(self, seat: Seat) -> None:
         row = self._board.row(seat.identity.row)

@@ -1,0 +1,58 @@
+"""Refuses a request that would cost far more memory parsed than it does as bytes."""
+
+from __future__ import annotations
+
+import re
+
+from openenv.errors import InvalidRequest
+
+#: Each list or map costs some 80 bytes once parsed, for as little as one byte on the wire.
+MAX_CONTAINERS = 2_000_000
+
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+# MessagePack is a flat run of values, each known by its first byte. These have a fixed size.
+_FIXED_SIZES = {0xCA: 4, 0xCB: 8, 0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
+_FIXED_SIZES |= {0xD0: 1, 0xD1: 2, 0xD2: 4, 0xD3: 8, 0xD4: 2, 0xD5: 3, 0xD6: 5, 0xD7: 9, 0xD8: 17}
+_FIXED_SIZES |= {0xA0 + size: size for size in range(32)}
+_FIXED_VALUES = rb"(?s)(?:[\x00-\x7f\xc0-\xc3\xe0-\xff]++|%s)*+" % b"|".join(
+    rb"\x%02x.{%d}" % pair for pair in _FIXED_SIZES.items()
+)
+#: Bytes, extensions and strings: the size of the length, and of what else precedes the content.
+_SIZED = {0xC4: (1, 0), 0xC5: (2, 0), 0xC6: (4, 0), 0xC7: (1, 1), 0xC8: (2, 1), 0xC9: (4, 1)}
+_SIZED |= {0xD9: (1, 0), 0xDA: (2, 0), 0xDB: (4, 0)}
+_CONTAINER_HEADERS = {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}
+
+
+def _too_many() -> InvalidRequest:
+    return InvalidRequest(
+        f"The message has more than {MAX_CONTAINERS:,} lists and objects. "
+        "Send large arrays flat, or as arrays on the binary wire."
+    )
+
+
+def check_json(text: bytes | bytearray) -> None:
+    def crowded(data: bytes | bytearray) -> bool:
+        return len(data) > MAX_CONTAINERS and data.count(b"[") + data.count(b"{") > MAX_CONTAINERS
+
+    if crowded(text) and crowded(_JSON_STRING.sub(b"", text)):
+        raise _too_many()
+
+
+def check_messagepack(message: bytes | bytearray) -> None:
+    if len(message) <= MAX_CONTAINERS:
+        return
+    skip_fixed = re.compile(_FIXED_VALUES).match
+    position = containers = 0
+    while (skipped := skip_fixed(message, position)) and skipped.end() < len(message):
+        position = skipped.end()
+        marker = message[position]
+        if marker in _SIZED:
+            width, extra = _SIZED[marker]
+            length = int.from_bytes(message[position + 1 : position + 1 + width], "big")
+            position += 1 + width + extra + length
+        else:
+            position += _CONTAINER_HEADERS.get(marker, 1)
+            containers += 1
+            if containers > MAX_CONTAINERS:
+                raise _too_many()
