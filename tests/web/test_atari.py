@@ -55,6 +55,7 @@ def test_pong_by_keyboard(visitor, server):
     assert set(re.findall(r'"action_id": (\d)', page.text_content("#code"))) >= {"2", "3"}
 
 
+@pytest.mark.slow
 def test_another_game_to_its_end_under_an_agents_settings(visitor, server):
     page = visitor.open(server.url)
     page.get_by_label("Game", exact=True).select_option(label="Breakout")

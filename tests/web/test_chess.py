@@ -106,6 +106,7 @@ def test_dragging_the_keyboard_and_promotion(page):
     expect(page.locator("#moves li")).to_have_text(["30…Kd7", "31O-OKe6", "32a8=N"])
 
 
+@pytest.mark.slow
 def test_promotion_by_touch_on_a_phone(browser, server):
     with browser.new_context(has_touch=True, viewport={"width": 360, "height": 740}) as phone:
         phone.set_default_timeout(PATIENCE_MS)
@@ -141,6 +142,7 @@ def test_undo_goes_back_as_far_as_the_server_keeps_snapshots(page):
     assert run_shown_code(page, "print(result.observation['fen'])") == page.input_value("#fen")
 
 
+@pytest.mark.slow
 def test_black_against_an_opponent(page):
     reset(page, 5, opponent="random", agent_color="black")
     expect(page.locator("[data-square]").first).to_have_attribute("data-square", "h1")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import running_server
@@ -130,6 +131,7 @@ def test_pictures_are_shown_as_pictures(visitor, showcase):
     expect(shown(page, "vector").locator(".number")).to_have_text(["0.5", "-2"])
 
 
+@pytest.mark.slow
 def test_a_vast_observation_is_cut_short(visitor, showcase):
     page = visitor.open(showcase.url)
     submit(page, "action", stunt="flood")
