@@ -59,6 +59,8 @@ def ray_cluster(tmp_path_factory):
         if "RAY_ADDRESS" in os.environ:
             yield
             return
+        # Ray would write its token under the scratch HOME, where other programs do not look.
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Without this file, Ray asks a cloud's metadata address where it is running.
         home = tmp_path_factory.mktemp("home")
         (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")

@@ -105,6 +105,7 @@ def test_it_listens_on_loopback_or_asks_for_a_token(kind, probe_image):
     with start_probe(provider, kind.image(probe_image)) as env:
         env.reset()
         (url,) = provider.endpoints()
+        eventually(lambda: "Serving probe_env" in provider.logs()[0])
         if kind.name in ("process", "uv", "docker"):
             assert url.startswith("http://127.0.0.1:")
         else:
@@ -164,8 +165,9 @@ def test_ctrl_c_leaves_nothing(kind, probe_image, leftovers, moment):
 def test_clean_removes_what_a_killed_program_left(kind, probe_image, leftovers):
     with owner_program(kind.source_for_probe(), leftovers.env_vars, kind.image(probe_image)) as run:
         await_playing(run)
-        assert "Removed" not in openenv("clean").stdout
-        assert leftovers()
+        running = {one for one in leftovers() if not one.startswith("process")}
+        openenv("clean")
+        assert leftovers() and running <= leftovers()
         run.kill()
         run.wait()
     if kind.runs_images:

@@ -38,6 +38,7 @@ def test_replicas_limits_and_daemons(env_vars, monkeypatch):
         with pytest.raises(SessionLost):
             ask(first, "hold_memory", 400)
         assert ask(second, "count") == 1
+        assert sorted("over memory_limit" in log for log in provider.logs()) == [False, True]
     assert provider.endpoints() == []
     provider.close()
 

@@ -15,10 +15,13 @@ flock "$RIG_CACHE/lock" bash "$here/download.sh" "$RIG_CACHE"
 # A short path, because those of Unix sockets are limited to 108 bytes.
 RIG=$(mktemp -d /tmp/rig.XXXXXX)
 export RIG
+cgroups=(-path "*/${RIG##*/}*")
+# containerd puts pods under k8s.io, which is this rig's to remove unless it is there already.
+[ -n "$(find /sys/fs/cgroup -maxdepth 2 -name k8s.io)" ] || cgroups+=(-o -path '*/k8s.io*')
 remove() {
     # The kernel empties the namespace a moment after its first process ends.
     for _ in $(seq 50); do
-        find /sys/fs/cgroup -depth -type d -path "*/${RIG##*/}*" -delete 2>/dev/null &&
+        find /sys/fs/cgroup -depth -type d \( "${cgroups[@]}" \) -delete 2>/dev/null &&
             rm -rf --one-file-system "$RIG" 2>/dev/null && return
         sleep 0.2
     done

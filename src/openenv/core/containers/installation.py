@@ -93,13 +93,23 @@ def _copy_local(source: Path, parent: Path) -> Path:
     return copy
 
 
-def _write_source_tree(folder: Path) -> set[str]:
-    """Write the installed runtime as a source tree laid out like a checkout; return its extras."""
-    installed = metadata.distribution(RUNTIME)
+def _needs(installed: metadata.Distribution) -> dict[str | None, list[str]]:
+    """Return the runtime's requirements by extra, with its own under ``None``."""
+    # An editable install's metadata goes stale when its checkout moves on.
+    checkout = Project(Path(openenv.__file__).parents[2]).metadata
+    if checkout.get("name") == RUNTIME:
+        return {None: checkout["dependencies"], **checkout.get("optional-dependencies", {})}
     needs: dict[str | None, list[str]] = defaultdict(list)
     for line in installed.requires or []:
         optional = _FOR_EXTRA.fullmatch(line)
         needs[optional[2] if optional else None].append(optional[1] if optional else line)
+    return needs
+
+
+def _write_source_tree(folder: Path) -> set[str]:
+    """Write the installed runtime as a source tree laid out like a checkout; return its extras."""
+    installed = metadata.distribution(RUNTIME)
+    needs = _needs(installed)
     copy_project(Path(openenv.__file__).parent, folder / "src" / "openenv")
     scripts = installed.entry_points.select(group="console_scripts")
     lines = [

@@ -101,6 +101,11 @@ class ManagedProvider(Provider):
                     self._look()
             return list(self._live)
 
+    def logs(self) -> list[str]:
+        """Return the last lines that each replica printed, a dead one's too."""
+        with self._lock, self._as_provider_error("read the logs"):
+            return ["\n".join(self._last_lines(replica)) for replica in self._look()]
+
     def _start(
         self,
         subject: str,
@@ -213,8 +218,10 @@ class ManagedProvider(Provider):
     def _as_provider_error(self, action: str) -> Iterator[None]:
         try:
             yield
-        except OpenEnvError:
+        except ProviderError:
             raise
+        except OpenEnvError as error:
+            raise ProviderError(str(error)) from error
         except Exception as error:
             message = f"{self._engine} could not {action}: {self._explain(error)}"
             raise ProviderError(message) from error

@@ -17,12 +17,15 @@ from openenv.core.containers.runtime._process import ServerProcess
 class ServerActor:
     """The server is a child process, since a Ray worker's threads make it unsafe to fork."""
 
-    def __init__(
-        self, target: str, archive: bytes | None, options: Options, index: int, first_core: int
-    ) -> None:
-        ray = importlib.import_module("ray")
-
+    def __init__(self) -> None:
+        # Starts nothing, so an actor that has not answered yet can be killed with nothing left.
         self._scratch: Path | None = None
+        self._server: ServerProcess | None = None
+
+    def start(
+        self, target: str, archive: bytes | None, options: Options, first_core: int, index: int
+    ) -> Replica:
+        ray = importlib.import_module("ray")
         if archive is not None:
             self._scratch = make_scratch()
             folder = self._scratch / target
@@ -39,14 +42,16 @@ class ServerActor:
             cwd=Path(target) if self._scratch else None,
             scratch=self._scratch,
         )
-
-    def describe(self) -> Replica:
         return self._server.describe()
 
+    def describe(self) -> Replica | None:
+        return self._server.describe() if self._server else None
+
     def log(self) -> str:
-        return self._server.log()
+        return self._server.log() if self._server else ""
 
     def stop(self) -> None:
-        self._server.stop()
+        if self._server:
+            self._server.stop()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)

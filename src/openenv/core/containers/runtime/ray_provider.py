@@ -48,6 +48,7 @@ class RayProvider(ManagedRuntime):
         self._address = address
         self._actor_options = dict(actor_options or {})
         self._ray: Any = None
+        self._orders: tuple[Any, ...] = ()
         self._actors: list[Any] = []
         self._questions: dict[int, Any] = {}
         self._answers: list[Replica] = []
@@ -66,9 +67,9 @@ class RayProvider(ManagedRuntime):
                 **self._actor_options,
             }
         )
-        first_core = any_core()
+        self._orders = (subject, archive, options, any_core())
         for index in range(options.replicas):
-            self._actors.append(actor.remote(subject, archive, options, index, first_core))
+            self._actors.append(actor.remote())
             self._answers.append(Replica(str(index), status=_UNPLACED))
 
     def _replicas(self) -> list[Replica]:
@@ -82,7 +83,10 @@ class RayProvider(ManagedRuntime):
         answered, _ = self._ray.wait(asked, num_returns=len(asked), timeout=0.5)
         for index in [i for i, question in self._questions.items() if question in answered]:
             try:
-                self._answers[index] = self._ray.get(self._questions.pop(index))
+                answer = self._ray.get(self._questions.pop(index))
+                self._answers[index] = answer or Replica(str(index))
+                if answer is None:  # It has a node now.
+                    self._questions[index] = self._actors[index].start.remote(*self._orders, index)
             except self._ray.exceptions.RayError as error:
                 self._answers[index] = Replica(
                     str(index),
@@ -101,6 +105,7 @@ class RayProvider(ManagedRuntime):
             for actor in self._actors:
                 self._ray.kill(actor)
         self._actors, self._questions, self._answers = [], {}, []
+        self._orders = ()
 
 
 def _connect(address: str | None) -> Any:
@@ -116,7 +121,8 @@ def _connect(address: str | None) -> Any:
                 socket.create_connection((head.hostname, head.port), timeout=10).close()
             ray.init(address=address)
         except OSError as error:
-            raise ProviderError(f"No Ray cluster answers at {address!r}. {_NO_CLUSTER}") from error
+            problem = f"No Ray cluster answers at {address!r}. {_NO_CLUSTER} ({error})"
+            raise ProviderError(problem) from error
     return ray
 
 
