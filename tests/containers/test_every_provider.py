@@ -159,7 +159,7 @@ def test_ctrl_c_leaves_nothing(kind, probe_image, leftovers, moment):
             )
         )
         run.send_signal(signal.SIGINT)
-        assert run.wait(120) == -signal.SIGINT
+        assert run.wait(120) == 130
 
 
 def test_clean_removes_what_a_killed_program_left(kind, probe_image, leftovers):
@@ -173,4 +173,8 @@ def test_clean_removes_what_a_killed_program_left(kind, probe_image, leftovers):
     if kind.runs_images:
         assert "Would remove" in openenv("clean", "--dry-run").stdout
         assert "Removed" in openenv("clean").stdout
+    elif kind.name == "ray":
+        # The servers end by themselves, but Ray gives the actor no time to delete its folder.
+        eventually(lambda: not marked_processes(leftovers.env_vars["PROBE_MARK"]))
+        eventually(lambda: openenv("clean") and not leftovers())
     eventually(lambda: not leftovers())

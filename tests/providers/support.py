@@ -71,12 +71,15 @@ async def start_in_a_loop():
     await start()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
-if {awaited}:
-    asyncio.run(start_in_a_loop())
-client = start()
-client.reset()
-print("playing", flush=True)
-sys.stdin.read()
+try:
+    if {awaited}:
+        asyncio.run(start_in_a_loop())
+    client = start()
+    client.reset()
+    print("playing", flush=True)
+    sys.stdin.read()
+except KeyboardInterrupt:
+    sys.exit(130)  # Left to Python, the status is 1 in a program that uses Ray.
 """
 
 

@@ -81,7 +81,7 @@ def test_ctrl_c_during_an_awaited_start(env_vars):
     with owner_program(provider, never_ready, awaited=True) as program:
         eventually(lambda: marked_processes(env_vars["PROBE_MARK"]))
         program.send_signal(signal.SIGINT)
-        assert program.wait(60) == -signal.SIGINT
+        assert program.wait(60) == 130
 
 
 def test_a_runtime_provider_with_no_target_says_so():
