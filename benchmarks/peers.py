@@ -23,7 +23,17 @@ def peer_python(name: str, *requirements: str, fresh: bool = False) -> Path:
         subprocess.run(
             [uv, "venv", "-q", "--clear", "--python", sys.executable, folder], check=True
         )
-        install = [uv, "pip", "install", "-q", "--native-tls", *compiled, "--python", python, *requirements]
+        install = [
+            uv,
+            "pip",
+            "install",
+            "-q",
+            "--native-tls",
+            *compiled,
+            "--python",
+            python,
+            *requirements,
+        ]
         subprocess.run(install, check=True)
         stamp.write_text(repr(requirements))
     return python

@@ -292,9 +292,11 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def _step_payload(self, action: ActionT) -> dict[str, Any]:
         """Turn an action into the fields to send."""
-        if isinstance(action, Mapping):
-            return dict(action)
+        if type(action) is dict:
+            return action.copy()
         if not hasattr(action, "__pydantic_serializer__") and not dataclasses.is_dataclass(action):
+            if isinstance(action, Mapping):
+                return dict(action)
             expected = getattr(self._models[0], "__name__", "Any").replace("Any", "action model")
             raise InvalidRequest(
                 f"step takes an {expected} or a dict of its fields, not {action!r}."

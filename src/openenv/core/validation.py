@@ -13,6 +13,9 @@ from openenv.core.protocol.plain import from_numpy, to_plain
 from openenv.errors import InvalidRequest, OpenEnvError
 
 _LISTED_ERRORS = 10
+_SIMPLE_TYPES = {"any", "none", "bool", "int", "float", "str", "bytes", "literal", "list", "dict"}
+_SIMPLE_TYPES |= {"default", "nullable", "function-before", "function-after", "function-plain"}
+_INNER_SCHEMAS = ("schema", "items_schema", "keys_schema", "values_schema")
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -39,8 +42,45 @@ def read_reply(kind: Any, fields: Any, subject: str) -> Any:
     )
 
 
+def _is_simple(schema: Any) -> bool:
+    """Whether Pydantic would write a field of this schema out unchanged."""
+    if schema.get("serialization", {"when_used": "json"}).get("when_used") != "json":
+        return False
+    inner = [schema[key] for key in _INNER_SCHEMAS if key in schema]
+    return schema["type"] in _SIMPLE_TYPES and all(map(_is_simple, inner))
+
+
+def _check_dumps_as_it_is(kind: type[Any]) -> bool:
+    """Copying a simple model's fields is several times quicker than Pydantic's serializer."""
+    schema: Any = adapter_for(kind).core_schema
+    if schema["type"] != "model" or "serialization" in schema or schema.get("root_model"):
+        return False
+    config, fields = kind.model_config, schema["schema"]
+    if config.get("extra") == "allow" or config.get("serialize_by_alias"):
+        return False
+    return (
+        fields["type"] == "model-fields"
+        and not fields.get("computed_fields")
+        and not any(
+            isinstance(one, functools.cached_property)
+            for base in kind.__mro__
+            for one in vars(base).values()
+        )
+        and all(
+            _is_simple(field["schema"])
+            and not (field.get("serialization_exclude") or field.get("serialization_exclude_if"))
+            for field in fields["fields"].values()
+        )
+    )
+
+
+_dumps_as_it_is: Callable[[Any], bool] = functools.lru_cache(maxsize=256)(_check_dumps_as_it_is)
+
+
 def dump(model: Any, plain: bool = False) -> Any:
-    """Return a model's fields. With ``plain``, in their JSON form."""
+    """Return a model's fields, to be encoded at once. With ``plain``, in their JSON form."""
+    if not plain and _dumps_as_it_is(model.__class__):
+        return model.__dict__.copy()
     serializer = adapter_for(type(model)).serializer
     if not plain:
         return serializer.to_python(model, warnings=False)

@@ -7,6 +7,7 @@ socket belongs to a loop, so a client outlives the loop that connected it.
 from __future__ import annotations
 
 import concurrent.futures
+import math
 import socket
 import threading
 import time
@@ -19,6 +20,9 @@ from openenv.core import polling
 
 T = TypeVar("T")
 KeyT = TypeVar("KeyT")
+
+_WAITER = polling.Waiter(quick_seconds=0.002)
+_MAIN_THREAD = threading.main_thread().ident
 
 
 class Wait(NamedTuple):
@@ -79,7 +83,9 @@ def _satisfy(need: Need) -> Any:
     if type(need) is Wait:
         if need.sock is None:
             return time.sleep(remaining(need.deadline) or 0)
-        return bool(polling.ready(((need.sock, need.write),), remaining(need.deadline)))
+        # Only the main thread stays awake: several would fight over the GIL.
+        waiter = _WAITER if threading.get_ident() == _MAIN_THREAD else polling
+        return bool(waiter.ready(((need.sock, need.write),), remaining(need.deadline)))
     if isinstance(need, Join):
         return bool(concurrent.futures.wait([need.future], remaining(need.deadline)).done)
     assert isinstance(need, Offload)
@@ -107,10 +113,15 @@ class Batch(Generic[KeyT]):
 
     #: A future has no socket to wait on, so it is checked this often.
     _CHECK_SECONDS = 0.001
+    #: How long a flow that could go on may be left waiting for a slower one.
+    _NAP_SECONDS = 0.02
 
     def __init__(self) -> None:
         self._waiting: dict[KeyT, tuple[Flow[Any], Wait | Join, bool]] = {}
         self._finished: dict[KeyT, Any] = {}
+        self._sockets: polling.Watchlist[KeyT] = polling.Watchlist()
+        #: No deadline falls, and no future needs checking, before this time.
+        self._next_check = math.inf
 
     def __len__(self) -> int:
         """The number of flows whose outcome has not been collected."""
@@ -131,6 +142,8 @@ class Batch(Generic[KeyT]):
         count = len(self) if count is None else min(count, len(self))
         deadline = after(timeout)
         while len(self._finished) < count:
+            if count == len(self) and len(self._waiting) > 2:
+                self._await_latest(deadline)
             self._turn(deadline)
             if passed(deadline):
                 break
@@ -141,32 +154,39 @@ class Batch(Generic[KeyT]):
             flow.close()
         self._waiting.clear()
         self._finished.clear()
+        self._sockets = polling.Watchlist()
+
+    def _await_latest(self, deadline: float | None) -> None:
+        """Sleep through the earlier replies. Waking for each would interrupt the simulators."""
+        need = next(reversed(self._waiting.values()))[1]
+        if isinstance(need, Wait) and need.sock is not None:
+            until = earliest(deadline, self._next_check, after(self._NAP_SECONDS))
+            polling.ready([(need.sock, need.write)], remaining(until))
 
     def _turn(self, deadline: float | None) -> None:
-        sockets = []
-        for _, need, _ in self._waiting.values():
-            if need.deadline is not None and (deadline is None or need.deadline < deadline):
-                deadline = need.deadline
-            if isinstance(need, Join):
-                deadline = earliest(deadline, after(self._CHECK_SECONDS))
-            elif need.sock is not None:
-                sockets.append((need.sock, need.write))
-        ready = set(polling.ready(sockets, remaining(deadline)))
+        """Wait once, and advance every flow that can go on. It costs only as much as those."""
+        until = self._next_check if deadline is None else min(deadline, self._next_check)
+        for key in self._sockets.ready(max(0.0, until - monotonic())):
+            flow = self._waiting[key][0]
+            self._advance(key, flow, flow.send, True)
         now = monotonic()
+        if now < self._next_check:
+            return
+        self._next_check = math.inf
         for key, (flow, need, offloaded) in list(self._waiting.items()):
-            if isinstance(need, Join):
-                met = need.future.done()
-            else:
-                met = need.sock is not None and need.sock.fileno() in ready
-            if met and offloaded and isinstance(need, Join):
+            joined = isinstance(need, Join) and need.future.done()
+            if joined and offloaded and isinstance(need, Join):
                 error = need.future.exception()
                 resume = flow.send if error is None else flow.throw
                 self._advance(key, flow, resume, error or need.future.result())
-            elif met or (need.deadline is not None and now >= need.deadline):
-                self._advance(key, flow, flow.send, met)
+            elif joined or (need.deadline is not None and now >= need.deadline):
+                self._advance(key, flow, flow.send, joined)
+            else:
+                self._schedule(need)
 
     def _advance(self, key: KeyT, flow: Flow[Any], resume: Callable[..., Need], value: Any) -> None:
-        self._waiting.pop(key, None)
+        if self._waiting.pop(key, None):
+            self._sockets.discard(key)
         try:
             need = resume(value)
         except StopIteration as end:
@@ -174,7 +194,13 @@ class Batch(Generic[KeyT]):
         except Exception as error:
             self._finished[key] = error
         else:
-            if isinstance(need, Offload):
-                self._waiting[key] = flow, Join(in_thread(need.function)), True
-            else:
-                self._waiting[key] = flow, need, False
+            awaited = Join(in_thread(need.function)) if isinstance(need, Offload) else need
+            self._waiting[key] = flow, awaited, awaited is not need
+            self._schedule(awaited)
+            if isinstance(need, Wait) and need.sock is not None:
+                self._sockets.add(key, need.sock, need.write)
+
+    def _schedule(self, need: Wait | Join) -> None:
+        due = monotonic() + self._CHECK_SECONDS if isinstance(need, Join) else need.deadline
+        if due is not None and due < self._next_check:
+            self._next_check = due

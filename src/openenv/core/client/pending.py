@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from openenv.core.client import flow
 from openenv.core.client.flow import Flow, Join, Wait
+from openenv.core.client_types import StepResult
 
 T = TypeVar("T")
 
@@ -198,6 +199,8 @@ def finish(result: Coroutine[Any, Any, T]) -> T: ...
 def finish(result: T) -> T: ...
 def finish(result: Any) -> Any:
     """Block until ``result``, which may be a pending call or any other awaitable, has a value."""
+    if type(result) is StepResult:  # The usual case, and the checks below are slow ones.
+        return result
     if isinstance(result, PendingCall):
         return result._wait()
     if not isinstance(result, Coroutine):

@@ -46,6 +46,7 @@ class Worker:
         identity = Identity.decode(control.receive().payload)
         self._board = board
         self._own_process = own_process
+        self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
         self._runner = Runner(blueprint, identity.defaults)
         self._branches = Branches(self._runner, board, lambda: self._seat, cannot_fork)
         self._dispatcher = Dispatcher(
@@ -99,7 +100,7 @@ class Worker:
                 self._obey_front()
             elif link.unsent is None and link.reader.buffer and self._take_message(link):
                 pass
-            elif control.fileno() in polling.ready(
+            elif control.fileno() in self._waiter.ready(
                 ((control, False), (link.sock, link.unsent is not None)), None
             ):
                 self._obey_front()
