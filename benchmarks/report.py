@@ -26,7 +26,7 @@ def draw_chart(path: Path, panels: Mapping[str, Sequence[tuple[str, float]]]) ->
             width, colour = max(2.0, 400 * rate / longest), "#9aa5b1" if place else "#2563eb"
             parts += [
                 f'<text x="220" y="{y}" text-anchor="end">{escape(name)}</text>',
-                f'<rect x="230" y="{y - 14}" width="{width:.0f}" height="18" rx="3" fill="{colour}"/>',
+                f'<rect x="230" y="{y - 14}" width="{width:.0f}" height="18" fill="{colour}"/>',
                 f'<text x="{238 + width:.0f}" y="{y}">{rate:,.0f}</text>',
             ]
         y += 10

@@ -145,7 +145,10 @@ async def test_notebook_code_that_never_awaits_runs_in_order(handover_server):
     assert (await cell_output).observation.total == 15
     failing = asyncio.create_task(env.step({"stunt": "refuse"}))
     assert (await env.state()).total == 16
-    assert isinstance(failing.exception(), InvalidRequest)
+    with pytest.raises(InvalidRequest):
+        await failing
+    made_first = env.step({})
+    assert (await asyncio.gather(env.reset(start=15), made_first))[1].observation.total == 16
     with env.sync() as blocking:
         assert blocking.step({}).observation.total == 17
 

@@ -1,5 +1,6 @@
 """The process handling that the local, uv and Ray providers share."""
 
+import os
 import secrets
 import signal
 import socket
@@ -87,3 +88,16 @@ def test_ctrl_c_during_an_awaited_start(env_vars):
 def test_a_runtime_provider_with_no_target_says_so():
     with pytest.raises(ProviderError, match="Give the provider the environment's folder"):
         start_probe(LocalProcessProvider()).reset()
+
+
+def test_reading_the_log_leaves_the_servers_place_in_it_alone():
+    with LocalProcessProvider(PROBE) as provider:
+        provider.start()
+        (server,) = provider._servers
+        output = server._output.fileno()
+        provider.wait_for_ready()
+        os.lseek(output, 3, os.SEEK_SET)
+        server._url = None
+        assert server.describe().url
+        assert "Serving" in server.log()
+        assert os.lseek(output, 0, os.SEEK_CUR) == 3

@@ -292,8 +292,8 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def _step_payload(self, action: ActionT) -> dict[str, Any]:
         """Turn an action into the fields to send."""
-        if type(action) is dict:
-            return action.copy()
+        if isinstance(action, dict):
+            return dict(action)
         if not hasattr(action, "__pydantic_serializer__") and not dataclasses.is_dataclass(action):
             if isinstance(action, Mapping):
                 return dict(action)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import Any, Generic, TypeVar, overload
 
 from openenv.core.client import flow
-from openenv.core.client.flow import Flow, Join, Wait
+from openenv.core.client.flow import Flow, Join
 from openenv.core.client_types import StepResult
 
 T = TypeVar("T")
@@ -103,8 +103,8 @@ class PendingCall(Coroutine[Any, Any, T], Generic[T]):
         earlier = backlog.earlier(job) if len(backlog.jobs) > 1 and job in backlog.jobs else []
         if job.claim():
             if earlier:
-                yield Wait(None, False, 0)  # Lets those that were made tasks start by themselves.
-                yield from backlog.run(earlier)
+                scheduled = _jobs_of_tasks()  # These start by themselves, in the loop's order.
+                yield from backlog.run([one for one in earlier if one not in scheduled])
             yield from job.perform()
         elif job.done_by_another is not None:
             yield Join(job.done_by_another)
@@ -162,6 +162,13 @@ class PendingCall(Coroutine[Any, Any, T], Generic[T]):
 
     def __del__(self) -> None:
         self._job.dropped = True
+
+
+def _jobs_of_tasks() -> set[Job]:
+    if not in_event_loop():
+        return set()
+    coroutines = (task.get_coro() for task in sys.modules["asyncio"].all_tasks())
+    return {one._job for one in coroutines if isinstance(one, PendingCall)}
 
 
 class PendingClient(PendingCall[T]):

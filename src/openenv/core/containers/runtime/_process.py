@@ -81,14 +81,21 @@ class ServerProcess:
             starved = _keeper.OUT_OF_MEMORY in self.log()
             return Replica(self.name, failure=exited(code, out_of_memory=starved))
         if self._url is None:
-            self._output.seek(0)
-            if announcement := _ANNOUNCEMENT.search(self._output.read()):
+            if announcement := _ANNOUNCEMENT.search(self._last_bytes(sys.maxsize)):
                 self._url = http_url(self._host, int(announcement[1]))
         return Replica(self.name, self._url)
 
     def log(self) -> str:
-        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - _TAIL_BYTES))
-        return self._output.read().decode(errors="replace")
+        return self._last_bytes(_TAIL_BYTES).decode(errors="replace")
+
+    def _last_bytes(self, count: int) -> bytes:
+        size = os.fstat(self._output.fileno()).st_size
+        start = max(0, size - count)
+        if sys.platform == "win32":
+            self._output.seek(start)
+            return self._output.read()
+        # The server shares this file's position: a seek would make it overwrite its own output.
+        return os.pread(self._output.fileno(), size - start, start)
 
     def ask_to_stop(self) -> None:
         assert self._keeper.stdin is not None
