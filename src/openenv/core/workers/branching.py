@@ -72,7 +72,6 @@ class Branches:
         self._board = board
         self._seat = seat
         self._cannot_fork = cannot_fork
-        self._inherited = set() if cannot_fork else forking.connections()
         # A snapshot exits once every holder of its socket, forks included, has let go.
         self._snapshots: dict[str, socket.socket] = {}
         self._just_restored = False
@@ -180,7 +179,7 @@ class Branches:
         try:
             awaiter = self._runner.awaiter
             ours = [*self._seat().sockets(), *self._snapshots.values()]
-            harmless = {*self._inherited, *awaiter.descriptors(), *(one.fileno() for one in ours)}
+            harmless = {*awaiter.descriptors(), *(one.fileno() for one in ours)}
             held = "a running asyncio task" if awaiter.has_tasks() else forking.obstacle(harmless)
             if held:
                 raise Unsupported(
@@ -193,10 +192,10 @@ class Branches:
             if os.getpid() == original:
                 self._runner.call_hook("after_fork")
 
-    def _let_go(self, sockets: list[socket.socket]) -> None:
+    @staticmethod
+    def _let_go(sockets: list[socket.socket]) -> None:
         """Close a copy's share of the original's sockets, which would hide its crash."""
         for sock in sockets:
-            self._inherited.discard(sock.fileno())
             sock.close()
 
     def _reopen_or_exit(self) -> None:

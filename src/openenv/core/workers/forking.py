@@ -73,7 +73,8 @@ def kill_descendants(pid: int) -> None:
 
 def reseed() -> None:
     """Give a new session global generators of its own. CPython has seen to ``random``."""
-    numpy.random.seed()
+    # Given no seed, NumPy runs enough Python code to copy a few hundred kilobytes of pages.
+    numpy.random.seed(numpy.frombuffer(os.urandom(32), numpy.uint32))
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
 
@@ -114,6 +115,10 @@ def connections() -> set[int]:
     return {fd for fd, mode in _descriptors().items() if stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode)}
 
 
+#: Those that the template held, which sessions share only by their author's choice.
+inherited_connections: set[int] = set()
+
+
 def obstacle(harmless: Collection[int]) -> str | None:
     """Name something held that a copy would lose or share. ``harmless`` lists descriptors."""
     for thread in threading.enumerate():
@@ -124,6 +129,6 @@ def obstacle(harmless: Collection[int]) -> str | None:
     with contextlib.suppress(ChildProcessError):
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return "a child process"
-    if connections().difference(harmless):
+    if connections().difference(harmless, inherited_connections):
         return "an open socket or pipe"
     return None

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import gc
 import os
 import signal
 import socket
@@ -24,6 +23,7 @@ from openenv.core.session.blueprint import Blueprint
 from openenv.core.workers import forking
 from openenv.core.workers.board import Board
 from openenv.core.workers.channel import Channel, Kind
+from openenv.core.workers.warming import warm_up
 from openenv.core.workers.worker import Worker
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -61,16 +61,15 @@ def hazard(known_connections: set[int]) -> str | None:
 
 def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    forking.inherited_connections.update(forking.connections() - {front.sock.fileno()})
     alarm, bell = socket.socketpair()
     bell.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
     # Only the front decides when this process ends, or nothing would reap the workers.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    warm_up(blueprint)
     offsets = forking.file_offsets()
-    # Frozen objects are never visited by the collector, so their pages stay shared.
-    gc.collect()
-    gc.freeze()
     with contextlib.suppress(EOFError, ConnectionError):
         front.send(Kind.READY)
         while True:
@@ -99,7 +98,9 @@ def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> No
     # A group of its own lets whatever the environment starts be killed with it.
     os.setpgid(0, 0)
     with contextlib.suppress(OSError):  # When memory runs out, lose a session, not the server.
-        Path("/proc/self/oom_score_adj").write_bytes(b"500")
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(score, b"500")
+        os.close(score)
     forking.reseed()
     forking.reopen_files(offsets)
 

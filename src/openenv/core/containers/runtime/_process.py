@@ -80,9 +80,8 @@ class ServerProcess:
         if (code := self._keeper.poll()) is not None:
             starved = _keeper.OUT_OF_MEMORY in self.log()
             return Replica(self.name, failure=exited(code, out_of_memory=starved))
-        if self._url is None:
-            if announcement := _ANNOUNCEMENT.search(self._last_bytes(sys.maxsize)):
-                self._url = http_url(self._host, int(announcement[1]))
+        if self._url is None and (found := _ANNOUNCEMENT.search(self._last_bytes(sys.maxsize))):
+            self._url = http_url(self._host, int(found[1]))
         return Replica(self.name, self._url)
 
     def log(self) -> str:
