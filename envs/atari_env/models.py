@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationInfo, field_serializer, field_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+)
 
 from atari_env.settings import ObsType, SettingFields
 from openenv.core.env_server import Action, NDArray, Observation, State
@@ -64,10 +70,9 @@ class AtariObservation(Observation):
             raise ValueError(f"its shape is {screen.shape}, but screen_shape is {shape}")
         return screen.reshape(shape)
 
-    @field_serializer("screen", when_used="json")
-    def _flatten_pixels(self, screen: NDArray) -> list[int]:
-        pixels: list[int] = screen.ravel().tolist()
-        return pixels
+    @field_serializer("screen", mode="wrap", when_used="json")
+    def _flatten_pixels(self, screen: NDArray, as_list: SerializerFunctionWrapHandler) -> Any:
+        return as_list(screen.ravel())
 
 
 class AtariState(SettingFields, State):

@@ -1,4 +1,5 @@
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from pydantic import (
 
 from openenv.core.arrays import equal
 from openenv.core.env_server import NDArray, Observation
-from openenv.core.validation import dump
+from openenv.core.protocol.plain import dump_json
+from openenv.core.validation import dump, dump_keeping_pixels
 
 
 class Simple(Observation):
@@ -74,3 +76,23 @@ class Nested(Simple):
 @pytest.mark.parametrize("kind", [Simple, *Simple.__subclasses__()])
 def test_the_quick_dump_equals_pydantics(kind):
     assert equal(dump(kind()), kind().model_dump())
+
+
+class Pictures(Observation):
+    flat: NDArray
+    others: list[NDArray]
+
+
+class Mirrored(Pictures):
+    @field_serializer("flat", mode="wrap", when_used="json")
+    def mirror(self, flat, as_list):
+        return as_list(flat)[::-1]
+
+
+@pytest.mark.parametrize("kind", [Pictures, Mirrored])
+@pytest.mark.parametrize("shape", [(256,), (0,), (16, 16)])
+@pytest.mark.parametrize("nested", [0, 1])
+def test_pixels_written_quickly_equal_pydantics_json(kind, shape, nested):
+    pixels = np.arange(np.prod(shape), dtype=np.uint8).reshape(shape)
+    model = kind(flat=pixels, others=[pixels] * nested)
+    assert json.loads(dump_json(dump_keeping_pixels(model))) == json.loads(model.model_dump_json())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -19,13 +20,25 @@ def _as_array(value: Any) -> npt.NDArray[Any]:
     return array
 
 
+class ArrayStash(dict[str, npt.NDArray[Any]]):
+    """As a serializer's context, it takes each array in exchange for a token."""
+
+
+def _as_json(array: npt.NDArray[Any], info: core_schema.SerializationInfo) -> Any:
+    if not isinstance(info.context, ArrayStash) or array.dtype != np.uint8:
+        return array.tolist()
+    token = os.urandom(12).hex()
+    info.context[token] = array
+    return token
+
+
 class _ArraySchema:
     @staticmethod
     def __get_pydantic_core_schema__(source: Any, handler: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_plain_validator_function(
             _as_array,
             serialization=core_schema.plain_serializer_function_ser_schema(
-                lambda array: array.tolist(), when_used="json"
+                _as_json, info_arg=True, when_used="json"
             ),
         )
 

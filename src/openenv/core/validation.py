@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import reprlib
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from openenv.core.arrays import ArrayStash
 from openenv.core.protocol.plain import from_numpy, to_plain
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -88,6 +90,24 @@ def dump(model: Any, plain: bool = False) -> Any:
         return serializer.to_python(model, mode="json", warnings=False, fallback=from_numpy)
     except UnicodeDecodeError:
         return to_plain(serializer.to_python(model, warnings=False))
+
+
+def dump_keeping_pixels(model: Any) -> Any:
+    """Return the JSON form, but with each field that is a uint8 array still an array.
+
+    Turning a screen into Python integers costs many times what the step did.
+    """
+    stash, serializer = ArrayStash(), adapter_for(type(model)).serializer
+    with contextlib.suppress(Exception):  # The usual way then reports what is wrong.
+        fields = serializer.to_python(
+            model, mode="json", warnings=False, fallback=from_numpy, context=stash
+        )
+        for name, value in fields.items():
+            if type(value) is str and value in stash:
+                fields[name] = stash.pop(value)
+        if not stash:  # Otherwise an array is nested, or the model's own serializer reworked it.
+            return fields
+    return dump(model, plain=True)
 
 
 def dump_action(action: Any) -> dict[str, Any]:

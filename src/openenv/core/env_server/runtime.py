@@ -129,7 +129,7 @@ class Runtime:
     async def call(self, session: Session, op: str, data: Any = None, seq: int = 0) -> Reply:
         """Run one operation for a JSON client. An error in the reply is raised."""
         try:
-            request = codec.encode(Request(op, seq, data, plain=True))
+            request = codec.encode(Request(op, seq, data, lz4=True, plain=True, pixels=True))
         except UnicodeEncodeError:
             raise InvalidRequest("The message holds text that is not valid Unicode.") from None
         reply = _REPLIES.decode(await self.relay(session, request))

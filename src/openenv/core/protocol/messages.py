@@ -35,6 +35,8 @@ class Request(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc
     plain: bool = False
     #: On a reset: the settings that an earlier, lost session had.
     settings: dict[str, Any] | None = None
+    #: With `plain`: an observation's uint8 arrays may stay arrays, for the front to write out.
+    pixels: bool = False
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):

@@ -33,9 +33,20 @@ def to_plain(value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, fallback=from_numpy)
 
 
+#: Each byte's digits and a comma, padded with zero bytes to one word.
+_BYTES_AS_TEXT = np.array([b"%d," % value for value in range(256)], "S4").view(np.uint32)
+
+
+def _encode_other(value: Any) -> Any:
+    if type(value) is np.ndarray and value.dtype == np.uint8 and value.ndim == 1:
+        text = _BYTES_AS_TEXT.take(value).tobytes().translate(None, b"\0")
+        return msgspec.Raw(b"[%s]" % text[:-1])
+    return value.tolist() if type(value) is np.ndarray else to_plain(value)
+
+
 def dump_json(value: Any) -> bytes:
     """Write JSON. NaN and the infinities become null."""
-    return msgspec.json.encode(value, enc_hook=to_plain)
+    return msgspec.json.encode(value, enc_hook=_encode_other)
 
 
 def parse_json(text: bytes | bytearray | str) -> Any:

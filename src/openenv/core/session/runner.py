@@ -18,7 +18,7 @@ from openenv.core.session.mcp import McpSession, has_tools, takes_a_step
 from openenv.core.session.options import ResetOptions
 from openenv.core.session.tasks import ask_about_tasks
 from openenv.core.tool_models import TOOL_ACTIONS, tool_action_named_in
-from openenv.core.validation import dump, refusal, validate
+from openenv.core.validation import dump, dump_keeping_pixels, refusal, validate
 from openenv.errors import EnvError, InvalidRequest, Unsupported
 
 Operation = Callable[[Request], Reply]
@@ -98,7 +98,7 @@ class Runner:
     def last_result(self, request: Request) -> Reply:
         """Repeat the latest reset's or step's result, with the settings in force."""
         observation = self._last_observation
-        result = None if observation is None else self._result(observation, request.plain)
+        result = None if observation is None else self._result(observation, request)
         return Reply(data=result, settings=self._options.chosen)
 
     def _reset(self, request: Request) -> Reply:
@@ -124,7 +124,7 @@ class Runner:
             observation = self.awaiter.finish(observation)
             observation = self._observed(observation, self._blueprint.observation_cls, "step")
         self._last_observation = observation
-        return Reply(data=self._result(observation, request.plain))
+        return Reply(data=self._result(observation, request))
 
     def _tool_action(self, fields: Any, error: ValidationError) -> Any:
         """A tool environment takes both tool actions, whichever action it declares."""
@@ -208,8 +208,11 @@ class Runner:
             ) from None
 
     @staticmethod
-    def _result(observation: Any, plain: bool) -> dict[str, Any]:
-        fields = dump(observation, plain)
+    def _result(observation: Any, request: Request) -> dict[str, Any]:
+        keep_pixels = request.plain and request.pixels
+        fields = (
+            dump_keeping_pixels(observation) if keep_pixels else dump(observation, request.plain)
+        )
         result = {
             "observation": fields,
             "reward": fields.pop("reward", None),
