@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import (
     Field,
-    SerializerFunctionWrapHandler,
+    SerializationInfo,
+    TypeAdapter,
     ValidationInfo,
     field_serializer,
     field_validator,
@@ -15,6 +16,8 @@ from pydantic import (
 
 from atari_env.settings import ObsType, SettingFields
 from openenv.core.env_server import Action, NDArray, Observation, State
+
+_ARRAY: TypeAdapter[NDArray] = TypeAdapter(NDArray)
 
 
 def _is_none(value: object) -> bool:
@@ -70,9 +73,10 @@ class AtariObservation(Observation):
             raise ValueError(f"its shape is {screen.shape}, but screen_shape is {shape}")
         return screen.reshape(shape)
 
-    @field_serializer("screen", mode="wrap", when_used="json")
-    def _flatten_pixels(self, screen: NDArray, as_list: SerializerFunctionWrapHandler) -> Any:
-        return as_list(screen.ravel())
+    @field_serializer("screen", when_used="json")
+    def _flatten_pixels(self, screen: NDArray, info: SerializationInfo) -> Any:
+        # The context lets a server write the list out quickly.
+        return _ARRAY.dump_python(screen.ravel(), mode="json", context=info.context)
 
 
 class AtariState(SettingFields, State):

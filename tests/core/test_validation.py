@@ -7,11 +7,13 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    TypeAdapter,
     computed_field,
     field_serializer,
     model_serializer,
 )
 
+from atari_env import AtariObservation
 from openenv.core.arrays import equal
 from openenv.core.env_server import NDArray, Observation
 from openenv.core.protocol.plain import dump_json
@@ -84,9 +86,9 @@ class Pictures(Observation):
 
 
 class Mirrored(Pictures):
-    @field_serializer("flat", mode="wrap", when_used="json")
-    def mirror(self, flat, as_list):
-        return as_list(flat)[::-1]
+    @field_serializer("flat", when_used="json")
+    def mirror(self, flat, info):
+        return TypeAdapter(NDArray).dump_python(flat, mode="json", context=info.context)[::-1]
 
 
 @pytest.mark.parametrize("kind", [Pictures, Mirrored])
@@ -96,3 +98,10 @@ def test_pixels_written_quickly_equal_pydantics_json(kind, shape, nested):
     pixels = np.arange(np.prod(shape), dtype=np.uint8).reshape(shape)
     model = kind(flat=pixels, others=[pixels] * nested)
     assert json.loads(dump_json(dump_keeping_pixels(model))) == json.loads(model.model_dump_json())
+
+
+def test_ataris_screen_takes_the_quick_way_and_is_flat_either_way():
+    screen = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    observation = AtariObservation(screen=screen, screen_shape=[2, 3], legal_actions=[0])
+    assert dump_keeping_pixels(observation)["screen"].shape == (6,)
+    assert json.loads(observation.model_dump_json())["screen"] == [0, 1, 2, 3, 4, 5]
