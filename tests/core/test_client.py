@@ -315,6 +315,7 @@ async def test_local_keeps_its_server_until_the_last_client_closes():
 async def test_closing_under_a_long_reset_opens_no_new_session(handover_server):
     env = await CounterEnv(handover_server.url).connect()
     resetting = asyncio.create_task(env.reset(stunt="slow"))
+    await asyncio.sleep(0)  # Lets the reset begin.
     await env.close()
     with contextlib.suppress(SessionLost):
         await resetting
