@@ -25,9 +25,9 @@ from atari_env.scores import ATARI57, CREDIT
 from atari_env.settings import AtariSettings, resolve_settings
 from openenv.core.assignments import parse_assignments
 from openenv.core.connecting import connect
-from openenv.core.targets import import_object
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.playing.episodes import play_episodes
+from openenv.playing.policies import load_policy
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Plan:
 
 
 def _play_game(url: str, plan: _Plan, settings: AtariSettings) -> report.GameResult:
-    policy = import_object(plan.policy) if plan.policy else None
+    policy = load_policy(plan.policy) if plan.policy else None
     scores = []
     with connect(url).sync() as env:
         for seed in range(plan.seed, plan.seed + plan.episodes):
@@ -103,8 +103,8 @@ def _make_plan(arguments: argparse.Namespace) -> _Plan:
     chosen = parse_assignments(arguments.set)
     if "game_name" in chosen:
         raise InvalidRequest("Choose games with --games, not --set game_name.")
-    if arguments.policy and not callable(import_object(arguments.policy)):
-        raise InvalidRequest(f"The policy {arguments.policy} is not a function.")
+    if arguments.policy:
+        load_policy(arguments.policy)  # Refused here, before any process starts.
     names = [name for item in arguments.games for name in item.split(",") if name.strip()]
     games = {}
     for name in names or ATARI57:

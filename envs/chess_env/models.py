@@ -29,11 +29,11 @@ _MAX_MOONFISH_DEPTH = 4
 
 
 def _text_or_index(move: object) -> str | int:
+    if isinstance(move, str):
+        return move
     if isinstance(move, numbers.Integral) and not isinstance(move, bool):
         return int(move)
-    if not isinstance(move, str):
-        raise ValueError("Input should be a valid string")
-    return move
+    raise ValueError("Input should be a valid string")
 
 
 def _is_none(value: object) -> bool:

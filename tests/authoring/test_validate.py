@@ -44,6 +44,34 @@ def test_a_sound_environment_passes_every_check(url):
     assert len(having("passed", with_fault(url, "sound"))) == 12
 
 
+def test_an_action_may_contain_itself(tmp_path):
+    (tmp_path / "trees.py").write_text("""
+from openenv.core.env_server import *
+
+class Tree(Action):
+    size: int
+    branches: list["Tree"]
+
+class Sizes(Observation):
+    sizes: list[int] = [1, 2]
+
+class Forest(Environment):
+    def describe(self):
+        legal = LegalActions(observation_field="sizes", action_field="size")
+        return Description(legal_actions=legal)
+
+    def reset(self, seed=None, episode_id=None):
+        return Sizes()
+
+    def step(self, action):
+        return Sizes(done=True)
+
+app = create_app(Forest, Tree, Sizes)
+""")
+    with running_server("trees:app", cwd=tmp_path) as server:
+        assert validate("--url", server.url)["description"]["status"] == "passed"
+
+
 ENVIRONMENT_FAULTS = {
     "born done": ("reset", "done=False"),
     "wrong type at 0": ("reset", r"moves\.2: 'three' is not of type 'integer'"),

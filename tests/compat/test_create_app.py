@@ -162,6 +162,14 @@ def test_env_readme_path(monkeypatch, tmp_path, encoding):
         assert client.get("/metadata").json()["readme_content"] == "# Café\n"
 
 
+@pytest.mark.parametrize(("mode", "status"), [(None, 404), ("simulation", 200)])
+def test_register_routes_keeps_production_mode_unless_it_names_another(mode, status):
+    app = FastAPI()
+    HTTPEnvServer(*MODELS, isolation="none", mode="production").register_routes(app, mode)
+    with TestClient(app) as client:
+        assert client.post("/reset").status_code == status
+
+
 def test_routes_on_an_app_of_the_authors_own():
     app = FastAPI()
     HTTPEnvServer(*MODELS, isolation="none").register_routes(app)

@@ -7,6 +7,7 @@ from starlette.testclient import TestClient
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from openenv.core.addresses import is_loopback
 from openenv.core.env_server.access import warn_if_exposed
 from openenv.errors import ConnectionFailed, InvalidRequest, Unauthorized
 from tests.support import counter
@@ -68,6 +69,8 @@ def test_a_browser_passes_the_token_as_a_subprotocol(guarded):
     [
         ({"host": "localhost:1234"}, 200),
         ({"host": "[::1]:9"}, 200),
+        ({"host": "[::ffff:127.0.0.1]:9"}, 200),
+        ({"host": "pong.localhost:1234"}, 200),
         ({"host": "localhost:1234", "origin": "http://localhost:1234"}, 200),
         ({"host": "proxy.example:8443"}, 200),
         ({"origin": "https://proxy.example"}, 200),
@@ -88,6 +91,11 @@ def test_plain_uvicorn_refuses_a_foreign_host_too(uvicorn_server):
     response = httpx.get(f"{uvicorn_server.url}/schema", headers={"host": "other.example"})
     assert response.status_code == 403
     assert "--allowed-hosts" in response.json()["detail"]
+
+
+def test_only_a_host_that_no_resolver_can_move_counts_as_loopback():
+    assert all(map(is_loopback, ["localhost", "127.0.0.2", "::1", "::ffff:127.0.0.1"]))
+    assert not any(map(is_loopback, ["", "0.0.0.0", "::", "::ffff:192.0.2.1", "pong.localhost"]))
 
 
 def test_listening_widely_with_no_token_warns(caplog):
@@ -125,3 +133,17 @@ def test_starlettes_test_client_works_with_and_without_a_lifespan():
     play(TestClient(counter.app))
     with TestClient(counter.app) as client:
         play(client)
+
+
+@pytest.mark.parametrize(
+    ("headers", "problem"),
+    [
+        ({"x team": "red"}, "'x team' cannot be the name"),
+        ({"x-team:": "red"}, "'x-team:' cannot be the name"),
+        ({"x-team": "red "}, "x-team must not begin or end with a space"),
+        ({"x-team": 1}, "printable ASCII"),
+    ],
+)
+def test_a_header_that_http_cannot_carry_is_refused_before_connecting(guarded, headers, problem):
+    with pytest.raises(InvalidRequest, match=problem):
+        CounterEnv(guarded.url, headers=headers)

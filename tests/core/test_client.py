@@ -12,6 +12,7 @@ from pydantic import computed_field
 from pydantic.dataclasses import dataclass
 
 from openenv.core import EnvClient, GenericEnvClient, StepResult
+from openenv.core.client.turns import Ticket
 from openenv.core.env_server import Observation, State
 from openenv.errors import ConnectionFailed, EnvError, InvalidRequest, OpenEnvError, SessionLost
 from tests.support.counter import (
@@ -208,11 +209,11 @@ def test_a_forked_process_cannot_steal_its_parents_session(env):
         env.close()
 
     process = multiprocessing.get_context("fork").Process(target=child)
-    turns = env.async_client._connection.turns
+    turns, ticket = env.async_client._connection.turns, Ticket(thread=0)
     with ThreadPoolExecutor(1) as pool:  # As if another thread were in a call.
-        wait_until(lambda: pool.submit(turns.try_enter).result())
+        wait_until(lambda: pool.submit(turns.try_enter, ticket).result())
         process.start()
-    turns.leave()
+    turns.leave(ticket)
     process.join()
     assert process.exitcode == 0
     assert env.step({}).observation.total == 1

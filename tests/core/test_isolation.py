@@ -189,6 +189,18 @@ def test_a_killed_template_is_replaced_and_its_sessions_carry_on():
         assert env.step({}).observation.total == 2
 
 
+def test_asking_after_a_crashed_session_is_not_counted_as_resuming_it():
+    with running_server(TARGET) as server, CounterEnv(server.url).sync() as env:
+        template = psutil.Process(env.reset().observation.pid).parent()
+        template.suspend()  # So the client is back before the front has the exit status.
+        try:
+            with pytest.raises(SessionLost):
+                env.step({"stunt": "abort"})
+        finally:
+            template.resume()
+        assert metrics(server)["openenv_reconnects_total"] == 0
+
+
 def test_sessions_leave_no_descriptor_or_process_behind():
     with running_server(TARGET) as server:
 

@@ -1,5 +1,7 @@
 """Seeded property tests of the codecs and of the session's state machine."""
 
+import itertools
+import socket
 from unittest import mock
 
 import msgspec
@@ -18,6 +20,7 @@ from openenv.core.session.blueprint import Blueprint
 from openenv.core.session.dispatcher import Dispatcher
 from openenv.core.session.runner import Runner
 from openenv.core.workers.board import Board
+from openenv.core.workers.link import Link
 from openenv.errors import InvalidRequest
 from tests.support.counter import CounterAction, CounterEnvironment, CounterObservation
 
@@ -66,6 +69,11 @@ def test_arrays_survive_bit_for_bit(array, compress, view):
     assert (back.dtype, back.shape, back.tobytes()) == (array.dtype, array.shape, array.tobytes())
 
 
+def test_a_masked_array_keeps_its_gaps():
+    array = np.ma.array([1.0, 2, 3], mask=[0, 1, 0])
+    assert DECODER.decode(codec.encode(Reply(data=array))).data == [1.0, None, 3.0]
+
+
 @SEEDED
 @given(st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255)), min_size=1, max_size=4))
 def test_a_damaged_message_decodes_or_is_refused(damage):
@@ -79,38 +87,86 @@ def test_a_damaged_message_decodes_or_is_refused(damage):
         assert error.code in ("VALIDATION_ERROR", "MESSAGE_TOO_LARGE")
 
 
+@pytest.mark.parametrize("reads", ["pieces", "frames", "pairs of frames"])
 @SEEDED
 @given(
     st.lists(
-        st.lists(st.sampled_from([0, 1, 125, 126, 65535, 65536]), min_size=1, max_size=3),
+        st.lists(st.sampled_from([0, 1, 3, 125, 126, 65535, 65536]), min_size=1, max_size=3),
         max_size=4,
     ),
     st.booleans(),
     st.integers(1000, 100_000),
 )
-def test_frames_of_the_websockets_library_are_read_in_any_pieces(messages, masked, piece):
-    limit, stream, expected = 100_000, b"", []
+def test_frames_of_the_websockets_library_are_read_in_any_pieces(reads, messages, masked, piece):
+    limit, sent, expected = 100_000, [], []
     for number, sizes in enumerate(messages):
         for index, size in enumerate(sizes):
             opcode = Opcode.CONT if index else Opcode.BINARY
-            stream += Frame(Opcode.PING, b"hi").serialize(mask=masked)
-            stream += Frame(opcode, bytes([number]) * size, index == len(sizes) - 1).serialize(
-                mask=masked
-            )
+            sent.append(Frame(Opcode.PING, b"hi"))
+            sent.append(Frame(opcode, bytes([number]) * size, index == len(sizes) - 1))
             expected.append((frames.PING, b"hi"))
         whole = frames.BINARY, bytes([number]) * sum(sizes)
         expected.append(whole if sum(sizes) <= limit else (frames.OVERSIZED, b""))
+    sent = [one.serialize(mask=masked) for one in sent]
+    stream, ends = b"".join(sent), list(itertools.accumulate(map(len, sent)))
+    cuts = {
+        "pieces": [*range(1, 12), *range(12, len(stream), piece)],
+        "frames": ends,
+        "pairs of frames": ends[::2],
+    }[reads]
     reader, read = frames.FrameReader(limit), []
-    cuts = [*range(12), *range(12, len(stream), piece), len(stream) + 12]
-    for start, end in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
-        reader.buffer += stream[start:end]
+    for start, end in itertools.pairwise([0, *cuts, len(stream) + 12]):
+        if (payload := reader.feed(stream[start:end])) is not None:
+            read.append((frames.BINARY, payload))
         read += iter(reader.next_message, None)
     assert read == expected
 
 
+@pytest.mark.parametrize("limit", [100, 20])
+def test_a_payload_that_looks_like_a_frame_is_not_taken_for_one(limit):
+    inner = Frame(Opcode.BINARY, b"a small one").serialize(mask=False)
+    outer = Frame(Opcode.BINARY, inner * 2).serialize(mask=False)
+    reader = frames.FrameReader(limit)
+    for data in (outer[:2], inner):
+        assert (reader.feed(data), reader.next_message()) == (None, None)
+    assert reader.feed(inner) is None
+    whole = (frames.BINARY, inner * 2) if limit == 100 else (frames.OVERSIZED, b"")
+    assert reader.next_message() == whole
+    assert reader.feed(inner) == b"a small one"
+
+
+def test_a_whole_frame_over_the_limit_is_refused():
+    reader = frames.FrameReader(10)
+    assert reader.feed(Frame(Opcode.BINARY, bytes(11)).serialize(mask=True)) is None
+    assert reader.next_message() == (frames.OVERSIZED, b"")
+
+
+def test_masks_are_not_reused():
+    masks = [frames.masked_frame(frames.BINARY, b"")[2:] for _ in range(1000)]
+    assert {len(mask) for mask in masks} == {4}
+    assert len(set(masks)) > 990
+
+
+@pytest.mark.parametrize("taken", [None, 1, 3, 4, 5, 303, 304])
+def test_a_link_sends_the_rest_of_a_frame_from_wherever_the_socket_stopped(taken):
+    class Slow(socket.socket):
+        def sendmsg(self, parts):
+            if taken is None:
+                raise BlockingIOError
+            return self.send(b"".join(parts)[:taken])
+
+    ours, theirs = socket.socketpair()
+    payload = bytes(range(100)) * 3
+    with Slow(fileno=ours.detach()) as sock, theirs:
+        link = Link(sock, limit=1000)
+        link.send(frames.BINARY, payload)
+        link.drain(5)
+        assert theirs.recv(1000) == Frame(Opcode.BINARY, payload).serialize(mask=False)
+
+
 @pytest.mark.parametrize("size", [0, 125, 126, 65535, 65536])
 def test_our_frames_equal_those_of_the_websockets_library(size):
-    ours = frames.frame(frames.BINARY, bytes(size), masked=False)
+    ours = frames.header(frames.BINARY, size) + bytes(size)
     assert ours == Frame(Opcode.BINARY, bytes(size)).serialize(mask=False)
 
 

@@ -1,4 +1,6 @@
 import asyncio
+import itertools
+import sys
 import threading
 import time
 
@@ -87,6 +89,37 @@ def test_a_link_that_goes_silent_is_replaced(route, relay):
         env.reset()
         relay.stall()
         assert env.step({}).observation.steps == 1
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
+def test_an_exception_from_a_signal_is_harmless_wherever_it_strikes(handover_server, kind):
+    """Python runs a signal's handler on entering a function, and on returning from one in C."""
+
+    def strike(frame, event, argument):
+        nonlocal countdown
+        if event in ("call", "c_return") and "/openenv/core/" in frame.f_code.co_filename:
+            countdown -= not frame.f_code.co_filename.endswith("polling.py")
+            if not countdown:
+                raise kind
+
+    with CounterEnv(handover_server.url, message_timeout_s=10).sync() as env:
+        for point in itertools.count(1):
+            env.reset()
+            countdown, struck = point, False
+            try:
+                sys.setprofile(strike)
+                env.step({"add": 1})
+            except kind:
+                struck = True
+            finally:
+                sys.setprofile(None)
+            assert struck == (countdown == 0), point
+            after = [env.step({"add": 10, "echo": echo}).observation for echo in "ab"]
+            assert [one.echo for one in after] == ["a", "b"], point
+            assert after[1].total in (20, 21), point
+            if not struck:
+                break
+    assert point > 30
 
 
 def test_a_long_step_keeps_its_link(handover_server):

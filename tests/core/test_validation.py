@@ -15,9 +15,9 @@ from pydantic import (
 
 from atari_env import AtariObservation
 from openenv.core.arrays import equal
+from openenv.core.dumping import dump, dump_keeping_pixels
 from openenv.core.env_server import NDArray, Observation
 from openenv.core.protocol.plain import dump_json
-from openenv.core.validation import dump, dump_keeping_pixels
 
 
 class Simple(Observation):
@@ -31,6 +31,10 @@ class Hidden(Simple):
 
 class HiddenWhenEmpty(Simple):
     hint: str = Field(default="", exclude_if=lambda hint: not hint)
+
+
+class ShownWhenFilled(Simple):
+    hint: str = Field(default="go on", exclude_if=lambda hint: not hint)
 
 
 class Rewritten(Simple):

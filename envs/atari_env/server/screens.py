@@ -27,7 +27,8 @@ class Screens:
         size = (size, size) if isinstance(size, int) else size
         self._resize = resizer(frame.shape, *size) if size else None
         self._depth = settings.frame_stack
-        self._stack: Pixels | None = None
+        #: The latest frames, each with a first axis of one.
+        self._recent: list[Pixels] = []
 
     def capture(self, frames_left: int) -> None:
         """Keep the current frame for pooling. It is a step's last (0) or the one before (1)."""
@@ -40,9 +41,6 @@ class Screens:
             frame = self._resize(frame)
         if self._depth == 1:
             return frame.copy() if self._pool or self._resize else frame
-        if self._stack is None:
-            self._stack = np.stack([frame] * self._depth)
-        else:
-            self._stack[:-1] = self._stack[1:]
-            self._stack[-1] = frame
-        return self._stack.copy()
+        newest = frame[None].copy()
+        self._recent = [*self._recent[1:], newest] if self._recent else [newest] * self._depth
+        return np.concatenate(self._recent)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 import uuid
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ import numpy as np
 from pydantic import Field, create_model
 
 from openenv.adapters._gym import gymnasium
+from openenv.adapters.gym_registry import creator_of, draws, find_spec, parameters_of, render_fps
 from openenv.adapters.gym_spaces import from_gym
 from openenv.core.arrays import NUMERIC_KINDS, NDArray, equal
 from openenv.core.description import Description
@@ -20,14 +20,12 @@ from openenv.core.env_server.app import create_app
 from openenv.core.environment import Environment
 from openenv.core.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.spaces import Spaces
-from openenv.core.targets import import_object
 from openenv.errors import InvalidRequest, Unsupported
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
     from gymnasium.envs.registration import EnvSpec
 
-_DEFAULT_FPS = 30
 #: A client may not set these constructor arguments: ours, or ones that name the server's files.
 _WITHHELD = re.compile(
     r"^(_|model_)|^(render_mode|seed|episode_id|options|merge|copy|json|schema)$"
@@ -108,7 +106,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         return self._state.model_copy(update={"step_count": self._steps})
 
     def describe(self) -> Description:
-        fps = self._env.metadata.get("render_fps") or _DEFAULT_FPS
+        fps = render_fps(self._env.metadata)
         return Description(
             settings=self._settings_cls,
             spaces=self._spaces,
@@ -141,9 +139,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
             arguments["max_episode_steps"] = -1  # Gymnasium's way to say "no limit".
         make = functools.partial(gymnasium.make, self._spec, disable_env_checker=True, **arguments)
         # Only a class says beforehand whether it can draw. A function has to be called.
-        known = getattr(_creator(self._spec), "metadata", None)
-        env = make(render_mode="rgb_array") if _draws(known) else make()
-        if env.render_mode is None and _draws(env.metadata) and _takes_render_mode(self._spec):
+        known = getattr(creator_of(self._spec), "metadata", None)
+        env = make(render_mode="rgb_array") if draws(known) else make()
+        if env.render_mode is None and draws(env.metadata) and _takes_render_mode(self._spec):
             env.close()
             env = make(render_mode="rgb_array")
         try:
@@ -162,7 +160,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
 
 def create_gym_app(env_id: str) -> FastAPI:
     """Return an app that serves a Gymnasium id, or ``module:id`` where a module registers it."""
-    spec = _find_spec(env_id)
+    spec = find_spec(env_id)
     settings = _settings_of(spec)
     return create_app(
         functools.partial(GymEnvironment, spec, settings),
@@ -174,50 +172,13 @@ def create_gym_app(env_id: str) -> FastAPI:
     )
 
 
-def _find_spec(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        import_object(f"{module}:__name__")
-    registration = gymnasium.envs.registration
-    try:
-        namespace, bare, version = registration.parse_env_id(name)
-        if version is None:
-            version = registration.find_highest_version(namespace, bare)
-        spec = gymnasium.spec(registration.get_env_id(namespace, bare, version))
-    except gymnasium.error.Error as error:
-        hint = "" if module else " If a module registers it, write gym:MODULE:ID."
-        raise InvalidRequest(f"Unknown Gymnasium id {name!r}: {error}{hint}") from None
-    try:
-        _creator(spec)  # Imported once here, and so shared by every session.
-    except (ImportError, gymnasium.error.Error) as error:
-        raise Unsupported(f"Cannot load {spec.id}: {error}") from None
-    return spec
-
-
-def _creator(spec: EnvSpec) -> Any:
-    if isinstance(spec.entry_point, str):
-        return gymnasium.envs.registration.load_env_creator(spec.entry_point)
-    return spec.entry_point
-
-
-def _draws(metadata: Any) -> bool:
-    return isinstance(metadata, Mapping) and "rgb_array" in metadata.get("render_modes", ())
-
-
-def _parameters(spec: EnvSpec) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(_creator(spec)).parameters.values())
-    except (TypeError, ValueError):
-        return []
-
-
 def _takes_render_mode(spec: EnvSpec) -> bool:
-    return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in _parameters(spec))
+    return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters_of(spec))
 
 
 def _settings_of(spec: EnvSpec) -> type[Settings]:
     """One setting for each constructor argument whose default is plain data."""
-    defaults = {p.name: p.default for p in _parameters(spec) if p.default is not p.empty}
+    defaults = {p.name: p.default for p in parameters_of(spec) if p.default is not p.empty}
     fields: dict[str, Any] = {
         name: (bool if isinstance(default, bool) else Any, default)
         for name, default in (defaults | spec.kwargs).items()

@@ -38,7 +38,8 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     args = _parser(arguments).parse_args(arguments)
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if arguments[0] != "serve":  # A server's warnings are for its author, who needs the line.
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         status: int = args.handler(args)
         sys.stdout.flush()

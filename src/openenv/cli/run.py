@@ -14,9 +14,9 @@ from tqdm import tqdm
 from openenv.core.assignments import parse_assignments
 from openenv.core.connecting import connect
 from openenv.core.description import ServedDescription
-from openenv.core.targets import import_object
 from openenv.errors import InvalidRequest
 from openenv.playing.episodes import Episode, play_episodes
+from openenv.playing.policies import load_policy
 from openenv.recording import VideoWriter, record
 from openenv.recording._tap import draw_seed
 from openenv.recording._writing import check_destination
@@ -45,9 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = parse_assignments(args.set)
-    policy = import_object(args.policy) if args.policy else None
-    if policy is not None and not callable(policy):
-        raise InvalidRequest(f"--policy must name a function, and {args.policy} is not one.")
+    policy = load_policy(args.policy) if args.policy else None
     seed = options.pop("seed", None) if args.seed is None else args.seed
     if seed is not None and type(seed) is not int:
         raise InvalidRequest(f"The seed must be a whole number, not {seed!r}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from openenv.core import server_config
 from openenv.core.targets import load_app
@@ -16,8 +17,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openenv.core.env_server.serving import run_server
-
     flags = server_config.read_flags(args)
-    run_server(load_app(args.target), flags)
+    gc.disable()  # These imports make many objects, and next to no garbage.
+    from openenv.core.env_server import app  # noqa: F401  (every environment needs it)
+    from openenv.core.env_server.serving import run_server
+    from openenv.core.workers import head_start
+
+    gc.freeze()
+    gc.enable()
+    with head_start.before_import():
+        served = load_app(args.target)
+    run_server(served, flags)
     return 0

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     from openenv.conformance.probe import Plan
     from openenv.conformance.suite import run_checks
     from openenv.core.assignments import parse_assignments
-    from openenv.core.targets import import_object
+    from openenv.playing.policies import load_policy
 
     if args.url is not None and args.target is not None:
         raise InvalidRequest("Give a TARGET or --url, not both.")
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     options = parse_assignments(args.set)
     for name in options.keys() & {"seed", "episode_id"}:
         raise InvalidRequest(f"The checks choose their own {name}. Leave it out of --set.")
-    policy = import_object(args.policy) if args.policy else None
+    policy = load_policy(args.policy) if args.policy else None
     outcomes = []
     for outcome in run_checks(
         target, Plan(args.timeout, args.max_steps, options, policy), args.token

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from openenv.conformance import trajectories
 from openenv.conformance.outcomes import Failure
 from openenv.conformance.probe import Probe, Result, Subject, brief, episode_id
+from openenv.core.description import inline_root
 from openenv.errors import InvalidRequest, Unsupported
 
 #: Zero is among them because `if seed:` ignores it.
@@ -51,7 +52,9 @@ def schemas(subject: Subject) -> None:
                 f"The {role}'s schema is not valid at {error.json_path}: {error.message[:200]}",
                 "Correct that keyword.",
             ) from None
-    subject.schemas = served
+    subject.schemas = {
+        role: inline_root(one) if isinstance(one, dict) else one for role, one in served.items()
+    }
 
 
 def _validator(schema: dict[str, Any]) -> Validator:

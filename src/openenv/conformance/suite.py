@@ -12,7 +12,7 @@ from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.native import NativeSession
 from openenv.core.connecting import connect
 from openenv.core.manifest import load_manifest
-from openenv.core.targets import find_folder, is_reference
+from openenv.core.targets import find_folder, is_reference, is_remote
 from openenv.errors import CapacityReached, OpenEnvError, ProviderError, Unauthorized
 
 _Check = Callable[[Subject], str | None]
@@ -36,15 +36,14 @@ _SERVER = ("server", "the server starts and opens a session")
 
 def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Outcome]:
     """Yield each check's outcome as it ends. A target that names nothing raises instead."""
-    is_remote = "://" in target or target.startswith("docker:")
-    folder = None if is_remote or is_reference(target) else find_folder(target)
+    folder = None if is_remote(target) or is_reference(target) else find_folder(target)
     with contextlib.ExitStack() as stack:
         try:
             if folder is not None:
                 load_manifest(folder)
             subject = _start(target, plan, token, stack)
         except OpenEnvError as error:
-            yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, is_remote))
+            yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, target))
             for check in _CHECKS:
                 yield _skipped(check, "server failed")
             return
@@ -85,12 +84,12 @@ def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitSta
     return subject
 
 
-def _how_to_start(error: OpenEnvError, is_remote: bool) -> str:
+def _how_to_start(error: OpenEnvError, target: str) -> str:
     if isinstance(error, Unauthorized):
         return "Pass the server's token with --token."
     if isinstance(error, CapacityReached):
         return _after_refusal(error)
-    if is_remote and not isinstance(error, ProviderError):
+    if is_remote(target) and not isinstance(error, ProviderError):
         return "Start the server, and have it accept a WebSocket at /ws."
     return "Correct that, until `openenv serve` starts it."
 

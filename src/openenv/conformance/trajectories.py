@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,8 +14,7 @@ from openenv.conformance.outcomes import Failure
 from openenv.conformance.probe import Probe, Result, brief
 from openenv.core.client_types import StepResult
 from openenv.errors import InvalidRequest, OpenEnvError
-from openenv.playing.episodes import _choose, _fields
-from openenv.playing.policies import Policy, random_policy
+from openenv.playing.policies import Policy, choose_action, policy_generator, random_policy
 
 #: An episode stops after this long, once it has a few steps, since it is played several times.
 _EPISODE_SECONDS = 2.0
@@ -45,9 +43,7 @@ def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = No
     plan, trajectory = probe.subject.plan, Trajectory(seed)
     result = probe.reset(seed)
     trajectory.prints.append(_fingerprint(result))
-    # With the environment's own seed, a random policy would draw the very numbers that it draws.
-    rng = random.Random(f"policy {seed}")
-    policy = plan.policy or random_policy(probe.subject.description, rng)
+    policy = plan.policy or random_policy(probe.subject.description, policy_generator(seed))
     stop_at = time.monotonic() + _EPISODE_SECONDS
     while not result["done"] and len(trajectory.actions) < plan.max_steps:
         if len(trajectory.actions) >= _FEW_STEPS and time.monotonic() > stop_at:
@@ -63,10 +59,10 @@ def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = No
 
 def _act(probe: Probe, policy: Policy, result: Result) -> tuple[Any, Result]:
     description, is_given = probe.subject.description, probe.subject.plan.policy is not None
-    observation = _fields(StepResult(result["observation"], result.get("reward"), result["done"]))
+    seen = StepResult(result["observation"], result.get("reward"), result["done"])
     for _ in range(_DRAWS):
         try:
-            action = _choose(policy, observation, description)
+            action = choose_action(policy, seen, description)
         except OpenEnvError as error:
             offer = "Offer a legal action until the episode is done."
             fix = offer if description.legal_actions else _DECLARE_ACTIONS

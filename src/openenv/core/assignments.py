@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from openenv.core.text_files import decode_text
 from openenv.errors import InvalidRequest
 
 _MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -24,9 +24,8 @@ def _read_text(path: str) -> str:
         ) from None
     if len(data) > _MAX_FILE_BYTES:
         raise InvalidRequest(f"{path!r} is over the limit of 64 MiB for a value.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return decode_text(data)
     except UnicodeDecodeError:
         return data.decode("latin-1")
 

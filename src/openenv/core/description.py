@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from openenv.core.models import Settings
 from openenv.core.spaces import Spaces
+
+
+def inline_root(schema: dict[str, Any]) -> dict[str, Any]:
+    """Bring a model's fields to the top, where one that contains itself has only a reference."""
+    name, definitions = str(schema.get("$ref")).removeprefix("#/$defs/"), schema.get("$defs")
+    root = definitions.get(name) if isinstance(definitions, dict) else None
+    if not isinstance(root, dict):
+        return schema
+    return root | {key: schema[key] for key in schema if key != "$ref"}
 
 
 class LegalActions(BaseModel):
@@ -68,3 +77,8 @@ class ServedDescription(_Facts):
     episode_options: dict[str, dict[str, Any]] = {}
     #: The JSON Schemas of ``action``, ``observation``, ``reset_observation`` and ``state``.
     schemas: dict[str, dict[str, Any]] = {}
+
+    @field_validator("schemas")
+    @classmethod
+    def _inline_roots(cls, schemas: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        return {role: inline_root(schema) for role, schema in schemas.items()}

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from openenv.core.arrays import NDArray
 from openenv.core.client.connection import Connection
-from openenv.core.client.flow import Flow, Offload, in_thread
+from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.pending import Backlog, PendingCall, PendingClient, finish, in_event_loop
@@ -22,9 +22,11 @@ from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
 from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
+from openenv.core.dumping import dump_action
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.sync_client import SyncEnvClient
-from openenv.core.validation import dump_action, read_reply
+from openenv.core.threads import in_thread
+from openenv.core.validation import read_reply
 from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:

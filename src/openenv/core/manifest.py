@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
+from openenv.core.text_files import decode_text
 from openenv.errors import InvalidRequest
 
 MANIFEST_NAME = "openenv.yaml"
@@ -59,9 +59,8 @@ def _read(path: Path) -> str:
         raise _Fault(f"{error.strerror}.") from None
     if len(data) > _MAX_KIB * 1024:
         raise _Fault(f"it is larger than {_MAX_KIB} KiB, the limit for a manifest.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # A comment in a legacy encoding does no harm. In a value, the replacement mark is refused.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = decode_text(data, errors="replace")
     text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     # YAML allows tabs anywhere but in an indentation, and PyYAML nowhere.
     return re.sub(r"(?m)^([ \t]*(?=[^\s#]))?(.*)", _without_inner_tabs, text)

@@ -7,14 +7,18 @@ import select
 import socket
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 KeyT = TypeVar("KeyT")
+#: Sockets to wait on, each to be written if its flag is true and otherwise read.
+Wanted: TypeAlias = Sequence[tuple[socket.socket, bool]]
+
+_HAS_POLL = hasattr(select, "poll")
 
 
-def _poller(wanted: Iterable[tuple[socket.socket, bool]]) -> select.poll:
+def _poller(wanted: Wanted) -> select.poll:
     poller = select.poll()
     for sock, write in wanted:
         poller.register(sock, select.POLLOUT if write else select.POLLIN)
@@ -26,13 +30,12 @@ def _milliseconds(timeout: float | None) -> float | None:
     return None if timeout is None else min(max(timeout, 0), 86_400) * 1000
 
 
-def ready(wanted: Iterable[tuple[socket.socket, bool]], timeout: float | None) -> list[int]:
-    """Return the descriptors that can be read, or written where the flag is true."""
-    if hasattr(select, "poll"):
+def ready(wanted: Wanted, timeout: float | None) -> list[int]:
+    """Return the descriptors that can be read or written, as wanted."""
+    if _HAS_POLL:
         return [descriptor for descriptor, _ in _poller(wanted).poll(_milliseconds(timeout))]
-    pairs = list(wanted)
-    readers = [sock for sock, write in pairs if not write]
-    writers = [sock for sock, write in pairs if write]
+    readers = [sock for sock, write in wanted if not write]
+    writers = [sock for sock, write in wanted if write]
     found = select.select(readers, writers, [], None if timeout is None else max(timeout, 0))
     return [sock.fileno() for group in found for sock in group]
 
@@ -41,7 +44,7 @@ class Watchlist(Generic[KeyT]):
     """Sockets to wait on again and again, each under a key."""
 
     def __init__(self) -> None:
-        self._poller = select.poll() if hasattr(select, "poll") else None
+        self._poller = select.poll() if _HAS_POLL else None
         self._watched: dict[KeyT, tuple[int, socket.socket, bool]] = {}
         self._keys: dict[int, KeyT] = {}
 
@@ -68,31 +71,36 @@ class Watchlist(Generic[KeyT]):
 
 
 class Waiter:
-    """Waits like ``ready``, but stays awake while what it waits for keeps coming quickly.
+    """Waits on the same sockets time after time, awake while messages keep coming quickly.
 
     Waking a sleeping core can cost more than a whole step. Between looks it gives way to any
     other process, and after one slow wait it sleeps again until a quick one has been seen.
+    It serves one thread.
     """
 
     def __init__(self, quick_seconds: float) -> None:
         self._quick = quick_seconds if _may_spin() else 0.0
         self._was_quick = False
+        self._wanted: Wanted = ()
+        self._poll = _poller(()).poll if _HAS_POLL else None
 
-    def ready(
-        self, wanted: Iterable[tuple[socket.socket, bool]], timeout: float | None
-    ) -> list[int]:
-        if not self._quick:
-            return ready(wanted, timeout)
-        poller = _poller(wanted)
+    def first_ready(self, wanted: Wanted, timeout: float | None) -> int | None:
+        """Return the first descriptor, in the order given, that ``ready`` would."""
+        poll = self._poll
+        if poll is None:
+            found = ready(wanted, timeout)
+            return next((sock.fileno() for sock, _ in wanted if sock.fileno() in found), None)
+        if wanted != self._wanted:
+            poll = self._poll = _poller(wanted).poll
+            self._wanted = wanted
         until = monotonic() + self._quick
-        if self._was_quick:
-            while monotonic() < until:
-                if events := poller.poll(0):
-                    return [descriptor for descriptor, _ in events]
-                os.sched_yield()
-        events = poller.poll(_milliseconds(timeout))
+        while self._was_quick and monotonic() < until:
+            if events := poll(0):
+                return events[0][0]
+            os.sched_yield()
+        events = poll(None if timeout is None else _milliseconds(timeout))
         self._was_quick = monotonic() < until
-        return [descriptor for descriptor, _ in events]
+        return events[0][0] if events else None
 
 
 def _may_spin() -> bool:

@@ -82,6 +82,11 @@ def find_folder(target: str | os.PathLike[str]) -> Path:
     )
 
 
+def is_remote(target: str) -> bool:
+    """Whether a target is a URL or ``docker:IMAGE``, whose code is never imported here."""
+    return "://" in target or target.startswith("docker:")
+
+
 def is_reference(target: str) -> bool:
     """Whether a target is ``module:app`` or ``gym:ID``, rather than a folder or a name."""
     prefix, colon, _ = target.partition(":")
@@ -151,9 +156,9 @@ def _app_in(folder: Path) -> Any:
 
 def load_app(target: str) -> Any:
     """Import a target's app in this process, and tell it how a worker can do the same."""
-    prefix, colon, argument = target.partition(":")
-    if (colon and prefix == "docker") or "://" in target:
+    if is_remote(target):
         raise InvalidRequest(f"{target!r} is served elsewhere. Name a folder or an installed name.")
+    prefix, _, argument = target.partition(":")
     defaults = {}
     if not is_reference(target):
         folder = find_folder(target)
@@ -169,5 +174,5 @@ def load_app(target: str) -> Any:
     if runtime is None:
         raise InvalidRequest(f"{target!r} is not an app that create_app returned.")
     runtime.origin.target = target
-    runtime._authored = {**defaults, **runtime._authored}
+    runtime.authored = {**defaults, **runtime.authored}
     return app

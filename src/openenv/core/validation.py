@@ -1,8 +1,7 @@
-"""Validates and dumps the models, on either side of the wire."""
+"""Validates the models on either side of the wire, and words the refusals."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import reprlib
 from collections.abc import Callable
@@ -10,14 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from openenv.core.arrays import ArrayStash
-from openenv.core.protocol.plain import from_numpy, to_plain
 from openenv.errors import InvalidRequest, OpenEnvError
 
 _LISTED_ERRORS = 10
-_SIMPLE_TYPES = {"any", "none", "bool", "int", "float", "str", "bytes", "literal", "list", "dict"}
-_SIMPLE_TYPES |= {"default", "nullable", "function-before", "function-after", "function-plain"}
-_INNER_SCHEMAS = ("schema", "items_schema", "keys_schema", "values_schema")
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 
 
@@ -42,81 +36,6 @@ def read_reply(kind: Any, fields: Any, subject: str) -> Any:
         f"client for it? {refusal(subject, failure)}",
         code="INVALID_REPLY",
     )
-
-
-def _is_simple(schema: Any) -> bool:
-    """Whether Pydantic would write a field of this schema out unchanged."""
-    if schema.get("serialization", {"when_used": "json"}).get("when_used") != "json":
-        return False
-    inner = [schema[key] for key in _INNER_SCHEMAS if key in schema]
-    return schema["type"] in _SIMPLE_TYPES and all(map(_is_simple, inner))
-
-
-def _check_dumps_as_it_is(kind: type[Any]) -> bool:
-    """Copying a simple model's fields is several times quicker than Pydantic's serializer."""
-    schema: Any = adapter_for(kind).core_schema
-    if schema["type"] != "model" or "serialization" in schema or schema.get("root_model"):
-        return False
-    config, fields = kind.model_config, schema["schema"]
-    if config.get("extra") == "allow" or config.get("serialize_by_alias"):
-        return False
-    return (
-        fields["type"] == "model-fields"
-        and not fields.get("computed_fields")
-        and not any(
-            isinstance(one, functools.cached_property)
-            for base in kind.__mro__
-            for one in vars(base).values()
-        )
-        and all(
-            _is_simple(field["schema"])
-            and not (field.get("serialization_exclude") or field.get("serialization_exclude_if"))
-            for field in fields["fields"].values()
-        )
-    )
-
-
-_dumps_as_it_is: Callable[[Any], bool] = functools.lru_cache(maxsize=256)(_check_dumps_as_it_is)
-
-
-def dump(model: Any, plain: bool = False) -> Any:
-    """Return a model's fields, to be encoded at once. With ``plain``, in their JSON form."""
-    if not plain and _dumps_as_it_is(model.__class__):
-        return model.__dict__.copy()
-    serializer = adapter_for(type(model)).serializer
-    if not plain:
-        return serializer.to_python(model, warnings=False)
-    try:
-        return serializer.to_python(model, mode="json", warnings=False, fallback=from_numpy)
-    except UnicodeDecodeError:
-        return to_plain(serializer.to_python(model, warnings=False))
-
-
-def dump_keeping_pixels(model: Any) -> Any:
-    """Return the JSON form, but with each field that is a uint8 array still an array.
-
-    Turning a screen into Python integers costs many times what the step did.
-    """
-    stash, serializer = ArrayStash(), adapter_for(type(model)).serializer
-    with contextlib.suppress(Exception):  # The usual way then reports what is wrong.
-        fields = serializer.to_python(
-            model, mode="json", warnings=False, fallback=from_numpy, context=stash
-        )
-        for name, value in fields.items():
-            if type(value) is str and value in stash:
-                fields[name] = stash.pop(value)
-        if not stash:  # Otherwise an array is nested, or the model's own serializer reworked it.
-            return fields
-    return dump(model, plain=True)
-
-
-def dump_action(action: Any) -> dict[str, Any]:
-    """Return an action's fields, less the computed ones, which its model would refuse."""
-    serializer = adapter_for(type(action)).serializer
-    fields: dict[str, Any] = serializer.to_python(
-        action, warnings=False, exclude_computed_fields=True
-    )
-    return fields
 
 
 def _brief(value: Any) -> Any:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
-import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
 from openenv.core.client_types import StepResult
 from openenv.core.description import ServedDescription
 from openenv.core.sync_client import SyncEnvClient
-from openenv.errors import InvalidRequest, OpenEnvError
-from openenv.playing.policies import Fields, Policy, random_policy
+from openenv.playing.policies import Policy, choose_action, policy_generator, random_policy
 
 
 @dataclass
@@ -31,27 +26,13 @@ class Episode:
     seconds: float = 0.0
 
 
-def _fields(result: StepResult[dict[str, Any]]) -> Fields:
-    return Fields({"reward": result.reward, "done": result.done, **result.observation})
-
-
-def _choose(policy: Policy, observation: Fields, description: ServedDescription) -> Any:
-    try:
-        action = policy(observation)
-    except OpenEnvError:
-        raise
-    except Exception as error:
-        raise OpenEnvError(f"The policy raised {type(error).__name__}: {error}") from error
-    if isinstance(action, Mapping | BaseModel) or dataclasses.is_dataclass(action):
-        return action
-    required = description.schemas.get("action", {}).get("required", [])
-    if description.legal_actions is not None:
-        return {description.legal_actions.action_field: action}
-    if len(required) == 1:
-        return {required[0]: action}
-    raise InvalidRequest(
-        f"The policy must return an action or a dict of its fields, not {action!r}."
-    )
+def _is_over(result: StepResult[dict[str, Any]], description: ServedDescription) -> bool:
+    """Whether the scored game has ended, and not only one of its episodes, such as a life."""
+    if not result.done:
+        return False
+    score = description.score
+    unfinished = score and result.observation.get(score.final_field or "") is False
+    return result.truncated or not (unfinished and description.continue_options)
 
 
 def play_episodes(
@@ -78,24 +59,19 @@ def play_episodes(
             on_reset()
         description = env.describe()
         score = description.score
-        # With the bare seed, the policy would draw the very numbers that the environment does.
-        rng = random.Random(None if episode.seed is None else f"policy {episode.seed}")
-        act = policy or random_policy(description, rng)
+        act = policy or random_policy(description, policy_generator(episode.seed))
         started = time.perf_counter()
-        while episode.steps != max_steps:
+        while episode.steps != max_steps and not _is_over(result, description):
             if result.done:
-                unfinished = score and result.observation.get(score.final_field or "") is False
-                if result.truncated or not (unfinished and description.continue_options):
-                    break
                 result = env.reset(**description.continue_options)
                 continue
-            result = env.step(_choose(act, _fields(result), description))
+            result = env.step(choose_action(act, result, description))
             episode.steps += 1
             episode.total_reward += result.reward or 0.0
             if on_step is not None:
                 on_step()
         episode.seconds = time.perf_counter() - started
-        if result.done:
+        if over := _is_over(result, description):
             episode.end = "truncated" if result.truncated else "terminated"
         if (
             score is not None
@@ -103,5 +79,5 @@ def play_episodes(
         ):
             episode.score = value
             # Published baselines are for whole games: Pong stopped at 0 would be 59% of a human.
-            episode.normalised_score = score.normalise(value) if result.done else None
+            episode.normalised_score = score.normalise(value) if over else None
         yield episode

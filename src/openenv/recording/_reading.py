@@ -34,23 +34,31 @@ class Recording:
     """
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self._reader = Reader(directory)
+        self.path = self._reader.path
+
+    @property
+    def header(self) -> dict[str, Any]:
+        """The fields of ``recording.json``."""
+        return self._reader.header.model_dump()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (row.columns() for _, row in self._reader.rows())
+
+
+class Reader:
+    """The same files as models, for a replay."""
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
         path = Path(directory).expanduser()
         self.path = path.parent if path.name in (HEADER_NAME, ROWS_NAME) else path
         for name in (HEADER_NAME, ROWS_NAME):
             if not os.path.isfile(self.path / name):
                 why = f"it has no {name}" if os.path.isdir(self.path) else "it is not a folder"
                 raise InvalidRequest(f"{self.path} is not a recording: {why}.")
-        self._header = _read_header(self.path / HEADER_NAME)
+        self.header = _read_header(self.path / HEADER_NAME)
 
-    @property
-    def header(self) -> dict[str, Any]:
-        """The fields of ``recording.json``."""
-        return self._header.model_dump()
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (row.columns() for _, row in self._rows())
-
-    def _rows(self) -> Iterator[tuple[int, Row]]:
+    def rows(self) -> Iterator[tuple[int, Row]]:
         """Yield each whole row with its line number."""
         path = self.path / ROWS_NAME
         lines = _lines(path)
@@ -59,7 +67,7 @@ class Recording:
                 stored = json.loads(line)
             except (ValueError, RecursionError) as error:
                 # A finished recording's last line, with its newline, was edited rather than cut.
-                was_whole = line.endswith("\n") and self._header.calls == call
+                was_whole = line.endswith("\n") and self.header.calls == call
                 if not was_whole and next(lines, None) is None:
                     return
                 why = getattr(error, "msg", "it is too deep or too long")

@@ -23,7 +23,7 @@ from openenv.recording._comparing import (
 )
 from openenv.recording._format import Failure, Row
 from openenv.recording._installed import SAFE_PATH, installed_target
-from openenv.recording._reading import Recording
+from openenv.recording._reading import Reader
 from openenv.recording._values import fields_of
 from openenv.recording._video import VideoWriter
 
@@ -68,11 +68,11 @@ def replay(
     ``ignore`` names fields that are expected to differ, such as ``metadata.time``. ``video`` is
     a GIF or MP4 to write on the way.
     """
-    recording = Recording(directory)
-    rows = recording._rows()
+    recording = Reader(directory)
+    rows = recording.rows()
     if (first := next(rows, None)) is None:
         raise InvalidRequest(f"{recording.path} was cut off before its first whole row.")
-    report = ReplayReport(os.fspath(target or installed_target(recording._header)))
+    report = ReplayReport(os.fspath(target or installed_target(recording.header)))
     with contextlib.ExitStack() as stack:
         film = stack.enter_context(VideoWriter(video)) if video else None
         client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
@@ -82,7 +82,7 @@ def replay(
             player.play(line, row)
             if not report.matches:
                 return report
-    expected = recording._header.calls
+    expected = recording.header.calls
     report.cut_off = expected is None or report.calls < expected
     return report
 

@@ -66,14 +66,12 @@ class Tap:
         return self._turns.would_deadlock() or self.connection.turns.would_deadlock()
 
     def call(self, request: Request) -> Flow[Any]:
-        if not self._turns.try_enter():
-            yield from self._turns.enter()
-        try:
-            if request.op in _PASSED_ON or not self._writer.is_open:
-                return (yield from self.connection.call(request))
-            return (yield from self._recorded(request))
-        finally:
-            self._turns.leave()
+        return self._turns.taken_for(self._call(request))
+
+    def _call(self, request: Request) -> Flow[Any]:
+        if request.op in _PASSED_ON or not self._writer.is_open:
+            return (yield from self.connection.call(request))
+        return (yield from self._recorded(request))
 
     def _recorded(self, request: Request) -> Flow[Any]:
         if self._writer.failure is not None:

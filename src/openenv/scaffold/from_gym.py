@@ -7,8 +7,8 @@ import os
 import warnings
 from typing import Any
 
+from openenv.adapters import gym_registry
 from openenv.adapters._gym import gymnasium
-from openenv.adapters.gym_server import _find_spec
 from openenv.adapters.gym_spaces import from_gym
 from openenv.errors import InvalidRequest
 from openenv.scaffold.files import Flavour
@@ -25,7 +25,6 @@ _EXTRAS = {
     "tabular": ("jax", False),
     "toy_text": ("toy-text", True),
 }
-_USUAL_FPS = 30
 _EXAMPLE = """\
 import numpy as np
 
@@ -42,7 +41,7 @@ with {prefix}Env.local().sync() as env:
 def gym_wrapper(names: Names, env_id: str) -> Flavour:
     """``env_id`` is a registered id, or ``module:id`` where a module registers it."""
     env_id = env_id.strip().removeprefix("gym:")
-    spec = _find_spec(env_id)
+    spec = gym_registry.find_spec(env_id)
     try:
         env = gymnasium.make(spec, disable_env_checker=True)
     except Exception as error:
@@ -51,14 +50,14 @@ def gym_wrapper(names: Names, env_id: str) -> Flavour:
         action = from_gym(env.action_space, "action space")
         observation = from_gym(env.observation_space, "observation space")
         metadata, home = env.metadata, type(env.unwrapped).__module__
-    draws = "rgb_array" in metadata.get("render_modes", ()) and _can_draw(spec)
+    draws = gym_registry.draws(metadata) and _can_draw(spec)
     modules = list(dict.fromkeys(filter(None, (env_id.rpartition(":")[0], home))))
     values = model_values(names.prefix, action, observation) | {
         "env_id": text(spec.id),
         "preloads": "\n".join(f"importlib.import_module({text(one)})" for one in modules),
         "max_episode_steps": repr(spec.max_episode_steps),
         "render_mode": text("rgb_array") if draws else "None",
-        "render_fps": f"{metadata.get('render_fps') or _USUAL_FPS:g}" if draws else "None",
+        "render_fps": f"{gym_registry.render_fps(metadata):g}" if draws else "None",
     }
     needs = {"numpy", *_requirements(modules, draws)}
     return Flavour(

@@ -7,7 +7,8 @@ import contextlib
 from typing import Any, TypeVar
 
 from openenv.core import polling
-from openenv.core.client.flow import Flow, Join, Need, Offload, in_thread, remaining
+from openenv.core.client.flow import Flow, Join, Need, Offload, remaining
+from openenv.core.threads import in_thread
 
 T = TypeVar("T")
 

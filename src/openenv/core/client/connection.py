@@ -17,7 +17,7 @@ from openenv.core.client.native import NativeSession
 from openenv.core.client.opening import Session, open_session
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Overdue
-from openenv.core.client.turns import Turns
+from openenv.core.client.turns import Ticket, Turns
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
 from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
 
@@ -52,17 +52,14 @@ class Connection:
 
     def connect(self) -> Flow[None]:
         self._leave_to_parent()
-        yield from self.turns.enter()
-        try:
-            yield from self._session()
-        finally:
-            self.turns.leave()
+        yield from self.turns.taken_for(self._session())
 
     def call(self, request: Request) -> Flow[Any]:
         self._leave_to_parent()
-        if not self.turns.try_enter():
-            yield from self.turns.enter()
-        try:
+        ticket = Ticket()
+        try:  # This is `taken_for`, written out to keep the path of a step short.
+            if not self.turns.try_enter(ticket):
+                yield from self.turns.enter(ticket)
             if request.op == "reset":
                 reply = yield from self._reset(request)
             elif self._loss is None or request.op in _ABOUT_THE_ENVIRONMENT:
@@ -72,17 +69,20 @@ class Connection:
                     f"{self._loss} Call reset to start a new episode.", details=self._loss.details
                 )
             if request.op == "fork" and isinstance(self.session, NativeSession):
-                return self.session.sibling(reply.data["session_id"])
-        finally:
-            self.turns.leave()
+                reply.data = self.session.sibling(reply.data["session_id"])
+            self.turns.leave(ticket)
+        except BaseException:
+            self.turns.leave(ticket)
+            raise
         for warning in reply.warnings or ():
             warnings.warn(warning, stacklevel=2)
         return reply.data
 
     def close(self) -> Flow[None]:
         self._leave_to_parent()
-        idle = yield from self.turns.enter(flow.after(_COURTESY_SECONDS))
+        ticket = Ticket()
         try:
+            idle = yield from self.turns.enter(ticket, flow.after(_COURTESY_SECONDS))
             session, self.session = self.session, None
             self._settings, self._restarting = None, False
             self._closings += 1
@@ -91,8 +91,7 @@ class Connection:
                 keeper.forget(session)
                 yield from session.close(idle=idle)
         finally:
-            if idle:
-                self.turns.leave()
+            self.turns.leave(ticket)
 
     def abandon(self) -> None:
         """End the session without waiting, when its client is collected or the program exits."""
@@ -100,11 +99,11 @@ class Connection:
         if session is not None and self._pid == os.getpid():
             self._loss = SessionLost("This client's session was ended as the program exits.")
             keeper.forget(session)
-            idle = self.turns.try_enter()
+            ticket = Ticket()
+            idle = self.turns.try_enter(ticket)
             with contextlib.suppress(Exception):
                 flow.run(session.close(idle=idle, wait=False))
-            if idle:
-                self.turns.leave()
+            self.turns.leave(ticket)
 
     def _session(self) -> Flow[Session]:
         session = self.session

@@ -16,7 +16,10 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
+
 from openenv.core import polling
+from openenv.core.threads import in_thread
 
 T = TypeVar("T")
 KeyT = TypeVar("KeyT")
@@ -25,7 +28,7 @@ _WAITER = polling.Waiter(quick_seconds=0.002)
 _MAIN_THREAD = threading.main_thread().ident
 
 
-class Wait(NamedTuple):
+class Wait(msgspec.Struct, gc=False):
     """Wait for a socket, or just sleep. The answer is false if the deadline came first."""
 
     sock: socket.socket | None
@@ -66,26 +69,15 @@ def passed(deadline: float | None) -> bool:
     return deadline is not None and monotonic() >= deadline
 
 
-def in_thread(function: Callable[[], T]) -> Future[T]:
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="openenv-call").start()
-    return future
-
-
 def _satisfy(need: Need) -> Any:
     if type(need) is Wait:
         if need.sock is None:
             return time.sleep(remaining(need.deadline) or 0)
+        wanted, timeout = ((need.sock, need.write),), remaining(need.deadline)
         # Only the main thread stays awake: several would fight over the GIL.
-        waiter = _WAITER if threading.get_ident() == _MAIN_THREAD else polling
-        return bool(waiter.ready(((need.sock, need.write),), remaining(need.deadline)))
+        if threading.get_ident() == _MAIN_THREAD:
+            return _WAITER.first_ready(wanted, timeout) is not None
+        return bool(polling.ready(wanted, timeout))
     if isinstance(need, Join):
         return bool(concurrent.futures.wait([need.future], remaining(need.deadline)).done)
     assert isinstance(need, Offload)
@@ -106,6 +98,9 @@ def run(flow: Flow[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+    except BaseException:
+        flow.close()  # If Ctrl-C struck here, the flow still holds its client's turn.
+        raise
 
 
 class Batch(Generic[KeyT]):
@@ -115,6 +110,8 @@ class Batch(Generic[KeyT]):
     _CHECK_SECONDS = 0.001
     #: How long a flow that could go on may be left waiting for a slower one.
     _NAP_SECONDS = 0.02
+    #: This many flows are each woken as soon as they can go on.
+    _FEW = 8
 
     def __init__(self) -> None:
         self._waiting: dict[KeyT, tuple[Flow[Any], Wait | Join, bool]] = {}
@@ -142,8 +139,8 @@ class Batch(Generic[KeyT]):
         count = len(self) if count is None else min(count, len(self))
         deadline = after(timeout)
         while len(self._finished) < count:
-            if count == len(self) and len(self._waiting) > 2:
-                self._await_latest(deadline)
+            if count == len(self) and len(self._waiting) > self._FEW:
+                self._nap(deadline)
             self._turn(deadline)
             if passed(deadline):
                 break
@@ -156,9 +153,12 @@ class Batch(Generic[KeyT]):
         self._finished.clear()
         self._sockets = polling.Watchlist()
 
-    def _await_latest(self, deadline: float | None) -> None:
-        """Sleep through the earlier replies. Waking for each would interrupt the simulators."""
-        need = next(reversed(self._waiting.values()))[1]
+    def _nap(self, deadline: float | None) -> None:
+        """Sleep until most replies should be in, and read them while the last are being made.
+
+        Waking for each would interrupt the simulators, and waking after all would idle a core.
+        """
+        _, need, _ = list(self._waiting.values())[len(self._waiting) * 5 // 8]
         if isinstance(need, Wait) and need.sock is not None:
             until = earliest(deadline, self._next_check, after(self._NAP_SECONDS))
             polling.ready([(need.sock, need.write)], remaining(until))

@@ -18,7 +18,7 @@ from openenv.core.client.http import fetch
 from openenv.core.client.native import NativeSession
 from openenv.core.client.opening import Session
 from openenv.core.client.stream import Address
-from openenv.core.client.turns import Turns
+from openenv.core.client.turns import Ticket, Turns
 
 #: How often idle links are read for the server's pings.
 _TEND_SECONDS = 2.0
@@ -67,12 +67,12 @@ class _Keeper:
             session = reference()
             if session is None:
                 continue
-            if turns.try_enter():
+            if turns.try_enter(ticket := Ticket()):
                 try:
                     if session.link is not None:
                         session.link.tend()
                 finally:
-                    turns.leave()
+                    turns.leave(ticket)
             if isinstance(session, NativeSession) and _interval(session):
                 groups[session.address, session.options.token].append(session)
         self._last_beat = {key: self._last_beat.get(key, monotonic()) for key in groups}

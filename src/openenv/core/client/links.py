@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import os
-import socket
 from collections.abc import Mapping
 
 from openenv.core.client.flow import Flow
@@ -22,6 +20,7 @@ class WebSocketLink:
         self.native = native
         #: Messages sent and not yet answered, which a cancelled call leaves behind.
         self.unanswered = 0
+        self.sock = stream.sock
         self._stream = stream
         self._limit = limit
         self._reader = frames.FrameReader(limit, buffered)
@@ -52,10 +51,11 @@ class WebSocketLink:
         return WebSocketLink(connection.stream, connection.leftover, limit, native)
 
     def send(self, message: bytes) -> bool:
-        """Start sending. Return whether the socket took it all."""
+        """Start sending. Return whether all that remains is to wait for more to arrive."""
         self.unanswered += 1
         opcode = frames.BINARY if self.native else frames.TEXT
-        return self._stream.write(frames.frame(opcode, message, masked=True))
+        sent = self._stream.write(frames.masked_frame(opcode, message))
+        return sent and not self._early and not self._reader.buffer
 
     def exchange(self, message: bytes, patience: Patience) -> Flow[bytes | bytearray]:
         """Send ``message``, unless it is already under way, and return its reply."""
@@ -63,11 +63,22 @@ class WebSocketLink:
             yield from self._stream.drain(patience)
         while (reply := self._take()) is None:
             yield from self._stream.wait(patience)
-            self._fill()
+            if (whole := self.receive()) is not None:
+                return whole
         self.unanswered -= 1
         if reply[0] == frames.OVERSIZED:
             raise reply_too_large(self._limit)
         return reply[1]
+
+    def receive(self) -> bytes | None:
+        """Read once. Return the reply if it came whole, and otherwise leave it to ``exchange``."""
+        data = self._stream.read(self._reader.wanted)
+        if data == b"":
+            raise LinkDown("the server closed the connection")
+        if data is None or (reply := self._reader.feed(data)) is None:
+            return None
+        self.unanswered -= 1
+        return reply
 
     def greeting(self, patience: Patience) -> Flow[bytes | bytearray]:
         self.unanswered += 1
@@ -76,7 +87,7 @@ class WebSocketLink:
     def tend(self) -> None:
         """Answer pings on a link that no call is using. A failure waits for the next call."""
         try:
-            self._fill()
+            self._reader.buffer += self._stream.read(self._reader.wanted) or b""
             if not self._early and (message := self._take()):
                 self._early.append(message)
         except LinkDown:
@@ -89,18 +100,10 @@ class WebSocketLink:
 
     def interrupt(self) -> None:
         """Break the link under a call that another thread or task is waiting on."""
-        with contextlib.suppress(OSError):
-            self._stream.sock.shutdown(socket.SHUT_RDWR)
+        self._stream.shut_down()
 
     def close(self) -> None:
         self._stream.close()
-
-    def _fill(self) -> None:
-        data = self._stream.read(self._reader.wanted)
-        if data == b"":
-            raise LinkDown("the server closed the connection")
-        if data:
-            self._reader.buffer += data
 
     def _take(self) -> tuple[int, bytes | bytearray] | None:
         if self._early:
@@ -111,9 +114,9 @@ class WebSocketLink:
                 if opcode < frames.CLOSE:
                     return message
                 if opcode == frames.PING:
-                    self._stream.write(frames.frame(frames.PONG, payload, masked=True))
+                    self._stream.write(frames.masked_frame(frames.PONG, payload))
                 elif opcode == frames.CLOSE:
-                    self._stream.write(frames.frame(frames.CLOSE, payload[:2], masked=True))
+                    self._stream.write(frames.masked_frame(frames.CLOSE, payload[:2]))
                     code = int.from_bytes(payload[:2], "big")
                     raise LinkDown(f"the server closed the WebSocket with code {code}")
         except frames.FramingError as error:

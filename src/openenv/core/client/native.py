@@ -66,6 +66,8 @@ class NativeSession:
         self.link: WebSocketLink | HttpLink | None = link
         self._headers = {SESSION_HEADER: self.id}
         self._decoder = codec.Decoder(Reply, options.max_message_bytes)
+        #: A reply that takes longer than this is waited for with checks on the link.
+        self._prompt_seconds = (options.ping_interval or 20) / 10
         self._seq = 0
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
@@ -91,7 +93,21 @@ class NativeSession:
             raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
-        self._pending = message
+        self._pending, link = message, self.link
+        if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
+            # The usual call, in as little code as can be. `_settle` takes over at any point.
+            until = monotonic() + self._prompt_seconds
+            if deadline is not None and deadline < until:
+                until = deadline
+            try:
+                answered = link.send(message) and (yield Wait(link.sock, False, until))
+                if answered and (reply := link.receive()) is not None:
+                    return self._accept(reply)
+            except LinkDown:
+                pass  # A broken link stays broken, so `_settle` meets this again.
+            except BaseException as error:
+                self._distrust_link(error)
+                raise
         return (yield from self._settle(deadline))
 
     def sibling(self, session_id: str) -> NativeSession:
@@ -161,10 +177,16 @@ class NativeSession:
                     raise Overdue from None
                 yield Wait(None, False, earliest(after(backoff(attempt)), give_up, deadline))
                 attempt += 1
-            except (KeyboardInterrupt, SystemExit):
-                self.drop_link()  # It may have struck between a read and its bookkeeping.
+            except BaseException as error:
+                self._distrust_link(error)
                 raise
         return self._accept(message)
+
+    def _distrust_link(self, error: BaseException) -> None:
+        """A signal's handler can raise anything, between a read and its bookkeeping too."""
+        ours = isinstance(error, Overdue | OpenEnvError)
+        if not ours and isinstance(error, Exception | KeyboardInterrupt | SystemExit):
+            self.drop_link()
 
     def _raise_if_final(self, error: OpenEnvError) -> None:
         """Any other refusal, a proxy's 429 say, leaves open whether the request ran. So retry."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from openenv.errors import InvalidRequest
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+")
 
 
 @dataclass(frozen=True)
@@ -24,5 +27,10 @@ class ClientOptions:
         if self.transport not in ("ws", "http"):
             raise InvalidRequest(f'transport must be "ws" or "http", not {self.transport!r}.')
         for text in (self.token or "", *self.headers, *self.headers.values()):
-            if not (text.isascii() and text.isprintable()):
+            if not (isinstance(text, str) and text.isascii() and text.isprintable()):
                 raise InvalidRequest("The token and the headers must be printable ASCII.")
+        for name, value in self.headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise InvalidRequest(f"{name!r} cannot be the name of an HTTP header.")
+            if value != value.strip():
+                raise InvalidRequest(f"The header {name} must not begin or end with a space.")

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar, overload
 from openenv.core.client import flow
 from openenv.core.client.flow import Flow, Join
 from openenv.core.client_types import StepResult
+from openenv.core.threads import in_thread
 
 T = TypeVar("T")
 
@@ -215,5 +216,5 @@ def finish(result: Any) -> Any:
     import asyncio
 
     if in_event_loop():
-        return flow.in_thread(lambda: asyncio.run(result)).result()
+        return in_thread(lambda: asyncio.run(result)).result()
     return asyncio.run(result)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-import ipaddress
+import contextlib
 import os
 import socket
 import ssl
@@ -13,6 +13,7 @@ from time import monotonic
 from urllib.parse import unquote, urlsplit
 
 from openenv.core import polling
+from openenv.core.addresses import is_loopback
 from openenv.core.client.flow import Flow, Offload, Wait, earliest, passed
 from openenv.errors import InvalidRequest
 
@@ -67,12 +68,7 @@ class Address:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
 
     def _proxy(self) -> str | None:
-        try:
-            if ipaddress.ip_address(self.host).is_loopback:
-                return None
-        except ValueError:
-            pass
-        if self.host == "localhost" or not any(
+        if is_loopback(self.host) or not any(
             name.lower().endswith("_proxy") for name in os.environ
         ):
             return None
@@ -128,8 +124,7 @@ class Stream:
 
     def write(self, data: bytes) -> bool:
         """Queue bytes and send what the socket takes. Return whether that was everything."""
-        unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
-        self._unsent = unsent
+        self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
         return self._push()
 
     def drain(self, patience: Patience) -> Flow[None]:
@@ -143,7 +138,10 @@ class Stream:
         except _WOULD_BLOCK:
             return None
         except OSError as error:
-            raise LinkDown(error.strerror or str(error)) from None
+            raise self._broken_by(error) from None
+        except BaseException:
+            self.shut_down()  # Bytes may have been read and dropped.
+            raise
         if self._tls is not None and (decrypted := self._tls.pending()):
             data += self._tls.recv(decrypted)
         return data
@@ -168,6 +166,12 @@ class Stream:
                     if not polling.ready([(self.sock, write)], 0):
                         raise
 
+    def shut_down(self) -> None:
+        """Make every later read and write fail, in any thread."""
+        with contextlib.suppress(OSError):
+            # Not TLS's own method, after which the socket would carry plain text.
+            socket.socket.shutdown(self.sock, socket.SHUT_RDWR)
+
     def close(self) -> None:
         self.sock.close()
 
@@ -178,5 +182,14 @@ class Stream:
         except _WOULD_BLOCK:
             return False
         except OSError as error:
-            raise LinkDown(error.strerror or str(error)) from None
+            raise self._broken_by(error) from None
+        except BaseException:
+            self.shut_down()  # Bytes may have gone uncounted, and must not go again.
+            raise
         return True
+
+    def _broken_by(self, error: OSError) -> Exception:
+        self.shut_down()
+        if error.errno is None and not isinstance(error, ssl.SSLError):
+            return error  # Not the socket's: a TimeoutError from the caller's alarm, say.
+        return LinkDown(error.strerror or str(error))

@@ -1,12 +1,29 @@
-"""A first-come, first-served lock for flows, whichever thread or loop drives them."""
+"""A first-come, first-served lock for flows, whichever thread or loop drives them.
+
+Ctrl-C can strike on the way into any call, ``leave`` included. So a caller enters and leaves
+inside one ``try``, and leaves again if anything is raised.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
 from concurrent.futures import Future
+from typing import TypeVar
+
+import msgspec
 
 from openenv.core.client.flow import Flow, Join
+
+T = TypeVar("T")
+
+
+class Ticket(msgspec.Struct, eq=False):
+    """One caller's place in line."""
+
+    thread: int = msgspec.field(default_factory=threading.get_ident)
+    #: Completed when the turn comes, for a caller that has had to wait.
+    admitted: Future[None] | None = None
 
 
 class Turns:
@@ -16,42 +33,53 @@ class Turns:
     def clear(self) -> None:
         # Reentrant, as the collector may close an abandoned flow in the middle of `leave`.
         self._mutex = threading.RLock()
-        #: The holder and then those waiting: each one's thread, and the future that admits it.
-        self._queue: deque[tuple[int, Future[None] | None]] = deque()
+        #: The holder, and then those waiting.
+        self._queue: deque[Ticket] = deque()
 
-    def try_enter(self) -> bool:
+    def try_enter(self, ticket: Ticket) -> bool:
         with self._mutex:
             if self._queue:
                 return False
-            self._queue.append((threading.get_ident(), None))
+            self._queue.append(ticket)
             return True
 
-    def enter(self, deadline: float | None = None) -> Flow[bool]:
-        """Wait for a turn. Return false if the deadline came first."""
-        admitted: Future[None] = Future()
-        ticket = (threading.get_ident(), admitted)
+    def enter(self, ticket: Ticket, deadline: float | None = None) -> Flow[bool]:
+        """Wait for a turn. Return false, and leave the line, if the deadline came first."""
+        ticket.admitted = Future()
         with self._mutex:
             self._queue.append(ticket)
             if len(self._queue) == 1:
                 return True
-        entered = False
-        try:
-            entered = bool((yield Join(admitted, deadline)))
-            return entered
-        finally:
-            if not entered:
-                with self._mutex:
-                    self.leave() if self._queue[0] is ticket else self._queue.remove(ticket)
+        if (yield Join(ticket.admitted, deadline)):
+            return True
+        self.leave(ticket)
+        return False
 
-    def leave(self) -> None:
+    def leave(self, ticket: Ticket) -> None:
+        """Give up a turn or a place in line, if the ticket has either."""
         with self._mutex:
-            self._queue.popleft()
-            if self._queue and (successor := self._queue[0][1]) is not None:
+            queue = self._queue
+            if ticket in queue:
+                queue.remove(ticket)
+            if queue and (successor := queue[0].admitted) is not None and not successor.done():
                 successor.set_result(None)
+
+    def taken_for(self, work: Flow[T]) -> Flow[T]:
+        """Run a flow in a turn of its own."""
+        ticket = Ticket()
+        try:
+            if not self.try_enter(ticket):
+                yield from self.enter(ticket)
+            result = yield from work
+            self.leave(ticket)
+        except BaseException:
+            self.leave(ticket)
+            raise
+        return result
 
     def would_deadlock(self) -> bool:
         """Whether a suspended call of this very thread is in line, which blocking would stall."""
         if not self._queue:
             return False
         with self._mutex:
-            return any(thread == threading.get_ident() for thread, _ in self._queue)
+            return any(ticket.thread == threading.get_ident() for ticket in self._queue)

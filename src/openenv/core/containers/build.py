@@ -13,19 +13,14 @@ from pathlib import Path
 import openenv
 from openenv.core.containers import dockerfile as dockerfiles
 from openenv.core.containers.dockerfile import INSTALLATION_IN_IMAGE
+from openenv.core.containers.failures import with_log
 from openenv.core.containers.installation import write_installation, write_runtime
 from openenv.core.containers.labels import make_scratch
-from openenv.core.containers.project import (
-    STAGING_FOLDER,
-    Project,
-    copy_project,
-    read_text,
-    replace_file,
-)
+from openenv.core.containers.project import STAGING_FOLDER, Project, copy_project, replace_file
 from openenv.core.containers.requirements import drop_runtime_from_files
-from openenv.core.containers.runtime._managed import with_log
 from openenv.core.manifest import load_manifest
 from openenv.core.targets import find_folder
+from openenv.core.text_files import read_text
 from openenv.errors import InvalidRequest, ProviderError
 
 _Path = str | os.PathLike[str]

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path, PurePath
 
 import openenv
-from openenv.core.containers.project import Project, copy_project, project_files, read_text
+from openenv.core.containers.project import Project, copy_project, project_files
 from openenv.core.containers.requirements import (
     RUNTIME,
     Dependency,
@@ -22,6 +22,7 @@ from openenv.core.containers.requirements import (
     read_dependencies,
     runtime_requirement,
 )
+from openenv.core.text_files import read_text
 from openenv.errors import InvalidRequest
 
 _FOR_EXTRA = re.compile(r"""(.*?)(?:;|\sand)\s*extra == ["'](.+)["']""")

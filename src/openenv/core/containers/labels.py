@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from openenv.core.proc_stat import stat_fields
+
 OWNER_LABEL = "openenv.owner"
 """Its value is ``MACHINE-PID-START``, which is also valid as a Kubernetes label and a file name."""
 
@@ -55,7 +57,7 @@ def _machine() -> str:
 def _start_time(pid: int) -> str:
     """Return the clock tick at which a process started, or "0" where that is not to be had."""
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = stat_fields(pid)
     except OSError:
         return "0"
     return "ended" if fields[0] == b"Z" else fields[19].decode()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import shutil
 import tomllib
@@ -15,6 +14,7 @@ from typing import Any
 
 from openenv.core.manifest import MANIFEST_NAME, load_manifest
 from openenv.core.targets import find_folder
+from openenv.core.text_files import read_text
 from openenv.errors import InvalidRequest
 
 STAGING_FOLDER = ".openenv"
@@ -53,14 +53,6 @@ class Project:
         if has_manifest and app in (None, load_manifest(self.folder).app):
             return str(self.folder)
         return app or "server.app:app"
-
-
-def read_text(path: Path) -> str:
-    """Read a file as editors save it. PowerShell's ``pip freeze >`` writes UTF-16."""
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def replace_file(path: Path, text: str) -> None:

@@ -15,7 +15,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from openenv.core.containers.project import Project, read_text, replace_file
+from openenv.core.containers.project import Project, replace_file
+from openenv.core.text_files import read_text
 from openenv.errors import InvalidRequest
 
 RUNTIME = "openenv-runtime"

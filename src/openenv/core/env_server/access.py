@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import hmac
-import ipaddress
 import logging
 import os
 from urllib.parse import urlsplit
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from openenv.core.addresses import is_loopback
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.runtime import Runtime
 from openenv.errors import Unauthorized
@@ -20,12 +20,9 @@ from openenv.errors import Unauthorized
 logger = logging.getLogger("openenv")
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+def _is_local(name: str) -> bool:
+    """Browsers keep ``NAME.localhost`` on loopback, so no other site can have such a name."""
+    return is_loopback(name) or name.endswith(".localhost")
 
 
 def warn_if_exposed(host: str, token: str | None) -> None:
@@ -89,8 +86,8 @@ class AccessGuard:
         proxies.update(os.environ.get("SPACE_HOST", "").lower().replace(",", " ").split())
         host = headers.get("host", "localhost").lower()
         name = _hostname(host)
-        local = is_loopback(name) or name in ("0.0.0.0", "::")
-        if is_loopback(listening_on) and not (local or name in proxies or "*" in proxies):
+        local = _is_local(name) or name in ("0.0.0.0", "::")
+        if _is_local(listening_on) and not (local or name in proxies or "*" in proxies):
             return 403, (
                 f"This server listens on loopback, and refuses the Host {host[:100]!r}. "
                 "If that is your proxy, add its name to --allowed-hosts."

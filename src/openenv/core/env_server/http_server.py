@@ -31,7 +31,7 @@ class HTTPEnvServer:
         self._options = {"concurrency_config": concurrency_config, "state_cls": state_cls} | options
 
     def register_routes(self, app: FastAPI, mode: str | None = None) -> None:
-        self._create(app=app, mode=mode)
+        self._create(app=app, mode=mode or self._options.get("mode"))
 
     def _create(self, **options: Any) -> FastAPI:
         return create_app(*self._arguments, **(self._options | options))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from openenv.core.containers.project import read_text
 from openenv.core.env_server.responses import json_response
 from openenv.core.env_server.runtime import Runtime
+from openenv.core.text_files import read_text
 
 logger = logging.getLogger("openenv")
 

@@ -13,12 +13,12 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from openenv._hints import missing_extra
-from openenv.core.client.flow import in_thread
 from openenv.core.client.pending import in_event_loop
 from openenv.core.environment import Environment
 from openenv.core.grading import settled
 from openenv.core.models import Observation
 from openenv.core.session.awaiting import Awaiter
+from openenv.core.threads import in_thread
 from openenv.core.tool_models import (
     RESERVED_TOOL_NAMES,
     CallToolAction,

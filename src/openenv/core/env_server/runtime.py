@@ -55,7 +55,7 @@ class Runtime:
         self.open_paths = ["/health"]
         self.instance = secrets.token_hex(8)
         self.supervisor: Supervisor | None = None
-        self._authored = authored
+        self.authored = authored
         self._home: asyncio.AbstractEventLoop | None = None
         self._home_lock = threading.Lock()
         self._starting: asyncio.Task[Supervisor] | None = None
@@ -63,7 +63,7 @@ class Runtime:
 
     @functools.cached_property
     def config(self) -> server_config.ServerConfig:
-        return server_config.resolve(self._authored, self.flags)
+        return server_config.resolve(self.authored, self.flags)
 
     @property
     def mode(self) -> str:
@@ -112,7 +112,14 @@ class Runtime:
         return await self.run(lambda supervisor: supervisor.open(nonce=nonce, **traits))
 
     async def find(self, session_id: str) -> Session:
-        return await self.apply(lambda supervisor: supervisor.find(session_id))
+        async def look_up(supervisor: Supervisor) -> Session:
+            session = supervisor.find(session_id)
+            if session.port is not None and session.port.closed:
+                await session.gone.wait()  # Its worker has died, and the cause is on its way.
+                return supervisor.find(session_id)
+            return session
+
+        return await self.run(look_up)
 
     async def close(self, session: Session, why: str = "Its client closed it.") -> None:
         """End a session, and wait until its environment is closed."""

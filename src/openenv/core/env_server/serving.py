@@ -15,6 +15,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from openenv.core import polling, server_config
+from openenv.core.addresses import http_url
 from openenv.core.env_server.access import warn_if_exposed
 from openenv.core.env_server.handover import HandoverProtocol
 from openenv.core.env_server.runtime import Runtime
@@ -67,9 +68,8 @@ async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket
         host, port = listener.getsockname()[:2]
         warn_if_exposed(host, runtime.config.token)
         listener.listen(server.config.backlog)
-        address = f"[{host}]" if ":" in host else host
         name = runtime.blueprint.name
-        print(f"Serving {name} at http://{address}:{port} ({runtime.mode})", flush=True)
+        print(f"Serving {name} at {http_url(host, port)} ({runtime.mode})", flush=True)
         await server.serve([listener])
     finally:
         await runtime.stop()

@@ -45,23 +45,24 @@ def _read_array_header(header: bytes) -> tuple[np.dtype[Any], tuple[int, ...], i
     return dtype, shape, math.prod(shape) * dtype.itemsize, cost
 
 
-def _compresses_well(data: memoryview) -> bool:
-    """Try a sample of a large buffer, so that noise costs no pass over all of it."""
-    if len(data) <= 4 * _PROBE_BYTES:
-        return True
-    sample = data[len(data) // 2 :][:_PROBE_BYTES]
+def _sample_compresses(array: NDArray) -> bool:
+    """Try a part of a large array, so that noise costs no pass over all of it."""
+    sample = array.ravel().view(np.uint8)[array.nbytes // 2 :][:_PROBE_BYTES]
     return len(lz4.block.compress(sample, store_size=False)) < _PROBE_BYTES * 0.75
 
 
 def _encode_other(compress: bool, value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in NUMERIC_KINDS:
-        header = _array_header(value.dtype, value.shape)
-        data = value.ravel().view(np.uint8).data
-        if compress and len(data) >= _COMPRESS_FROM and _compresses_well(data):
+    # A masked array's buffer lacks its mask. As a list, it has None for each masked value.
+    whole = isinstance(value, np.ndarray) and not hasattr(value, "mask")
+    if whole and value.dtype.kind in NUMERIC_KINDS:
+        header, size = _array_header(value.dtype, value.shape), value.nbytes
+        data: Any = np.ascontiguousarray(value)
+        worth_trying = compress and size >= _COMPRESS_FROM
+        if worth_trying and (size <= 4 * _PROBE_BYTES or _sample_compresses(data)):
             packed = lz4.block.compress(data, store_size=False)
-            if len(packed) < len(data):
+            if len(packed) < size:
                 return msgspec.msgpack.Ext(_LZ4_ARRAY, header + packed)
-        return msgspec.msgpack.Ext(_RAW_ARRAY, header + data)
+        return msgspec.msgpack.Ext(_RAW_ARRAY, b"".join((header, data)))
     if isinstance(value, np.ndarray | np.generic):
         return float(value) if isinstance(value, np.floating) else value.tolist()
     if isinstance(value, BaseModel):

@@ -16,25 +16,34 @@ CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
 OVERSIZED = -1
 
 _READ_AT_LEAST, _READ_AT_MOST = 1 << 16, 1 << 22
+_WHOLE_BINARY = 0x80 | BINARY
+
+#: Masks are drawn in bulk, which saves each frame a system call.
+_MASKS_AT_ONCE = struct.Struct("4s" * 256)
+_masks: list[bytes] = []
 
 
 class FramingError(ConnectionError):
     """The peer broke the WebSocket protocol, so the connection is of no more use."""
 
 
-def frame(opcode: int, payload: bytes | bytearray, *, masked: bool) -> bytes:
-    """Return one whole frame. Clients mask theirs and servers do not."""
-    size, mask_bit = len(payload), 0x80 if masked else 0
+def header(opcode: int, size: int, mask_bit: int = 0) -> bytes:
+    """Return what precedes a payload of ``size`` bytes, short of any mask."""
     if size < 126:
-        header = bytes((0x80 | opcode, mask_bit | size))
-    elif size < 65536:
-        header = struct.pack("!BBH", 0x80 | opcode, mask_bit | 126, size)
-    else:
-        header = struct.pack("!BBQ", 0x80 | opcode, mask_bit | 127, size)
-    if not masked:
-        return header + payload
-    mask = os.urandom(4)
-    return b"".join((header, mask, apply_mask(payload, mask)))
+        return bytes((0x80 | opcode, mask_bit | size))
+    if size < 65536:
+        return struct.pack("!BBH", 0x80 | opcode, mask_bit | 126, size)
+    return struct.pack("!BBQ", 0x80 | opcode, mask_bit | 127, size)
+
+
+def masked_frame(opcode: int, payload: bytes | bytearray) -> bytes:
+    """Return one whole frame, as a client must send it."""
+    try:
+        mask = _masks.pop()
+    except IndexError:
+        mask, *others = _MASKS_AT_ONCE.unpack(os.urandom(_MASKS_AT_ONCE.size))
+        _masks.extend(others)
+    return b"".join((header(opcode, len(payload), 0x80), mask, apply_mask(payload, mask)))
 
 
 class FrameReader:
@@ -49,6 +58,22 @@ class FrameReader:
         self._fragments = bytearray()
         self._to_skip = 0
         self._skipping_last = False
+
+    def feed(self, data: bytes) -> bytes | None:
+        """Take what one read gave. Return its payload if it is exactly one binary message.
+
+        It nearly always is. Anything else waits in ``buffer`` for ``next_message``.
+        """
+        if self._opcode is None and not self.buffer and len(data) > 4 and data[0] == _WHOLE_BINARY:
+            masked, size, start = data[1] & 0x80, data[1] & 0x7F, 2
+            if size == 126:
+                size, start = data[2] << 8 | data[3], 4
+            if masked:
+                start += 4
+            if len(data) == start + size and size <= self._limit and data[1] & 0x7F != 127:
+                return apply_mask(data[start:], data[start - 4 : start]) if masked else data[start:]
+        self.buffer += data
+        return None
 
     def next_message(self) -> tuple[int, bytes | bytearray] | None:
         """Return the next opcode and payload, or None until more bytes arrive."""
@@ -75,7 +100,7 @@ class FrameReader:
             if len(buffer) < start:
                 return None
             opcode, last = first & 0x0F, first >= 0x80
-            if first != 0x80 | BINARY or self._opcode is not None:
+            if first != _WHOLE_BINARY or self._opcode is not None:
                 self._check(first, size)
             if opcode < CLOSE and (
                 self._opcode == OVERSIZED or size + len(self._fragments) > self._limit
@@ -88,10 +113,14 @@ class FrameReader:
                 self.wanted = max(_READ_AT_LEAST, min(end - len(buffer), _READ_AT_MOST))
                 return None
             self.wanted = _READ_AT_LEAST
-            payload: bytes | bytearray = buffer[start:end]
-            if second & 0x80:
-                payload = apply_mask(payload, buffer[start - 4 : start])
-            del buffer[:end]
+            mask = buffer[start - 4 : start] if second & 0x80 else None
+            payload: bytes | bytearray = buffer
+            # The payload keeps the memory. What follows it is nearly always the smaller part.
+            self.buffer = buffer[end:]
+            del buffer[end:], buffer[:start]
+            buffer = self.buffer
+            if mask is not None:
+                payload = apply_mask(payload, mask)
             if last and opcode != CONTINUATION:
                 return opcode, payload
             self._fragments += payload

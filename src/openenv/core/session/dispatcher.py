@@ -72,12 +72,10 @@ class Dispatcher:
     def answer(self, message: bytes | bytearray) -> bytes:
         request: Request | InvalidRequest
         try:
-            census.check_messagepack(message)
-            request = self._decoder.decode(message)
+            # A message this short is within every limit.
+            short = len(message) <= MAX_NESTING
+            request = self._decoder.decode(message) if short else self._decode_long(message)
             seq = request.seq
-            if len(message) > MAX_NESTING:
-                check_nesting(request.data)
-                check_nesting(request.settings)
         except InvalidRequest as error:
             request, seq = error, self._number_of(message)
         if seq == 0:
@@ -96,6 +94,13 @@ class Dispatcher:
                 code=OUT_OF_SEQUENCE,
             )
         )
+
+    def _decode_long(self, message: bytes | bytearray) -> Request:
+        census.check_messagepack(message)
+        request = self._decoder.decode(message)
+        check_nesting(request.data)
+        check_nesting(request.settings)
+        return request
 
     def _run(self, request: Request | InvalidRequest, seq: int) -> bytes:
         if isinstance(request, InvalidRequest):

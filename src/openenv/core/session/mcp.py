@@ -12,6 +12,7 @@ from typing import Any
 
 from openenv import __version__
 from openenv._hints import unknown_name
+from openenv.core.description import inline_root
 from openenv.core.protocol import jsonrpc
 from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.messages import Reply, Request
@@ -43,13 +44,6 @@ def takes_a_step(message: Any) -> bool:
     except RpcError:
         return False
     return method == "tools/call" and params.get("name") not in ("reset", "state")
-
-
-def _inline_root(schema: dict[str, Any]) -> dict[str, Any]:
-    """MCP wants an object's schema at the top, where a recursive model has a reference."""
-    name = schema.get("$ref", "").removeprefix("#/$defs/")
-    root = schema.get("$defs", {}).get(name, {})
-    return {"type": "object", **root, **{key: schema[key] for key in schema if key != "$ref"}}
 
 
 def _reset_schema(description: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,7 +136,7 @@ class McpSession:
             return _reset_schema(self._run("describe"))
         if name == "state":
             return {"type": "object", "properties": {}}
-        schema = _inline_root(self._blueprint.schemas()["action"])
+        schema = {"type": "object", **inline_root(self._blueprint.schemas()["action"])}
         if "metadata" not in schema.get("required", ()):
             schema.get("properties", {}).pop("metadata", None)  # Nothing for a model to fill in.
         return schema

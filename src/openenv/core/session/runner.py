@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from openenv.core.description import Description, ServedDescription
+from openenv.core.dumping import dump, dump_keeping_pixels
 from openenv.core.environment import Environment
 from openenv.core.models import Action, Observation
 from openenv.core.protocol.messages import Reply, Request
@@ -18,7 +19,7 @@ from openenv.core.session.mcp import McpSession, has_tools, takes_a_step
 from openenv.core.session.options import ResetOptions
 from openenv.core.session.tasks import ask_about_tasks
 from openenv.core.tool_models import TOOL_ACTIONS, tool_action_named_in
-from openenv.core.validation import dump, dump_keeping_pixels, refusal, validate
+from openenv.core.validation import refusal, validate
 from openenv.errors import EnvError, InvalidRequest, Unsupported
 
 Operation = Callable[[Request], Reply]

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import traceback
+from typing import NoReturn
 
 import msgspec
 
@@ -39,6 +40,9 @@ class Orders(msgspec.Struct):
     secret: bytes = b""
     cannot_fork: str = ""
 
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self, enc_hook=str) + b"\n"
+
 
 def _exit_with_front(lifeline: int) -> None:
     os.read(lifeline, 1)
@@ -49,7 +53,10 @@ def _exit_with_front(lifeline: int) -> None:
 
 
 def main() -> None:
-    orders = msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders)
+    obey(msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders))
+
+
+def obey(orders: Orders) -> NoReturn:
     lifeline = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)

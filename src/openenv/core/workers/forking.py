@@ -57,6 +57,14 @@ def clone() -> bool:
     return True
 
 
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def kill_descendants(pid: int) -> None:
     """Kill what a living process started, even in groups of their own. Linux lists them."""
     found, parents = [], [pid]
@@ -87,6 +95,12 @@ def _descriptors() -> dict[int, int]:
             with contextlib.suppress(OSError):  # The listing's own descriptor is closed by now.
                 modes[descriptor] = os.fstat(descriptor).st_mode
     return modes
+
+
+def close_inherited() -> None:
+    """Close what this program's launcher left open. Python marks its own not to be inherited."""
+    for descriptor in filter(os.get_inheritable, _descriptors()):
+        os.close(descriptor)
 
 
 def file_offsets() -> dict[int, int]:
@@ -126,8 +140,7 @@ def obstacle(harmless: Collection[int]) -> str | None:
         ignored = thread.name.startswith("asyncio_") or type(thread).__name__ == "TMonitor"
         if thread is not threading.current_thread() and not ignored:
             return f"a running thread ({thread.name})"
-    with contextlib.suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if has_children():
         return "a child process"
     if connections().difference(harmless, inherited_connections):
         return "an open socket or pipe"

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 import msgspec
 
 from openenv.core.session.blueprint import Blueprint
-from openenv.core.workers import forking
+from openenv.core.workers import forking, head_start
 from openenv.core.workers.board import Board
 from openenv.core.workers.boot import Orders
 from openenv.core.workers.channel import Channel, Kind, Message
@@ -46,9 +46,12 @@ class CannotIsolate(Exception):
     """A fresh interpreter cannot serve this way. The arguments are a kind and a detail."""
 
 
-def _interpreter(origin: Origin, board: Board, **role: Any) -> subprocess.Popen[bytes]:
-    orders = Orders(origin, sys.path, sys.argv, board.rows, board.location, **role)
-    shared = [fd for fd in (board.location, orders.descriptor) if isinstance(fd, int)]
+def _orders(origin: Origin, board: Board, **role: Any) -> Orders:
+    return Orders(origin, sys.path, sys.argv, board.rows, board.location, **role)
+
+
+def _interpreter(orders: Orders) -> subprocess.Popen[bytes]:
+    shared = [fd for fd in (orders.board_location, orders.descriptor) if isinstance(fd, int)]
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", "from openenv.core.workers.boot import main; main()"],
         stdin=subprocess.PIPE,
@@ -59,7 +62,7 @@ def _interpreter(origin: Origin, board: Board, **role: Any) -> subprocess.Popen[
         start_new_session=True,
     )
     assert process.stdin is not None
-    process.stdin.write(msgspec.json.encode(orders, enc_hook=str) + b"\n")
+    process.stdin.write(orders.encode())
     process.stdin.flush()
     return process
 
@@ -91,7 +94,7 @@ class ForkLauncher:
         self._origin, self._board, self._on_exit = origin, board, on_exit
         self._insist = insist
         self._port: Port | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | head_start.HeadStart | None = None
         self._starting = asyncio.Lock()
 
     async def start(self) -> Port:
@@ -101,9 +104,10 @@ class ForkLauncher:
             await self.stop()
             ours, theirs = socket.socketpair()
             with theirs:
-                self._process = _interpreter(
+                orders = _orders(
                     self._origin, self._board, descriptor=theirs.fileno(), insist=self._insist
                 )
+                self._process = head_start.take(orders) or _interpreter(orders)
             try:
                 await _await_ready(ours)
             except BaseException:
@@ -165,13 +169,14 @@ class SpawnLauncher:
         loop, secret = asyncio.get_running_loop(), secrets.token_bytes(32)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setblocking(False)
-            process = _interpreter(
+            orders = _orders(
                 self._origin,
                 self._board,
                 port=listener.getsockname()[1],
                 secret=secret,
                 cannot_fork=self._cannot_fork,
             )
+            process = _interpreter(orders)
             threading.Thread(target=self._reap, args=(process, loop), daemon=True).start()
             try:
                 async with asyncio.timeout(120):
@@ -231,6 +236,8 @@ async def start_launcher(
     isolation: str, blueprint: Blueprint, origin: Origin, board: Board, on_exit: ExitListener
 ) -> Launcher:
     """Start the launcher for ``isolation``. "auto" takes the best one that works."""
+    if isolation in ("none", "spawn") or not origin.reachable:
+        head_start.dismiss()
     if isolation == "none":
         return ThreadLauncher(blueprint, board)
     reason = "it was started with --isolation spawn"

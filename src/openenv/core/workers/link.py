@@ -18,18 +18,26 @@ class Link:
         #: The part of a frame that the socket has not taken yet.
         self.unsent: memoryview | None = None
 
-    def read(self) -> None:
+    def read(self) -> bytes | None:
+        """Read once. Return a request that came whole, and leave anything else to ``reader``."""
         try:
             data = self.sock.recv(self.reader.wanted)
         except BlockingIOError:
-            return
+            return None
         if not data:
             raise ConnectionResetError
-        self.reader.buffer += data
+        return self.reader.feed(data)
 
     def send(self, opcode: int, payload: bytes | bytearray) -> None:
-        self.unsent = memoryview(frames.frame(opcode, payload, masked=False))
-        self.flush()
+        header = frames.header(opcode, len(payload))
+        try:
+            sent = self.sock.sendmsg((header, payload)) - len(header)
+        except BlockingIOError:
+            sent = -len(header)
+        if sent < 0:
+            self.unsent = memoryview(header[sent:] + payload)
+        elif sent < len(payload):
+            self.unsent = memoryview(payload)[sent:]
 
     def drain(self, patience: float) -> None:
         """Finish sending, by blocking. Raise ``TimeoutError`` if the client stops reading."""

@@ -19,6 +19,7 @@ from typing import NoReturn
 import msgspec
 
 from openenv.core import polling
+from openenv.core.proc_stat import stat_fields
 from openenv.core.session.blueprint import Blueprint
 from openenv.core.workers import forking
 from openenv.core.workers.board import Board
@@ -116,22 +117,14 @@ def _reap() -> list[tuple[int, int]]:
     return exits
 
 
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
 def _end_descendants() -> None:
     deadline = time.monotonic() + _FAREWELL_SECONDS
-    while _has_children():
+    while forking.has_children():
         if time.monotonic() > deadline:
             # Killing a child makes its own children ours, for the next round.
-            for status in Path("/proc").glob("[0-9]*/stat"):
+            for entry in Path("/proc").glob("[0-9]*"):
                 with contextlib.suppress(OSError, IndexError):
-                    if int(status.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(status.parent.name), signal.SIGKILL)
+                    if int(stat_fields(entry.name)[1]) == os.getpid():
+                        os.kill(int(entry.name), signal.SIGKILL)
         time.sleep(0.005)
         _reap()

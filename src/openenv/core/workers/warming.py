@@ -39,7 +39,7 @@ def _play(front: Channel) -> None:
         front.send(Kind.ATTACH, sockets=[handed_over])
         for seq in range(1, _REHEARSALS):
             request = codec.encode(Request("step" if seq % 4 else "reset", seq, {}))
-            client.sendall(frames.frame(frames.BINARY, request, masked=True))
+            client.sendall(frames.masked_frame(frames.BINARY, request))
             client.recv(4096)
 
 

@@ -93,22 +93,29 @@ class Worker:
         if seat.request is not None:  # A restore, which the worker before this one began.
             self._answer(seat.request, seat.relayed)
         self._cells[BUSY] = 0
-        control = seat.control.sock
+        control, first_ready = seat.control.sock, self._waiter.first_ready
+        from_front = control.fileno()
         while True:
             link = seat.link
             if link is None:
                 self._obey_front()
-            elif link.unsent is None and link.reader.buffer and self._take_message(link):
-                pass
-            elif control.fileno() in self._waiter.ready(
-                ((control, False), (link.sock, link.unsent is not None)), None
-            ):
+                continue
+            writing = link.unsent is not None
+            if not writing and link.reader.buffer and self._take_message(link):
+                continue
+            if first_ready(((control, False), (link.sock, writing)), None) == from_front:
                 self._obey_front()
-            else:
-                try:
-                    link.read() if link.unsent is None else link.flush()
-                except OSError:
-                    self._drop_link()
+                continue
+            request = None
+            try:
+                if writing:
+                    link.flush()
+                else:
+                    request = link.read()
+            except OSError:
+                self._drop_link()
+            if request is not None:
+                self._answer(request, relayed=False)
 
     def _obey_front(self) -> None:
         kind, payload, sockets = self._seat.control.receive()

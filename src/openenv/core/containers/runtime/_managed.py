@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ipaddress
 import os
 import secrets
 import threading
@@ -11,23 +10,19 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from openenv._hints import unknown_name
+from openenv.core.containers.failures import LOG_LINES, why_it_ended, with_log
 from openenv.core.containers.healthcheck import healthy
 from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL, current_owner
 from openenv.core.containers.runtime._options import Options
 from openenv.core.containers.runtime.base import ContainerProvider, Provider, RuntimeProvider
 from openenv.errors import OpenEnvError, ProviderError
 
-T = TypeVar("T")
-
-LOG_LINES = 20
-REMOVAL_TIMEOUT_S = 60.0
 STOP_GRACE_S = 5
 _SHARED_OPTIONS = ("replicas", "cpu_limit", "memory_limit")
 _ENDPOINTS_FRESH_S = 0.5
@@ -176,7 +171,7 @@ class ManagedProvider(Provider):
             replicas = self._look()
             for replica in replicas:
                 if replica.failure:
-                    raise ProviderError(_report(replica.failure, self._last_lines(replica)))
+                    raise ProviderError(why_it_ended(replica.failure, self._last_lines(replica)))
                 if replica.url and replica.url not in accepted and accept(replica.url):
                     accepted.add(replica.url)
             ready = [r.url for r in replicas if r.url and r.url in accepted]
@@ -284,62 +279,3 @@ class ManagedRuntime(ManagedProvider, RuntimeProvider):
     def stop(self) -> None:
         """End the replicas."""
         self._stop()
-
-
-def with_log(problem: str, lines: list[str]) -> str:
-    shown = [f"  {line[:1000]}" for line in lines]
-    return "\n".join([problem, "The last lines of its log:", *shown]) if lines else problem
-
-
-def _report(failure: str, lines: list[str]) -> str:
-    """A server that refused to start in one line of its own has said all there is to say."""
-    said = [line for line in lines if line.strip() and not line.startswith("warning: ")]
-    if len(said) == 1 and said[0].startswith("error: "):
-        return said[0].removeprefix("error: ")
-    return with_log(failure, lines)
-
-
-def exited(code: int, *, out_of_memory: bool = False) -> str:
-    """Word the failure of a server that ended with ``code``."""
-    if out_of_memory:
-        return "The server ran out of memory. Raise memory_limit."
-    return f"The server exited with code {code}. Fix what its log reports."
-
-
-def http_url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def see_through(request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """Make a request that creates something, and let it finish even after Ctrl-C.
-
-    An engine completes an abandoned request by itself, after the cleanup has looked.
-    """
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(request(*args, **kwargs))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="openenv-create").start()
-    try:
-        return outcome.result()
-    finally:
-        wait([outcome])
-
-
-def wait_until_gone(remains: Callable[[], object]) -> None:
-    deadline = time.monotonic() + REMOVAL_TIMEOUT_S
-    while remains():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"they were still there after {REMOVAL_TIMEOUT_S:g} s")
-        time.sleep(0.1)

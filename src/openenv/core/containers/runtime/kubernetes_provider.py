@@ -6,18 +6,12 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from openenv.core.addresses import http_url
+from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL
 from openenv.core.containers.runtime._kubernetes import Cluster
-from openenv.core.containers.runtime._managed import (
-    LOG_LINES,
-    STOP_GRACE_S,
-    ManagedContainers,
-    Replica,
-    exited,
-    http_url,
-    see_through,
-    wait_until_gone,
-)
+from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedContainers, Replica
+from openenv.core.containers.runtime._waiting import see_through, wait_until_gone
 from openenv.errors import ProviderError
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 
 from openenv._hints import missing_extra
 from openenv.core.containers.project import project_files
-from openenv.core.containers.runtime._managed import REMOVAL_TIMEOUT_S, ManagedRuntime, Replica
+from openenv.core.containers.runtime._managed import ManagedRuntime, Replica
 from openenv.core.containers.runtime._process import any_core
 from openenv.core.containers.runtime._ray_actor import ServerActor
+from openenv.core.containers.runtime._waiting import REMOVAL_TIMEOUT_S
 from openenv.errors import ProviderError
 
 _LARGEST_FOLDER = 512 * 2**20

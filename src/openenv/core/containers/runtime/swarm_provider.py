@@ -6,17 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from openenv.core.addresses import http_url
+from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
-from openenv.core.containers.runtime._managed import (
-    LOG_LINES,
-    STOP_GRACE_S,
-    Replica,
-    exited,
-    http_url,
-    see_through,
-    wait_until_gone,
-)
+from openenv.core.containers.runtime._managed import STOP_GRACE_S, Replica
+from openenv.core.containers.runtime._waiting import see_through, wait_until_gone
 from openenv.errors import ProviderError
 
 _ENDED = {"complete", "failed", "rejected"}

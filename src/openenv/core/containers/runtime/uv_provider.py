@@ -14,11 +14,11 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from openenv.core.containers.failures import LOG_LINES, with_log
 from openenv.core.containers.installation import write_installation
 from openenv.core.containers.labels import make_scratch
 from openenv.core.containers.project import Project
 from openenv.core.containers.requirements import OTHER_RUNTIMES
-from openenv.core.containers.runtime._managed import LOG_LINES, with_log
 from openenv.core.containers.runtime._process import ProcessProvider
 from openenv.errors import ProviderError
 
