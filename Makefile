@@ -14,7 +14,7 @@ run: $(VENV)/.games
 	$(BIN)/openenv run chess_env
 
 test: $(VENV)/.dev tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(VENV)/.dev tools
 	$(BIN)/pytest -m slow --ignore tests/torch --timeout 3600

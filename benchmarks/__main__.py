@@ -8,9 +8,12 @@ import sys
 
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
+from benchmarks.profiling import profile
 from benchmarks.scale import scale, soak
 
-SECTIONS = {one.__name__: one for one in (peers, install, latency, sizes, delay, scale, soak)}
+SECTIONS = {
+    one.__name__: one for one in (peers, profile, install, latency, sizes, delay, scale, soak)
+}
 
 chosen = sys.argv[1:] or list(SECTIONS)
 if unknown := set(chosen) - set(SECTIONS):

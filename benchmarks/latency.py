@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,8 +16,7 @@ from atari_env import AtariEnv
 from benchmarks.report import table
 from openenv.core.client.pending import finish
 from openenv.core.connecting import connect
-from tests.support.relay import Relay
-from tests.support.servers import running_server
+from tests.support.servers import running_command, running_server
 
 #: Each environment's target, and an action that it takes.
 SUBJECTS = {
@@ -101,13 +103,21 @@ def sizes() -> None:
 
 
 def delay() -> None:
-    def row(url: str, members: int) -> list[str]:
-        envs = openenv.make_vec(url, members, game_name="pong", preset="dqn")
-        envs.reset(seed=0)
-        step = float(np.median(_milliseconds(lambda: envs.step(np.zeros(members, int)), 100)))
-        envs.close()
-        return [str(members), f"{step:.1f}", f"{step / 20:.2f}"]
+    def rows(name: str, target: str, **settings: str) -> Iterator[list[str]]:
+        link = [sys.executable, "-m", "benchmarks.slow_link"]
+        with running_server(target) as server, running_command([*link, server.port]) as relay:
+            for members in (1, 16):
+                with openenv.make_vec(relay.url, members, **settings) as envs:
+                    envs.reset(seed=0)
+                    step = functools.partial(envs.step, np.zeros(members, int))
+                    median = float(np.median(_milliseconds(step, 100)))
+                yield [name, str(members), f"{median:.1f}", f"{median / 20:.2f}"]
 
-    with running_server("atari_env") as server, Relay(server.port, delay=0.010) as relay:
-        header = ("Pongs", "Vector step, ms", "Round trips")
-        table("A link with a 20 ms round trip", header, (row(relay.url, n) for n in (1, 16)))
+    table(
+        "A link with a 20 ms round trip",
+        ("Environment", "Members", "Vector step, ms", "Round trips"),
+        itertools.chain(
+            rows("CartPole", "gym:CartPole-v1"),
+            rows("Pong, preset `dqn`", "atari_env", game_name="pong", preset="dqn"),
+        ),
+    )

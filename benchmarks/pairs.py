@@ -6,48 +6,13 @@ import contextlib
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.peers import OPENENV, envpool_python, footprint, openenv_python
+from benchmarks.racing import alternate, race
 from benchmarks.report import draw_chart, table
 from tests.support.servers import ROOT, running_command, running_server
-
-ROUNDS, SECONDS = 7, 1.5
-Rates = dict[str, list[float]]
-
-
-@contextlib.contextmanager
-def _player(python: Path | str, *arguments: str) -> Iterator[Callable[[], float]]:
-    command = [python, "-m", "benchmarks.players", *arguments]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as process:
-
-        def play() -> float:
-            print(SECONDS, file=process.stdin, flush=True)
-            for line in process.stdout or ():
-                if line.startswith("rate "):
-                    return float(line.split()[1])
-            raise SystemExit(f"The player {arguments[0]} failed.")
-
-        yield play
-
-
-def _alternate(contenders: Mapping[str, Callable[[], float]]) -> Rates:
-    for measure in contenders.values():
-        measure()  # A round to warm up.
-    rates: Rates = {name: [] for name in contenders}
-    for number in range(ROUNDS):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
-            rates[name].append(contenders[name]())
-    return rates
-
-
-def _race(**players: tuple[Path | str, ...]) -> Rates:
-    with contextlib.ExitStack() as stack:
-        return _alternate(
-            {name: stack.enter_context(_player(*player)) for name, player in players.items()}
-        )
 
 
 def _row(
@@ -78,7 +43,7 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
 
     with running_server("atari_env") as ours:
         with their_server("benchmarks.list_pong:app") as theirs:
-            rates = _race(
+            rates = race(
                 ours=(us, "our_pong", ours.url),
                 local=(us, "gymnasium_pong"),
                 theirs=(them, "generic_pong", theirs.url),
@@ -95,7 +60,7 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
             ("OpenEnv 0.10.0", median(rates["theirs"])),
         ]
 
-        rates = _race(
+        rates = race(
             ours=(us, "our_vector", ours.url),
             envpool=(envpool, "envpool_vector"),
             gymnasium=(us, "gymnasium_vector"),
@@ -111,21 +76,22 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
 
     empty = "benchmarks.empty:app"
     with running_server(empty) as ours, their_server(empty) as theirs:
-        rates = _race(
+        rates = race(
             ours=(us, "generic_empty", ours.url), theirs=(them, "generic_empty", theirs.url)
         )
     yield _row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 4)
 
     with running_server("chess_env") as ours:
-        rates = _race(ours=(us, "our_chess", ours.url), local=(us, "chess_in_process"))
+        rates = race(ours=(us, "our_chess", ours.url), local=(us, "chess_in_process"))
     work = "Chess against the random opponent"
     yield _row(work, "The same environment in process", rates["ours"], rates["local"], 0.6)
 
-    rates = _alternate(
+    rates = alternate(
         {
             "ours": _importer(us, "from atari_env import AtariEnv"),
             "theirs": _importer(them, "from openenv.core.env_client import EnvClient"),
-        }
+        },
+        rounds=5,
     )
     yield _row(
         "Importing AtariEnv", "Importing OpenEnv's client", rates["ours"], rates["theirs"], 8

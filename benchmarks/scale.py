@@ -35,7 +35,7 @@ class Load:
     client_us: float
 
 
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
+def cpu_seconds(processes: list[psutil.Process]) -> float:
     total = 0
     for process in processes:  # Unlike cpu_times, this is not rounded to 10 ms per process.
         with open(f"/proc/{process.pid}/schedstat") as statistics:
@@ -77,10 +77,10 @@ def _ramp(target: str, action: dict[str, int]) -> Iterator[Load]:
                 clients[-1].reset()
             _step_all(clients, action, 0.5)
             family = [front, *server.descendants()]
-            theirs, ours, started = _cpu_seconds(family), time.process_time(), time.perf_counter()
+            theirs, ours, started = cpu_seconds(family), time.process_time(), time.perf_counter()
             steps = _step_all(clients, action, _SECONDS)
             rate, ours = steps / (time.perf_counter() - started), time.process_time() - ours
-            theirs = _cpu_seconds(family) - theirs
+            theirs = cpu_seconds(family) - theirs
             yield Load(
                 level,
                 rate,
@@ -163,9 +163,9 @@ def soak() -> None:
             for part in range(1, 5):
                 for _ in range(50_000):
                     env.step(action)
-                for _ in range(500):
+                for _ in range(2000):
                     with env.new_session() as visitor:
                         visitor.reset()
-                yield reading(f"{part * 50_000:,} steps, {part * 500:,} sessions")
+                yield reading(f"{part * 50_000:,} steps, {part * 2000:,} sessions")
 
     table("Leaks", ("After", "Client", "Front", "Template", "Worker"), rows())
