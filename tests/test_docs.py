@@ -1,37 +1,77 @@
-"""Runs the manual's code, and follows its links."""
+"""Runs the manual's code, follows its links, and holds its tables against the source."""
 
+import configparser
 import re
 import subprocess
 import sys
 
 import pytest
+from starlette.testclient import TestClient
 
+from openenv.cli import main
+from tests.support import counter, manual
+from tests.support.manual import PAGES, README, TOPICS
 from tests.support.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-_BLOCK = re.compile(r"^(<!-- not run: .*? -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+def each_page(language=None):
+    pages = [page for page in PAGES if language is None or manual.code(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def program(page):
-    """A page's Python blocks as one script, less those that say why they cannot run here."""
-    return "\n".join(code for excuse, code in _BLOCK.findall(page.read_text()) if not excuse)
+def without_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [one for one in PAGES if program(one)], ids=lambda one: one.name)
+@each_page("python")
 def test_the_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text(program(page))
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    manual.save_files(page, tmp_path)
+    manual.run_python(manual.code(page, "python"), tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda one: one.name)
+@each_page("sh")
+def test_the_commands_run(page, tmp_path):
+    manual.save_files(page, tmp_path)
+    manual.run_shell(manual.code(page, "sh"), tmp_path)
+
+
+@pytest.mark.slow
+def test_make_run():
+    command = ["make", "--assume-old", ".venv/.games", "run"]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).count("mean return") == 2
+
+
+def test_the_playgrounds_app_serves_its_view(tmp_path):
+    page = ROOT / "docs/playground.md"
+    (script,) = [block.code for block in manual.blocks(page) if block.language == "js"]
+    (tmp_path / "view").mkdir()
+    (tmp_path / "view/view.js").write_text(script)
+    names = {**vars(counter), "__name__": "app", "__file__": str(tmp_path / "app.py")}
+    del names["app"]
+    exec(manual.code(page, "python", __file__), names)
+    client = TestClient(names["app"], base_url="http://localhost")
+    assert client.get("/web/view/view.js").text == script
+
+
+@each_page()
+def test_each_block_runs_or_says_why_not(page):
+    for note, language, code in manual.blocks(page):
+        if note.startswith("tests/"):
+            assert (ROOT / note.split()[0]).is_file(), note
+        elif note:
+            assert note.startswith(("not run: ", "saved as ")), note
+        else:
+            assert language in ("python", "sh", "json", "text", ""), code
+
+
+@each_page()
 def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -39,8 +79,41 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    readme = README.read_text()
+    assert [page.name for page in TOPICS if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "topic"),
+    [
+        ("run", "serving"),
+        ("serve", "serving"),
+        ("init", "environments"),
+        ("validate", "environments"),
+        ("build", "deploying"),
+        ("clean", "deploying"),
+        ("replay", "recordings"),
+    ],
+)
+def test_every_flag_is_documented(command, topic, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    flags = re.findall(r"(?m)^  (?:-\w[^,\n]*, )?(--[\w-]+)", capsys.readouterr().out)
+    documented = re.findall(r"--[\w-]+", (ROOT / f"docs/{topic}.md").read_text())
+    assert set(flags).difference(documented) == {"--help"}
+
+
+def test_the_layout_lists_the_layers_that_lint_checks():
+    contracts = configparser.ConfigParser()
+    contracts.read(ROOT / ".importlinter")
+    checked = [
+        line.split(" | ")
+        for name in ("packages", "core")
+        for line in contracts[f"importlinter:contract:{name}"]["layers"].strip().splitlines()
+    ]
+    layout = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2]
+    listed = [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"(?m)^\| (`[^|]*)", layout)]
+    assert listed == checked
 
 
 def test_the_tree_search_example_finds_the_mate():
