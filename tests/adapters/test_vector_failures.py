@@ -106,14 +106,9 @@ def test_after_ctrl_c_no_reply_reaches_a_later_call(clocks, tmp_path):
         wait_until((tmp_path / "waiting").exists)
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell's background job inherits an ignored SIGINT.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Thread(target=press_ctrl_c).start()
-            envs.step([WALK, WALK, Clock.WAIT])
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=press_ctrl_c).start()
+        envs.step([WALK, WALK, Clock.WAIT])
     with pytest.raises(InvalidRequest, match="interrupted"):
         envs.step([WALK] * 3)
     (tmp_path / "open").touch()

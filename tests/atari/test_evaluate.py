@@ -123,13 +123,7 @@ def test_ctrl_c_leaves_no_process(tmp_path):
         "    time.sleep(200)\n"
     )
     command = [*COMMAND, "--policy", "policy:act", "--workers", "1"]
-    with psutil.Popen(
-        command,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        # A test run in a shell's background would pass on its ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         try:
             wait_until((tmp_path / "playing").exists, 120, "the policy's first call")
             family = process.children(recursive=True)

@@ -60,7 +60,7 @@ def openenv(*arguments, check=True, python=sys.executable, **how):
 
 
 _OWNER = """
-import asyncio, signal, sys
+import asyncio, sys
 from openenv.core import GenericEnvClient
 from openenv.core.containers.runtime import *
 
@@ -70,7 +70,6 @@ def start():
 async def start_in_a_loop():
     await start()
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 try:
     if {awaited}:
         asyncio.run(start_in_a_loop())
