@@ -23,11 +23,11 @@ from atari_env.client import AtariEnv
 from atari_env.games import parse_game
 from atari_env.scores import ATARI57, CREDIT
 from atari_env.settings import AtariSettings, resolve_settings
-from openenv.core.assignments import parse_assignments
+from openenv.core._util.assignments import parse_assignments
 from openenv.core.connecting import connect
 from openenv.errors import InvalidRequest, OpenEnvError
-from openenv.playing.episodes import play_episodes
-from openenv.playing.policies import load_policy
+from openenv.evaluation.episodes import play_episodes
+from openenv.evaluation.policies import load_policy
 
 
 @dataclass(frozen=True)

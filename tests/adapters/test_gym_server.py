@@ -9,13 +9,13 @@ import urllib.request
 import numpy as np
 import pytest
 
-from openenv.adapters.gym_server import create_gym_app
-from openenv.adapters.gym_spaces import to_gym
+from openenv.bridges.gym_server import create_gym_app
+from openenv.bridges.gym_spaces import to_gym
 from openenv.core import GenericEnvClient
-from openenv.core.description import ServedDescription
+from openenv.core.env.description import ServedDescription
 from openenv.errors import InvalidRequest
-from openenv.playing.episodes import play_episodes
-from openenv.playing.policies import Fields, random_policy
+from openenv.evaluation.episodes import play_episodes
+from openenv.evaluation.policies import Fields, random_policy
 from tests.adapters.zoo import PREFIX, every_space
 from tests.support.servers import ROOT
 
@@ -85,7 +85,7 @@ import sys
 sys.modules["gymnasium"] = None
 import numpy, openenv
 from openenv.core import spaces
-from openenv.playing import policies
+from openenv.evaluation import policies
 print(spaces.Box(shape=(2,)).sample(numpy.random.default_rng(0)).shape)
 openenv.make("chess_env")
 """

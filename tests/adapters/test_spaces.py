@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError, create_model
 import openenv
 from openenv.adapters.batching import join_infos
 from openenv.adapters.derived_spaces import derive_spaces
-from openenv.adapters.gym_spaces import from_gym, to_gym
+from openenv.bridges.gym_spaces import from_gym, to_gym
 from openenv.core import spaces
-from openenv.core.description import ServedDescription
+from openenv.core.env.description import ServedDescription
 from openenv.core.env_server import Action, NDArray, Observation, Spaces
 from openenv.errors import Unsupported
 from tests.adapters.compare import assert_same

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from openenv import make
-from openenv.adapters.gym_spaces import to_gym
+from openenv.bridges.gym_spaces import to_gym
 from tests.authoring.support import assert_ruff_is_content, openenv, python
 from tests.support.servers import ROOT
 

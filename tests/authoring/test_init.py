@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from openenv.core.manifest import Manifest, load_manifest
+from openenv.core.loading.manifest import Manifest, load_manifest
 from tests.authoring.support import assert_ruff_is_content, openenv, python, write
 from tests.support.servers import ROOT
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from openenv.core.manifest import Manifest, load_manifest
+from openenv.core.loading.manifest import Manifest, load_manifest
 from openenv.errors import InvalidRequest
 
 STORED = Path(__file__).with_name("manifests") / "version_1"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from openenv.core.targets import find_folder, import_folder, installed_folder, load_app
+from openenv.core.loading.targets import find_folder, import_folder, installed_folder, load_app
 from openenv.errors import InvalidRequest
 from tests.authoring.support import python, write
 
@@ -70,7 +70,8 @@ def test_the_manifests_port_is_the_servers_default(monkeypatch):
 
 def test_a_safe_path_keeps_the_working_directory_out(tmp_path):
     write(tmp_path, {"nearby.py": "value = 1"})
-    script = "from openenv.core.targets import import_object; print(import_object('nearby:value'))"
+    script = "from openenv.core.loading.targets import import_object\n"
+    script += "print(import_object('nearby:value'))"
     with pytest.raises(AssertionError, match="Cannot import nearby"):
         python("-P", "-c", script, cwd=tmp_path)
 
@@ -161,7 +162,7 @@ def test_a_wrong_target_says_why(target, cause):
 def test_listing_environments_imports_and_warns_of_nothing(tmp_path):
     script = """
 import importlib.metadata, sys
-from openenv.core.targets import installed_environments
+from openenv.core.loading.targets import installed_environments
 next(importlib.metadata.distributions())
 before = set(sys.modules)
 print(*installed_environments(), set(sys.modules) - before)

@@ -12,9 +12,9 @@ import pytest
 
 from chess_env import ChessAction, ChessEnv
 from openenv import AutoAction, AutoEnv, GenericEnvClient
-from openenv.core import fetching
+from openenv.core.client import from_source as fetching
 from openenv.core.containers.runtime import ContainerProvider
-from openenv.core.sources import Remote, fetch, find_remote
+from openenv.core.loading.sources import Remote, fetch, find_remote
 from openenv.errors import InvalidRequest, ProviderError
 from tests.compat.programs.clients import Chess
 

@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from openenv.core.addresses import is_loopback
+from openenv.core._util.addresses import is_loopback
 from openenv.core.env_server.access import warn_if_exposed
 from openenv.errors import ConnectionFailed, InvalidRequest, Unauthorized
 from tests.support import counter

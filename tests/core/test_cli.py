@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from openenv.cli import main
-from openenv.core import server_config
-from openenv.core.assignments import parse_assignments
+from openenv.core._util.assignments import parse_assignments
+from openenv.core.env_server import config as server_config
 from openenv.errors import InvalidRequest
 from tests.support.counter import TARGET, CounterEnv
 from tests.support.servers import ROOT, alive, running_server, wait_until

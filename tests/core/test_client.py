@@ -12,7 +12,7 @@ from pydantic import computed_field
 from pydantic.dataclasses import dataclass
 
 from openenv.core import EnvClient, GenericEnvClient, StepResult
-from openenv.core.client.turns import Ticket
+from openenv.core.client.fifo_lock import Ticket
 from openenv.core.env_server import Observation, State
 from openenv.errors import ConnectionFailed, EnvError, InvalidRequest, OpenEnvError, SessionLost
 from tests.support.counter import (

@@ -8,11 +8,11 @@ from pydantic import BaseModel, Field, create_model
 
 from openenv.cli import main
 from openenv.core.client_types import StepResult
-from openenv.core.description import Score, ServedDescription
-from openenv.core.models import Action
+from openenv.core.env.description import Score, ServedDescription
+from openenv.core.env.models import Action
 from openenv.errors import InvalidRequest
-from openenv.playing.episodes import play_episodes
-from openenv.playing.policies import Fields, choose_action, random_policy
+from openenv.evaluation.episodes import play_episodes
+from openenv.evaluation.policies import Fields, choose_action, random_policy
 
 
 class TwoLives:

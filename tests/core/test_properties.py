@@ -13,14 +13,15 @@ from hypothesis.extra import numpy as arrays
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from websockets.frames import Frame, Opcode
 
-from openenv.core.protocol import census, codec, frames
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.protocol import codec, frames
+from openenv.core.protocol import parse_limits as census
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, parse_json
-from openenv.core.session.blueprint import Blueprint
-from openenv.core.session.dispatcher import Dispatcher
-from openenv.core.session.runner import Runner
-from openenv.core.workers.board import Board
-from openenv.core.workers.link import Link
+from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.link import Link
+from openenv.core.worker.session.dispatcher import Dispatcher
+from openenv.core.worker.session.runner import Runner
 from openenv.errors import InvalidRequest
 from tests.support.counter import CounterAction, CounterEnvironment, CounterObservation
 

@@ -14,9 +14,9 @@ from pydantic import (
 )
 
 from atari_env import AtariObservation
-from openenv.core.arrays import equal
-from openenv.core.dumping import dump, dump_keeping_pixels
+from openenv.core.env.arrays import equal
 from openenv.core.env_server import NDArray, Observation
+from openenv.core.protocol.dumping import dump, dump_keeping_pixels
 from openenv.core.protocol.plain import dump_json
 
 

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from openenv.core.containers.build import default_image, export_context
+from openenv.core.containers.images.build import default_image, export_context
 from openenv.errors import InvalidRequest
 from tests.providers.support import ROOT, write_files
 

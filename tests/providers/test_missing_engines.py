@@ -6,7 +6,7 @@ import sysconfig
 import pytest
 
 from openenv.core.containers import runtime
-from openenv.core.containers.build import build_image
+from openenv.core.containers.images.build import build_image
 from openenv.core.containers.labels import current_owner
 from openenv.errors import ProviderError
 from tests.providers.support import PROBE, openenv

@@ -1,1 +1,1 @@
-"""Puts served environments behind other libraries' interfaces, and theirs behind ours."""
+"""Our client, behind a trainer's interface."""

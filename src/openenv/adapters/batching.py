@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from openenv.adapters._gym import gymnasium
+from openenv.bridges.gym_import import gymnasium
 
 _NUMBERS = (int, float, bool)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from openenv.core import spaces
-from openenv.core.description import ServedDescription
-from openenv.core.models import Action, Observation
+from openenv.core.env import spaces
+from openenv.core.env.description import ServedDescription
+from openenv.core.env.models import Action, Observation
 from openenv.errors import Unsupported
 
 Schema = Mapping[str, Any]

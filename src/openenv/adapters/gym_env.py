@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from openenv.adapters._gym import gymnasium
 from openenv.adapters.member import Member
 from openenv.adapters.opening import Target, open_members
-from openenv.core.arrays import NDArray
+from openenv.bridges.gym_import import gymnasium
 from openenv.core.client import flow
-from openenv.core.spaces import Spaces
+from openenv.core.env.arrays import NDArray
+from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
 
 

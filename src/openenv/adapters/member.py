@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from openenv.adapters._gym import gymnasium
 from openenv.adapters.derived_spaces import derive_spaces
-from openenv.adapters.gym_spaces import to_gym
-from openenv.core.arrays import NDArray
+from openenv.bridges.gym_import import gymnasium
+from openenv.bridges.gym_spaces import to_gym
 from openenv.core.client.flow import Flow
 from openenv.core.client_types import StepResult
-from openenv.core.description import ServedDescription
+from openenv.core.env.arrays import NDArray
+from openenv.core.env.description import ServedDescription
+from openenv.core.env.spaces import Dict, Spaces
 from openenv.core.generic_client import GenericEnvClient
-from openenv.core.spaces import Dict, Spaces
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 from openenv.adapters.member import Layout, Member
 from openenv.adapters.pool import close_all, run_all
-from openenv.core.arrays import equal
 from openenv.core.client import flow
 from openenv.core.connecting import connect
+from openenv.core.env.arrays import equal
+from openenv.core.env.spaces import Spaces
 from openenv.core.generic_client import GenericEnvClient
-from openenv.core.spaces import Spaces
 from openenv.errors import InvalidRequest, OpenEnvError
 
 Target: TypeAlias = str | os.PathLike[str]

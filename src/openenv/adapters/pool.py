@@ -8,10 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from openenv.adapters._gym import gymnasium
 from openenv.adapters.member import Member, Phase, ResetNeeded, Transition
-from openenv.core.arrays import NDArray
+from openenv.bridges.gym_import import gymnasium
 from openenv.core.client.flow import Batch, Flow
+from openenv.core.env.arrays import NDArray
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, SessionLost, StepTimeout
 
 T = TypeVar("T")

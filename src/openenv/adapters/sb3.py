@@ -11,7 +11,7 @@ from openenv.adapters.batching import stack
 from openenv.adapters.member import Transition
 from openenv.adapters.opening import Target
 from openenv.adapters.vector_env import ServedVectorEnv, make_vec
-from openenv.core.arrays import NDArray
+from openenv.core.env.arrays import NDArray
 from openenv.errors import Unsupported
 
 try:

@@ -9,14 +9,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from openenv._hints import unknown_name
-from openenv.adapters._gym import gymnasium
 from openenv.adapters.batching import join_infos, stack
 from openenv.adapters.gym_env import plain_seed
 from openenv.adapters.member import ResetNeeded, Transition
 from openenv.adapters.opening import Target, open_members
 from openenv.adapters.pool import AutoresetMode, Pool
-from openenv.core.arrays import NDArray
-from openenv.core.spaces import Spaces
+from openenv.bridges.gym_import import gymnasium
+from openenv.core.env.arrays import NDArray
+from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
 
 Seeds = int | Sequence[int | None] | None

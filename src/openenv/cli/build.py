@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openenv.core.containers.build import build_image, export_context
+    from openenv.core.containers.images.build import build_image, export_context
 
     def log(line: str) -> None:
         print(line, file=sys.stderr, flush=True)

@@ -11,12 +11,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from openenv.core.assignments import parse_assignments
+from openenv.core._util.assignments import parse_assignments
 from openenv.core.connecting import connect
-from openenv.core.description import ServedDescription
+from openenv.core.env.description import ServedDescription
 from openenv.errors import InvalidRequest
-from openenv.playing.episodes import Episode, play_episodes
-from openenv.playing.policies import load_policy
+from openenv.evaluation.episodes import Episode, play_episodes
+from openenv.evaluation.policies import load_policy
 from openenv.recording import VideoWriter, record
 from openenv.recording._tap import draw_seed
 from openenv.recording._writing import check_destination

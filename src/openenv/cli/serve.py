@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import gc
 
-from openenv.core import server_config
-from openenv.core.targets import load_app
+from openenv.core.env_server import config as server_config
+from openenv.core.loading.targets import load_app
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     gc.disable()  # These imports make many objects, and next to no garbage.
     from openenv.core.env_server import app  # noqa: F401  (every environment needs it)
     from openenv.core.env_server.serving import run_server
-    from openenv.core.workers import head_start
+    from openenv.core.worker.template import early_fork as head_start
 
     gc.freeze()
     gc.enable()

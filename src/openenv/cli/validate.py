@@ -45,8 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from openenv.conformance.probe import Plan
     from openenv.conformance.suite import run_checks
-    from openenv.core.assignments import parse_assignments
-    from openenv.playing.policies import load_policy
+    from openenv.core._util.assignments import parse_assignments
+    from openenv.evaluation.policies import load_policy
 
     if args.url is not None and args.target is not None:
         raise InvalidRequest("Give a TARGET or --url, not both.")

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from openenv.core.client import flow
+from openenv.core.client.from_source import locate, start_folder
 from openenv.core.client.pending import finish
+from openenv.core.env.models import Action
+from openenv.core.env.tool_models import CallToolAction
 from openenv.core.env_client import EnvClient
-from openenv.core.fetching import locate, start_folder
 from openenv.core.generic_client import GenericAction, GenericEnvClient
-from openenv.core.manifest import MANIFEST_NAME
+from openenv.core.loading.manifest import MANIFEST_NAME
+from openenv.core.loading.sources import find_remote, hub_url
+from openenv.core.loading.targets import import_folder, installed_environments, installed_folder
 from openenv.core.mcp_client import MCPClientBase
-from openenv.core.models import Action
-from openenv.core.sources import find_remote, hub_url
-from openenv.core.targets import import_folder, installed_environments, installed_folder
-from openenv.core.tool_models import CallToolAction
 from openenv.errors import InvalidRequest
 
 __all__ = ["AutoAction", "AutoEnv"]

@@ -16,7 +16,7 @@ from openenv.core.client.http import fetch
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown
 from openenv.core.client_types import StepResult
-from openenv.core.description import ServedDescription
+from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import (
@@ -28,7 +28,7 @@ from openenv.errors import (
     StepTimeout,
     Unsupported,
 )
-from openenv.playing.policies import Policy
+from openenv.evaluation.policies import Policy
 
 if TYPE_CHECKING:
     from openenv.conformance.trajectories import Trajectory

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from openenv.conformance import trajectories
 from openenv.conformance.outcomes import Failure
 from openenv.conformance.probe import Probe, Result, Subject, brief, episode_id
-from openenv.core.description import inline_root
+from openenv.core.env.description import inline_root
 from openenv.errors import InvalidRequest, Unsupported
 
 #: Zero is among them because `if seed:` ignores it.

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from openenv.conformance import behaviour_checks, shape_checks, wire_check
 from openenv.conformance.outcomes import Failure, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
-from openenv.core.client.native import NativeSession
+from openenv.core.client.binary_session import NativeSession
 from openenv.core.connecting import connect
-from openenv.core.manifest import load_manifest
-from openenv.core.targets import find_folder, is_reference, is_remote
+from openenv.core.loading.manifest import load_manifest
+from openenv.core.loading.targets import find_folder, is_reference, is_remote
 from openenv.errors import CapacityReached, OpenEnvError, ProviderError, Unauthorized
 
 _Check = Callable[[Subject], str | None]

@@ -14,7 +14,7 @@ from openenv.conformance.outcomes import Failure
 from openenv.conformance.probe import Probe, Result, brief
 from openenv.core.client_types import StepResult
 from openenv.errors import InvalidRequest, OpenEnvError
-from openenv.playing.policies import Policy, choose_action, policy_generator, random_policy
+from openenv.evaluation.policies import Policy, choose_action, policy_generator, random_policy
 
 #: An episode stops after this long, once it has a few steps, since it is played several times.
 _EPISODE_SECONDS = 2.0

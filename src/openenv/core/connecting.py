@@ -7,7 +7,7 @@ from typing import Any
 
 from openenv.core.client.pending import finish
 from openenv.core.generic_client import GenericEnvClient
-from openenv.core.targets import find_folder, is_reference
+from openenv.core.loading.targets import find_folder, is_reference
 
 
 def connect(

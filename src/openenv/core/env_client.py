@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 from typing_extensions import TypeVar
 
-from openenv.core.arrays import NDArray
+from openenv.core._util.threads import in_thread
 from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
@@ -22,15 +22,15 @@ from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
 from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
-from openenv.core.dumping import dump_action
+from openenv.core.env.arrays import NDArray
+from openenv.core.env.validation import read_reply
+from openenv.core.protocol.dumping import dump_action
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.sync_client import SyncEnvClient
-from openenv.core.threads import in_thread
-from openenv.core.validation import read_reply
 from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from openenv.core.description import ServedDescription
+    from openenv.core.env.description import ServedDescription
 
 ActionT = TypeVar("ActionT", default=Any)
 ObservationT = TypeVar("ObservationT", default=Any)
@@ -162,7 +162,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             provider = LocalDockerProvider()
         home = home_folder(cls)
         if image is None and home and isinstance(provider, ContainerProvider):
-            from openenv.core.containers.build import default_image
+            from openenv.core.containers.images.build import default_image
 
             image = default_image(home)
         options |= {"image": image, "target": target or home}
@@ -193,7 +193,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
         Downloaded code runs only with ``trust_remote_code=True``.
         """
-        from openenv.core.fetching import start_from
+        from openenv.core.client.from_source import start_from
 
         return PendingClient(start_from(cls, name, **options), Backlog())
 
@@ -212,7 +212,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def describe(self) -> PendingCall[ServedDescription]:
         """Return the environment's description, with this session's settings."""
-        from openenv.core.description import ServedDescription
+        from openenv.core.env.description import ServedDescription
 
         return self._dispatch(self._ask("describe", then=ServedDescription.model_validate))
 

@@ -10,15 +10,15 @@ from pydantic import ConfigDict
 from openenv.core.client.flow import Flow
 from openenv.core.client.pending import PendingCall
 from openenv.core.client_types import StepResult
-from openenv.core.env_client import EnvClient
-from openenv.core.models import Observation, State
-from openenv.core.tool_models import (
+from openenv.core.env.models import Observation, State
+from openenv.core.env.tool_models import (
     CallToolAction,
     CallToolObservation,
     ListToolsObservation,
     Tool,
 )
-from openenv.core.validation import read_reply
+from openenv.core.env.validation import read_reply
+from openenv.core.env_client import EnvClient
 from openenv.errors import EnvError
 
 __all__ = ["MCPClientBase", "MCPToolClient"]

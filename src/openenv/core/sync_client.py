@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, Self
 
 from typing_extensions import TypeVar
 
-from openenv.core.arrays import NDArray
 from openenv.core.client.pending import finish
 from openenv.core.client_types import StepResult
+from openenv.core.env.arrays import NDArray
 
 if TYPE_CHECKING:
-    from openenv.core.description import ServedDescription
+    from openenv.core.env.description import ServedDescription
     from openenv.core.env_client import EnvClient
 
 ActionT = TypeVar("ActionT", default=Any)

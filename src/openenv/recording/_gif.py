@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from PIL import GifImagePlugin, Image, ImageChops
 
-from openenv.core.arrays import NDArray
+from openenv.core.env.arrays import NDArray
 
 #: A GIF counts in hundredths of a second, and browsers stretch a delay of one to ten.
 _MIN_TICKS, _MAX_TICKS = 2, 65535

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from openenv.core.manifest import MANIFEST_NAME
+from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.errors import InvalidRequest
 from openenv.recording._format import Header
 

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import av
 import numpy as np
 
-from openenv.core.arrays import NDArray
+from openenv.core.env.arrays import NDArray
 
 #: Players blur a small video as they enlarge it, and H.264 keeps colour at half the resolution.
 _SMALL_SIDE = 320

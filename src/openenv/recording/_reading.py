@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from openenv.core.validation import refusal
+from openenv.core.env.validation import refusal
 from openenv.errors import InvalidRequest
 from openenv.recording._format import (
     FORMAT,

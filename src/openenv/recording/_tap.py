@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from openenv.core.client.connection import Connection
+from openenv.core.client.fifo_lock import Turns
 from openenv.core.client.flow import Flow
-from openenv.core.client.turns import Turns
-from openenv.core.description import ServedDescription
+from openenv.core.env.description import ServedDescription
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Request, check_nesting, too_deep
 from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported

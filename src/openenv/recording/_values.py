@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from openenv.core.arrays import NUMERIC_KINDS, NDArray
+from openenv.core.env.arrays import NUMERIC_KINDS, NDArray
 
 #: JavaScript, and a pandas column with gaps, hold every number in a double.
 _EXACT_INTEGERS = 2**53

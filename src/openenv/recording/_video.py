@@ -13,8 +13,8 @@ from typing import Any, BinaryIO, Protocol, Self
 import numpy as np
 
 from openenv._hints import missing_extra
-from openenv.core.arrays import NDArray
 from openenv.core.client.pending import finish
+from openenv.core.env.arrays import NDArray
 from openenv.core.env_client import EnvClient
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError

@@ -7,9 +7,9 @@ import os
 import warnings
 from typing import Any
 
-from openenv.adapters import gym_registry
-from openenv.adapters._gym import gymnasium
-from openenv.adapters.gym_spaces import from_gym
+from openenv.bridges import gym_registry
+from openenv.bridges.gym_import import gymnasium
+from openenv.bridges.gym_spaces import from_gym
 from openenv.errors import InvalidRequest
 from openenv.scaffold.files import Flavour
 from openenv.scaffold.names import Names

@@ -9,7 +9,7 @@ import re
 import sys
 from dataclasses import dataclass
 
-from openenv.core.targets import installed_folder
+from openenv.core.loading.targets import installed_folder
 from openenv.errors import InvalidRequest
 
 _LONGEST = 64

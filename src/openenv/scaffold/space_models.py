@@ -6,8 +6,8 @@ import itertools
 import keyword
 import re
 
-from openenv.core import spaces
-from openenv.core.models import Action, Observation
+from openenv.core.env import spaces
+from openenv.core.env.models import Action, Observation
 from openenv.scaffold.source import Source, call, lay_out, literal, mapping, sequence
 
 #: A field with one of these names would hide what a later line of its class needs.

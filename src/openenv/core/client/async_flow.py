@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 from typing import Any, TypeVar
 
-from openenv.core import polling
+from openenv.core._util import polling
+from openenv.core._util.threads import in_thread
 from openenv.core.client.flow import Flow, Join, Need, Offload, remaining
-from openenv.core.threads import in_thread
 
 T = TypeVar("T")
 

@@ -11,13 +11,13 @@ from time import monotonic
 from typing import Any
 
 from openenv.core.client import flow
+from openenv.core.client.binary_session import NativeSession
+from openenv.core.client.fifo_lock import Ticket, Turns
 from openenv.core.client.flow import Flow
-from openenv.core.client.keepalive import keeper
-from openenv.core.client.native import NativeSession
+from openenv.core.client.heartbeats import keeper
 from openenv.core.client.opening import Session, open_session
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Overdue
-from openenv.core.client.turns import Ticket, Turns
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
 from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
 

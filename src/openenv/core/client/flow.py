@@ -18,8 +18,8 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
-from openenv.core import polling
-from openenv.core.threads import in_thread
+from openenv.core._util import polling
+from openenv.core._util.threads import in_thread
 
 T = TypeVar("T")
 KeyT = TypeVar("KeyT")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from openenv.core.manifest import MANIFEST_NAME
+from openenv.core.loading.manifest import MANIFEST_NAME
 
 
 def home_folder(client_cls: type) -> Path | None:

@@ -6,11 +6,11 @@ import base64
 import os
 from collections.abc import Callable, Sequence
 
+from openenv.core.client.binary_session import NativeSession, backoff, read_greeting
 from openenv.core.client.flow import Flow, Wait, after, passed
-from openenv.core.client.foreign import ForeignSession
 from openenv.core.client.http import fetch
+from openenv.core.client.json_session import ForeignSession
 from openenv.core.client.links import WebSocketLink
-from openenv.core.client.native import NativeSession, backoff, read_greeting
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Overdue, Patience, Unreachable
 from openenv.core.protocol.messages import HEARTBEAT_HEADER, NONCE_HEADER

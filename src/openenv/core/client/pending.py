@@ -9,10 +9,10 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar, overload
 
+from openenv.core._util.threads import in_thread
 from openenv.core.client import flow
 from openenv.core.client.flow import Flow, Join
 from openenv.core.client_types import StepResult
-from openenv.core.threads import in_thread
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from time import monotonic
 from urllib.parse import unquote, urlsplit
 
-from openenv.core import polling
-from openenv.core.addresses import is_loopback
+from openenv.core._util import polling
+from openenv.core._util.addresses import is_loopback
 from openenv.core.client.flow import Flow, Offload, Wait, earliest, passed
 from openenv.errors import InvalidRequest
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from openenv.core.proc_stat import stat_fields
+from openenv.core._util.proc_stat import stat_fields
 
 OWNER_LABEL = "openenv.owner"
 """Its value is ``MACHINE-PID-START``, which is also valid as a Kubernetes label and a file name."""

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from openenv.core.addresses import is_loopback
+from openenv.core._util.addresses import is_loopback
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.runtime import Runtime
 from openenv.errors import Unauthorized

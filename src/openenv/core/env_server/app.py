@@ -10,20 +10,20 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.environment import Environment
+from openenv.core.env.models import State
 from openenv.core.env_server._openenv_arguments import takes_openenv_arguments
 from openenv.core.env_server.access import AccessGuard
-from openenv.core.env_server.episode_routes import episode_router
-from openenv.core.env_server.info_routes import info_router
-from openenv.core.env_server.json_wire import serve_json
-from openenv.core.env_server.mcp_routes import mcp_router
 from openenv.core.env_server.responses import error_response
+from openenv.core.env_server.routes.episodes import episode_router
+from openenv.core.env_server.routes.info import info_router
+from openenv.core.env_server.routes.json_wire import serve_json
+from openenv.core.env_server.routes.mcp import mcp_router
+from openenv.core.env_server.routes.sessions import serve_binary, session_router
+from openenv.core.env_server.routes.tasks import task_router
 from openenv.core.env_server.runtime import Runtime
-from openenv.core.env_server.session_routes import serve_binary, session_router
-from openenv.core.env_server.task_routes import task_router
-from openenv.core.environment import Environment
-from openenv.core.models import State
 from openenv.core.protocol.messages import SUBPROTOCOL
-from openenv.core.session.blueprint import Blueprint
 from openenv.errors import InvalidRequest, OpenEnvError
 
 

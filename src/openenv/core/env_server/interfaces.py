@@ -7,8 +7,8 @@ from typing import Any, Generic, Protocol
 
 from typing_extensions import TypedDict
 
-from openenv.core.environment import Environment, ObservationT
-from openenv.core.models import Action, EnvironmentMetadata, Observation, State
+from openenv.core.env.environment import Environment, ObservationT
+from openenv.core.env.models import Action, EnvironmentMetadata, Observation, State
 
 __all__ = [
     "Action",

@@ -13,13 +13,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from openenv._hints import missing_extra
+from openenv.core._util.awaiting import Awaiter
+from openenv.core._util.threads import in_thread
 from openenv.core.client.pending import in_event_loop
-from openenv.core.environment import Environment
-from openenv.core.grading import settled
-from openenv.core.models import Observation
-from openenv.core.session.awaiting import Awaiter
-from openenv.core.threads import in_thread
-from openenv.core.tool_models import (
+from openenv.core.env.environment import Environment
+from openenv.core.env.grading import settled
+from openenv.core.env.models import Observation
+from openenv.core.env.tool_models import (
     RESERVED_TOOL_NAMES,
     CallToolAction,
     CallToolObservation,

@@ -1,7 +1,6 @@
 """The tool models, at OpenEnv's import path."""
 
-from openenv.core.protocol.jsonrpc import JsonRpcErrorCode
-from openenv.core.tool_models import (
+from openenv.core.env.tool_models import (
     RESERVED_TOOL_NAMES,
     CallToolAction,
     CallToolObservation,
@@ -11,6 +10,7 @@ from openenv.core.tool_models import (
     ToolError,
     ToolErrorType,
 )
+from openenv.core.protocol.jsonrpc import JsonRpcErrorCode
 
 __all__ = [
     "RESERVED_TOOL_NAMES",

@@ -13,8 +13,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from openenv.core.workers.board import FIRST_BUCKET, LATENCY_BOUNDS, STEP_SECONDS
-from openenv.core.workers.supervisor import Supervisor
+from openenv.core.env_server.sessions.supervisor import Supervisor
+from openenv.core.worker.ipc.status_table import FIRST_BUCKET, LATENCY_BOUNDS, STEP_SECONDS
 
 _COUNTERS = {
     "opened": ("openenv_sessions_opened", "Sessions opened, forks included"),

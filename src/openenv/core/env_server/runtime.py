@@ -14,14 +14,14 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from openenv._logging import log_to_stderr
-from openenv.core import server_config
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env_server import config as server_config
+from openenv.core.env_server.sessions.record import Session
+from openenv.core.env_server.sessions.supervisor import Supervisor
+from openenv.core.loading import origin
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
-from openenv.core.session.blueprint import Blueprint
-from openenv.core.workers import origin
-from openenv.core.workers.boot import BOOTING
-from openenv.core.workers.session import Session
-from openenv.core.workers.supervisor import Supervisor
+from openenv.core.worker.template.boot import BOOTING
 from openenv.errors import InvalidRequest, SessionLost
 
 T = TypeVar("T")

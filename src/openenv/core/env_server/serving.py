@@ -14,8 +14,9 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from openenv.core import polling, server_config
-from openenv.core.addresses import http_url
+from openenv.core._util import polling
+from openenv.core._util.addresses import http_url
+from openenv.core.env_server import config as server_config
 from openenv.core.env_server.access import warn_if_exposed
 from openenv.core.env_server.handover import HandoverProtocol
 from openenv.core.env_server.runtime import Runtime

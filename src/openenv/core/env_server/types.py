@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from openenv.core.models import Action, EnvironmentMetadata, Observation, State
+from openenv.core.env.models import Action, EnvironmentMetadata, Observation, State
 
 __all__ = [
     "Action",

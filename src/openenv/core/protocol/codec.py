@@ -14,7 +14,7 @@ import numpy as np
 import pydantic_core
 from pydantic import BaseModel
 
-from openenv.core.arrays import NUMERIC_KINDS, NDArray
+from openenv.core.env.arrays import NUMERIC_KINDS, NDArray
 from openenv.core.protocol.messages import too_deep, too_large
 from openenv.errors import InvalidRequest
 

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pydantic_core
 
-from openenv.core.protocol import census
+from openenv.core.protocol import parse_limits as census
 from openenv.core.protocol.messages import MAX_NESTING, check_nesting, too_deep
 from openenv.errors import InvalidRequest
 

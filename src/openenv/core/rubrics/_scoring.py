@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Generator
 from typing import Any, TypeAlias
 
-from openenv.core.grading import settled
+from openenv.core.env.grading import settled
 
 Scoring: TypeAlias = Generator[Any, Any, Any]
 

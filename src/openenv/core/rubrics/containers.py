@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from openenv.core.grading import settled
+from openenv.core.env.grading import settled
 from openenv.core.rubrics._scoring import Scoring, conclude
 from openenv.core.rubrics.base import Rubric
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from openenv._hints import missing_extra
-from openenv.core.addresses import is_loopback
+from openenv.core._util.addresses import is_loopback
 from openenv.core.containers.labels import GROUP_LABEL
 from openenv.core.containers.runtime._managed import ManagedContainers
 from openenv.errors import ProviderError

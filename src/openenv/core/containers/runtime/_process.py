@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from openenv.core.addresses import http_url, is_loopback
+from openenv.core._util.addresses import http_url, is_loopback
 from openenv.core.containers.failures import exited
-from openenv.core.containers.runtime import _keeper
+from openenv.core.containers.runtime import _watchdog as _keeper
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
 from openenv.core.containers.runtime._options import Options
 from openenv.errors import ProviderError

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import Any, TypeVar
 
-from openenv.core.threads import in_thread
+from openenv.core._util.threads import in_thread
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from openenv.core.addresses import http_url
+from openenv.core._util.addresses import http_url
 from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, Replica

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from openenv.core.addresses import http_url
+from openenv.core._util.addresses import http_url
 from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL
 from openenv.core.containers.runtime._kubernetes import Cluster

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from openenv._hints import missing_extra
-from openenv.core.containers.project import project_files
+from openenv.core.containers.images.project import project_files
 from openenv.core.containers.runtime._managed import ManagedRuntime, Replica
 from openenv.core.containers.runtime._process import any_core
 from openenv.core.containers.runtime._ray_actor import ServerActor

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from openenv.core.addresses import http_url
+from openenv.core._util.addresses import http_url
 from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone

@@ -15,10 +15,10 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from openenv.core.containers.failures import LOG_LINES, with_log
-from openenv.core.containers.installation import write_installation
+from openenv.core.containers.images.installation import write_installation
+from openenv.core.containers.images.project import Project
+from openenv.core.containers.images.requirements import OTHER_RUNTIMES
 from openenv.core.containers.labels import make_scratch
-from openenv.core.containers.project import Project
-from openenv.core.containers.requirements import OTHER_RUNTIMES
 from openenv.core.containers.runtime._process import ProcessProvider
 from openenv.errors import ProviderError
 

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of environments. They are private to this distribution."""

@@ -1,0 +1,94 @@
+"""One thread per process that tells servers which of our sessions are still wanted.
+
+Heartbeats go by HTTP, so they do not depend on the caller's event loop, on the session's own
+link, or on a tunnel passing pongs.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import weakref
+from collections import defaultdict
+from time import monotonic
+
+from openenv.core.client.binary_session import NativeSession
+from openenv.core.client.fifo_lock import Ticket, Turns
+from openenv.core.client.flow import Batch
+from openenv.core.client.http import fetch
+from openenv.core.client.opening import Session
+from openenv.core.client.stream import Address
+
+#: How often idle links are read for the server's pings.
+_TEND_SECONDS = 2.0
+
+
+def _interval(session: Session) -> float | None:
+    if isinstance(session, NativeSession) and session.options.ping_interval:
+        return min(session.options.ping_interval, float(session.greeting["session_timeout_s"]) / 4)
+    return None
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self._sessions: dict[int, tuple[weakref.ref[Session], Turns]] = {}
+        self._last_beat: dict[tuple[Address, str | None], float] = {}
+        self._beats: Batch[tuple[Address, str | None]] = Batch()
+        self._pause = _TEND_SECONDS
+        self._wake = threading.Event()
+        self._start = threading.Lock()
+        self._running = False
+
+    def watch(self, session: Session, turns: Turns) -> None:
+        self._sessions[id(session)] = weakref.ref(session), turns
+        if (_interval(session) or _TEND_SECONDS) < self._pause:
+            self._wake.set()
+        with self._start:
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._run, name="openenv-keepalive", daemon=True).start()
+
+    def forget(self, session: Session) -> None:
+        self._sessions.pop(id(session), None)
+
+    def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            self._round()
+            until = monotonic() + self._pause
+            # A server that hangs keeps its heartbeat in the batch, and delays no other's.
+            self._beats.collect(timeout=min(self._pause, 0.25))
+            self._wake.wait(max(0.0, until - monotonic()))
+
+    def _round(self) -> None:
+        groups: defaultdict[tuple[Address, str | None], list[NativeSession]] = defaultdict(list)
+        for reference, turns in list(self._sessions.copy().values()):
+            session = reference()
+            if session is None:
+                continue
+            if turns.try_enter(ticket := Ticket()):
+                try:
+                    if session.link is not None:
+                        session.link.tend()
+                finally:
+                    turns.leave(ticket)
+            if isinstance(session, NativeSession) and _interval(session):
+                groups[session.address, session.options.token].append(session)
+        self._last_beat = {key: self._last_beat.get(key, monotonic()) for key in groups}
+        pause = _TEND_SECONDS
+        for key, sessions in groups.items():
+            interval = min(_interval(one) or _TEND_SECONDS for one in sessions)
+            pause = min(pause, interval)
+            if monotonic() - self._last_beat[key] >= interval * 0.9 and key not in self._beats:
+                self._last_beat[key] = monotonic()
+                body = json.dumps({"session_ids": [one.id for one in sessions]}).encode()
+                options, path = sessions[0].options, "/sessions/heartbeat"
+                self._beats.start(key, fetch(key[0], options, "POST", path, 10, body=body))
+        self._pause = pause
+
+
+keeper = _Keeper()
+if hasattr(os, "register_at_fork"):
+    # A forked child has neither the thread nor any claim on its parent's sessions.
+    os.register_at_fork(after_in_child=keeper.__init__)  # type: ignore[misc]

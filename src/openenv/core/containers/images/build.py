@@ -1,0 +1,142 @@
+"""Builds an environment's image, with the installed runtime inside it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import openenv
+from openenv.core._util.text_files import read_text
+from openenv.core.containers.failures import with_log
+from openenv.core.containers.images import dockerfile as dockerfiles
+from openenv.core.containers.images.dockerfile import INSTALLATION_IN_IMAGE
+from openenv.core.containers.images.installation import write_installation, write_runtime
+from openenv.core.containers.images.project import (
+    STAGING_FOLDER,
+    Project,
+    copy_project,
+    replace_file,
+)
+from openenv.core.containers.images.requirements import drop_runtime_from_files
+from openenv.core.containers.labels import make_scratch
+from openenv.core.loading.manifest import load_manifest
+from openenv.core.loading.targets import find_folder
+from openenv.errors import InvalidRequest, ProviderError
+
+_Path = str | os.PathLike[str]
+_STANDARD_DOCKERFILE = Path(openenv.__file__).parent / "cli" / "templates" / "Dockerfile"
+_USUAL_DOCKERFILES = ("Dockerfile", "server/Dockerfile")
+_SHOWN_LINES = 30
+
+
+def default_image(target: _Path) -> str:
+    """Return the tag that ``build_image`` gives: ``my_env`` becomes ``my-env:latest``."""
+    name = load_manifest(find_folder(target)).name
+    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-') or 'env'}:latest"
+
+
+def build_image(
+    target: _Path,
+    *,
+    tag: str | None = None,
+    build_args: Mapping[str, str] | None = None,
+    dockerfile: _Path | None = None,
+    context: _Path | None = None,
+    no_cache: bool = False,
+    log: Callable[[str], object] = lambda line: None,
+) -> str:
+    """Build the image of a folder or an installed environment, and return its tag.
+
+    ``log`` gets each line of progress. The project's own files are not changed.
+    """
+    tag = tag or default_image(target)
+    # The command, not the API, because only it has BuildKit and the user's credential helpers.
+    if not (docker := shutil.which("docker")):
+        raise ProviderError("The docker command is not on PATH. Install Docker to build an image.")
+    scratch = make_scratch()
+    try:
+        export_context(target, scratch, dockerfile=dockerfile, context=context, log=log)
+        command = [docker, "build", "--force-rm", f"--tag={tag}"]
+        command += [f"--build-arg={name}={value}" for name, value in (build_args or {}).items()]
+        _run([*command, *(["--no-cache"] if no_cache else []), str(scratch)], log)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return tag
+
+
+def export_context(
+    target: _Path,
+    destination: Path,
+    *,
+    dockerfile: _Path | None = None,
+    context: _Path | None = None,
+    log: Callable[[str], object] = lambda line: None,
+) -> None:
+    """Write a folder from which any builder makes the image: ``docker build DESTINATION``."""
+    project = Project(find_folder(target))
+    root = project.folder if context is None else Path(context).expanduser().resolve()
+    if not project.folder.is_relative_to(root):
+        raise InvalidRequest(f"The context {root} does not contain {project.folder}.")
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise InvalidRequest(f"{destination} is not an empty folder.")
+    inside = project.folder.relative_to(root)
+    text = _choose_dockerfile(project, dockerfile, log)
+
+    copy_project(root, destination)
+    staging = destination / STAGING_FOLDER
+    if dockerfiles.installs_runtime(text):
+        write_installation(project, staging, INSTALLATION_IN_IMAGE)
+        # These defaults suit a checkout of the runtime, which this context is not.
+        places = {"RUNTIME_DIR": f"{STAGING_FOLDER}/runtime", "ENV_DIR": inside.as_posix()}
+        text = dockerfiles.with_defaults(text, places)
+    else:
+        log("Adding this runtime to the image as a last step, in place of PyPI's openenv.")
+        write_runtime(project, staging, INSTALLATION_IN_IMAGE)
+        # A lock file must keep matching its project; the last step undoes what it installs.
+        if not (destination / inside / "uv.lock").exists():
+            drop_runtime_from_files(destination / inside)
+        text = dockerfiles.with_runtime(text)
+    replace_file(destination / "Dockerfile", text)
+    if (ignore := root / ".dockerignore").is_file():
+        replace_file(destination / ignore.name, f"{read_text(ignore)}\n!{STAGING_FOLDER}\n")
+
+
+def _choose_dockerfile(project: Project, named: _Path | None, log: Callable[[str], object]) -> str:
+    if named is not None:
+        for path in (Path(named).expanduser(), project.folder / named):
+            if path.is_file():
+                return read_text(path)
+        raise InvalidRequest(f"There is no Dockerfile at {named}.")
+    for name in _USUAL_DOCKERFILES:
+        if (path := project.folder / name).is_file():
+            if not dockerfiles.is_openenv_scaffold(text := read_text(path)):
+                return text
+            log(f"{name} is OpenEnv's stock one. Using the standard Dockerfile in its place.")
+    return read_text(_STANDARD_DOCKERFILE)
+
+
+def _run(command: list[str], log: Callable[[str], object]) -> None:
+    tail: deque[str] = deque(maxlen=_SHOWN_LINES)
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as build:
+        try:
+            for raw in build.stdout or ():
+                tail.append(raw.decode(errors="replace").rstrip())
+                log(tail[-1])
+        except BaseException:
+            build.terminate()  # The engine cancels a build whose client has gone.
+            raise
+    if build.returncode:
+        no_engine = re.search(r"(?i)connect to the docker|error during connect", "\n".join(tail))
+        problem = (
+            "No Docker engine answers. Start Docker, or set DOCKER_HOST."
+            if no_engine
+            else "The image did not build. Fix the step that failed."
+        )
+        raise ProviderError(with_log(problem, list(tail)), details={"summary": problem})

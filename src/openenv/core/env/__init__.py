@@ -1,0 +1,1 @@
+"""What an author writes against: the environment, its models, spaces and description."""

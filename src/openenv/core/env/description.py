@@ -1,0 +1,84 @@
+"""What an environment says about itself, so that tools can play it without knowing it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pydantic import BaseModel, field_validator
+
+from openenv.core.env.models import Settings
+from openenv.core.env.spaces import Spaces
+
+
+def inline_root(schema: dict[str, Any]) -> dict[str, Any]:
+    """Bring a model's fields to the top, where one that contains itself has only a reference."""
+    name, definitions = str(schema.get("$ref")).removeprefix("#/$defs/"), schema.get("$defs")
+    root = definitions.get(name) if isinstance(definitions, dict) else None
+    if not isinstance(root, dict):
+        return schema
+    return root | {key: schema[key] for key in schema if key != "$ref"}
+
+
+class LegalActions(BaseModel):
+    """Each item of the observation's ``observation_field`` is a legal ``action_field``."""
+
+    observation_field: str
+    action_field: str
+
+
+class Score(BaseModel):
+    """How to report an episode's score, where the sum of rewards is not the published measure.
+
+    The last observation of an episode holds the score in ``observation_field``. Where
+    ``baseline`` and ``reference`` are set, the normalised score is 0 at the first and 1 at the
+    second; ``label`` names it and ``credit`` says who published the two.
+    """
+
+    observation_field: str
+    #: A boolean field that is true once the scored game is over, if that can be later than `done`.
+    final_field: str | None = None
+    baseline: float | None = None
+    reference: float | None = None
+    label: str = "normalised score"
+    credit: str | None = None
+
+    def normalise(self, score: float) -> float | None:
+        if self.baseline is None or self.reference is None:
+            return None
+        return (score - self.baseline) / (self.reference - self.baseline)
+
+
+class _Facts(BaseModel):
+    legal_actions: LegalActions | None = None
+    score: Score | None = None
+    #: What trainers see. Without it, they derive spaces from the models where they can.
+    spaces: Spaces | None = None
+    #: Reset options with which a tool, in place of a seed, starts the episode that follows one
+    #: within the same game, such as the next life.
+    continue_options: dict[str, Any] = {}
+    #: Steps per second of real time. Set it when the environment implements ``render``.
+    render_fps: float | None = None
+
+
+class Description(_Facts):
+    """What ``Environment.describe`` returns. All but ``settings`` may change at a reset."""
+
+    settings: type[Settings] | None = None
+
+
+class ServedDescription(_Facts):
+    """A description as a client receives it, from ``describe()`` or ``/description``."""
+
+    name: str = ""
+    #: The JSON Schema of the settings, and the value of each in this session.
+    settings_schema: dict[str, Any] | None = None
+    settings: dict[str, Any] = {}
+    #: The JSON Schema of each reset option that holds for one episode, by name.
+    episode_options: dict[str, dict[str, Any]] = {}
+    #: The JSON Schemas of ``action``, ``observation``, ``reset_observation`` and ``state``.
+    schemas: dict[str, dict[str, Any]] = {}
+
+    @field_validator("schemas")
+    @classmethod
+    def _inline_roots(cls, schemas: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        return {role: inline_root(schema) for role, schema in schemas.items()}

@@ -1,0 +1,75 @@
+"""The class that an environment's author subclasses."""
+
+from __future__ import annotations
+
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from openenv.core.env.arrays import NDArray
+from openenv.core.env.description import Description
+from openenv.core.env.grading import Grading
+from openenv.core.env.models import EnvironmentMetadata
+
+ActionT = TypeVar("ActionT", default=Any)
+ObservationT = TypeVar("ObservationT", default=Any)
+StateT = TypeVar("StateT", default=Any)
+
+
+class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
+    """One session's world. The server builds it in a process of its own.
+
+    Implement ``reset``, ``step`` and ``state``. Either of the first two may be ``async``, or be
+    written as ``reset_async`` and ``step_async``. Raise ``InvalidRequest`` to refuse input, and
+    do so before changing anything.
+    """
+
+    def reset(self, *args: Any, **options: Any) -> ObservationT:
+        """Start an episode: ``reset(self, seed=None, episode_id=None, **options)``.
+
+        Every declared setting arrives as a keyword argument. Any other parameter that the
+        override names is an option for this episode alone, checked against its annotation.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not implement reset")
+
+    def step(self, action: ActionT) -> ObservationT:
+        """Apply one action, which the server has already validated."""
+        raise NotImplementedError(f"{type(self).__name__} does not implement step")
+
+    async def reset_async(self, *args: Any, **options: Any) -> ObservationT:
+        """Where overridden, the server calls this in place of ``reset``."""
+        return self.reset(*args, **options)
+
+    async def step_async(self, action: ActionT, *args: Any, **options: Any) -> ObservationT:
+        """Where overridden, the server calls this in place of ``step``."""
+        return self.step(action, *args, **options)
+
+    @property
+    def state(self) -> StateT:
+        """The episode's id, its step count and whatever else a client may ask about."""
+        raise NotImplementedError(f"{type(self).__name__} does not implement state")
+
+    def close(self) -> None:
+        """Release what the environment holds. The server calls it when the session ends."""
+
+    def describe(self) -> Description:
+        """Declare the settings, legal actions and so on. It must work before the first reset."""
+        return Description()
+
+    def render(self) -> NDArray | None:
+        """Return a picture of this moment, as a uint8 array of shape (height, width, 3)."""
+        return None
+
+    def get_metadata(self) -> EnvironmentMetadata:
+        """Return what ``/metadata`` shows."""
+        name = type(self).__name__
+        return EnvironmentMetadata(name=name, description=f"{name} environment", version="1.0.0")
+
+    def before_fork(self) -> None:
+        """Release threads, subprocesses and connections, which a copied process cannot share.
+
+        ``fork`` and ``snapshot`` call it first. Raise ``Unsupported`` to refuse them.
+        """
+
+    def after_fork(self) -> None:
+        """Reopen what ``before_fork`` released. It runs in the original and in each copy."""

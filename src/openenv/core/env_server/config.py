@@ -1,0 +1,110 @@
+"""A server's options. Each is a flag, an ``OPENENV_*`` variable and a field here."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from openenv.core._util.assignments import parse_assignments
+from openenv.core.protocol.messages import MIB
+from openenv.errors import InvalidRequest
+
+
+class ServerConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    host: str = Field("127.0.0.1", description="the address to listen on")
+    port: int = Field(8000, ge=0, le=65535, description="the port; 0 picks a free one")
+    max_sessions: int = Field(256, ge=1, le=1_000_000, description="sessions at once, with forks")
+    step_timeout: float | None = Field(None, gt=0, description="seconds until a step is killed")
+    session_timeout: float = Field(
+        60, gt=0, description="seconds until a vanished client's session is reclaimed"
+    )
+    shutdown_timeout: float = Field(
+        30, ge=0, description="seconds that running steps get to finish on SIGTERM"
+    )
+    token: str | None = Field(None, repr=False, description="the bearer token that clients need")
+    allowed_hosts: list[str] = Field([], description="names of proxies, separated by commas")
+    allowed_origins: list[str] = Field([], description="other web origins, separated by commas")
+    max_message_mb: float = Field(100, gt=0, description="the largest request, in MiB")
+    max_snapshots: int = Field(256, ge=0, description="snapshots that one session may hold")
+    isolation: Literal["auto", "fork", "spawn", "none"] = Field(
+        "auto", description="how sessions run: auto, fork, spawn, or none for in process"
+    )
+    handover: bool = Field(True, description="false relays every step through the front")
+    #: Defaults for reset options. The flag is --set, and the variable OPENENV_SET.
+    settings: dict[str, Any] = {}
+
+    @field_validator("allowed_hosts", "allowed_origins", mode="before")
+    @classmethod
+    def _split_names(cls, names: Any) -> Any:
+        return names.replace(",", " ").lower().split() if isinstance(names, str) else names
+
+    @field_validator("token")
+    @classmethod
+    def _check_token(cls, token: str | None) -> str | None:
+        if token is None:
+            return None
+        token = token.strip()  # A token read from a file ends in a newline.
+        if not (token and token.isascii() and token.isprintable()):
+            raise ValueError("it must be printable ASCII, and not empty")
+        return token
+
+    @property
+    def max_message_bytes(self) -> int:
+        return int(self.max_message_mb * MIB)
+
+
+_OPTIONS = [name for name in ServerConfig.model_fields if name != "settings"]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    for name in _OPTIONS:
+        field = ServerConfig.model_fields[name]
+        default = "" if field.default in (None, []) else f" (default {field.default})"
+        short = ["-p"] if name == "port" else []
+        parser.add_argument(*short, _flag(name), help=f"{field.description}{default}")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option's default"
+    )
+
+
+def read_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+    flags = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+    return flags | {"settings": parse_assignments(arguments.set)}
+
+
+def resolve(authored: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerConfig:
+    """Combine the options: a flag wins over its variable, which wins over the author's value."""
+    variables: dict[str, Any] = {
+        name: value for name in _OPTIONS if (value := os.environ.get(f"OPENENV_{name.upper()}"))
+    }
+    try:
+        variables["settings"] = parse_assignments(shlex.split(os.environ.get("OPENENV_SET", "")))
+    except ValueError as error:
+        raise InvalidRequest(f"OPENENV_SET cannot be read: {error}.") from None
+    values = {**authored, **variables, **flags}
+    values["settings"] = {
+        name: value
+        for layer in (authored, variables, flags)
+        for name, value in layer.get("settings", {}).items()
+    }
+    try:
+        return ServerConfig(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        source = f"OPENENV_{name.upper()}" if name in variables else name
+        message = problem["msg"].removeprefix("Value error, ")
+        raise InvalidRequest(
+            f"Invalid {_flag(name) if name in flags else source}: {message}."
+        ) from None

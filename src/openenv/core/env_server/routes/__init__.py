@@ -1,0 +1,1 @@
+"""The front's HTTP and WebSocket routes."""

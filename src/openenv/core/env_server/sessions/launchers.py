@@ -1,0 +1,275 @@
+"""The three ways to start a worker: fork the template, spawn an interpreter, or start a thread."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env_server.sessions.async_channel import Port
+from openenv.core.loading.origin import Origin
+from openenv.core.worker import forking
+from openenv.core.worker.ipc.channel import Channel, Kind, Message
+from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.loop import Worker
+from openenv.core.worker.template import early_fork as head_start
+from openenv.core.worker.template.boot import Orders
+from openenv.errors import EnvError
+
+logger = logging.getLogger("openenv")
+
+#: Told a process's id and exit code, which is negative for a signal.
+ExitListener = Callable[[int, int], None]
+
+
+class Launcher(Protocol):
+    #: "fork", "spawn" or "none".
+    isolation: str
+
+    async def launch(self) -> socket.socket:
+        """Start a worker, and return the front's end of its channel."""
+
+    async def stop(self) -> None: ...
+
+
+class CannotIsolate(Exception):
+    """A fresh interpreter cannot serve this way. The arguments are a kind and a detail."""
+
+
+def _orders(origin: Origin, board: Board, **role: Any) -> Orders:
+    return Orders(origin, sys.path, sys.argv, board.rows, board.location, **role)
+
+
+def _interpreter(orders: Orders) -> subprocess.Popen[bytes]:
+    shared = [fd for fd in (orders.board_location, orders.descriptor) if isinstance(fd, int)]
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-c", "from openenv.core.worker.template.boot import main; main()"],
+        stdin=subprocess.PIPE,
+        # An environment may run a model's code, which has no use for the server's token.
+        env={name: value for name, value in os.environ.items() if name != "OPENENV_TOKEN"},
+        pass_fds=shared,
+        # Ctrl-C reaches the front alone, which ends the sessions in good order.
+        start_new_session=True,
+    )
+    assert process.stdin is not None
+    process.stdin.write(orders.encode())
+    process.stdin.flush()
+    return process
+
+
+async def _await_ready(sock: socket.socket) -> None:
+    """Wait for a fresh interpreter's first message, or raise ``CannotIsolate``."""
+    first: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
+
+    def settle(message: Message | None = None) -> None:
+        port.close()
+        if not first.done():
+            first.set_result(message)
+
+    port = Port(sock.dup(), settle, settle)
+    try:
+        message = await first
+    finally:
+        port.close()
+    if message is None:
+        raise CannotIsolate("unreachable", "a fresh interpreter died while importing it")
+    if message.kind is Kind.FAILED:
+        raise CannotIsolate(*msgspec.msgpack.decode(message.payload))
+
+
+class ForkLauncher:
+    isolation = "fork"
+
+    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener, insist: bool) -> None:
+        self._origin, self._board, self._on_exit = origin, board, on_exit
+        self._insist = insist
+        self._port: Port | None = None
+        self._process: subprocess.Popen[bytes] | head_start.HeadStart | None = None
+        self._starting = asyncio.Lock()
+
+    async def start(self) -> Port:
+        async with self._starting:
+            if self._port is not None and not self._port.closed:
+                return self._port
+            await self.stop()
+            ours, theirs = socket.socketpair()
+            with theirs:
+                orders = _orders(
+                    self._origin, self._board, descriptor=theirs.fileno(), insist=self._insist
+                )
+                self._process = head_start.take(orders) or _interpreter(orders)
+            try:
+                await _await_ready(ours)
+            except BaseException:
+                ours.close()
+                self._process.kill()
+                self._process.communicate()
+                self._process = None
+                raise
+            self._port = Port(ours, self._report, self._warn)
+            return self._port
+
+    async def launch(self) -> socket.socket:
+        try:
+            port = await self.start()
+        except CannotIsolate as error:
+            raise EnvError(f"The template process could not restart: {error.args[1]}") from None
+        ours, theirs = socket.socketpair()
+        port.send(Kind.SPAWN, sockets=[theirs])
+        return ours
+
+    async def stop(self) -> None:
+        if self._port is not None:
+            self._port.close()
+        if self._process is not None:
+            process, self._process = self._process, None
+            while process.poll() is None:
+                await asyncio.sleep(0.005)
+            process.communicate()
+
+    def _report(self, message: Message) -> None:
+        self._on_exit(*msgspec.msgpack.decode(message.payload))
+
+    def _warn(self) -> None:
+        logger.error("The template process died. The next session will start another.")
+
+
+class SpawnLauncher:
+    """Uses only what every platform has: a subprocess and a loopback connection."""
+
+    isolation = "spawn"
+
+    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener, reason: str) -> None:
+        self._origin, self._board, self._on_exit = origin, board, on_exit
+        self._cannot_fork = f"This server cannot fork or snapshot sessions, because {reason}."
+
+    async def start(self) -> None:
+        (await self._spawn()).close()
+
+    async def launch(self) -> socket.socket:
+        try:
+            return await self._spawn()
+        except CannotIsolate as error:
+            raise EnvError(f"The worker could not start: {error.args[1]}") from None
+
+    async def stop(self) -> None:
+        """Each worker ends with its own session."""
+
+    async def _spawn(self) -> socket.socket:
+        loop, secret = asyncio.get_running_loop(), secrets.token_bytes(32)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setblocking(False)
+            orders = _orders(
+                self._origin,
+                self._board,
+                port=listener.getsockname()[1],
+                secret=secret,
+                cannot_fork=self._cannot_fork,
+            )
+            process = _interpreter(orders)
+            threading.Thread(target=self._reap, args=(process, loop), daemon=True).start()
+            try:
+                async with asyncio.timeout(120):
+                    while True:
+                        sock, _ = await loop.sock_accept(listener)
+                        if secrets.compare_digest(await loop.sock_recv(sock, 32), secret):
+                            break
+                        sock.close()
+            except TimeoutError:
+                process.kill()
+                raise CannotIsolate("unreachable", "a fresh interpreter did not start") from None
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await _await_ready(sock)
+        return sock
+
+    def _reap(self, process: subprocess.Popen[bytes], loop: asyncio.AbstractEventLoop) -> None:
+        code = process.wait()
+        process.communicate()
+        kill_group(process.pid)
+        with contextlib.suppress(RuntimeError):  # The server has stopped.
+            loop.call_soon_threadsafe(self._on_exit, process.pid, code)
+
+
+class ThreadLauncher:
+    isolation = "none"
+
+    def __init__(self, blueprint: Blueprint, board: Board) -> None:
+        self._blueprint, self._board = blueprint, board
+
+    async def launch(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._serve, args=(theirs,), daemon=True).start()
+        return ours
+
+    async def stop(self) -> None:
+        """Each thread ends with its own session."""
+
+    def _serve(self, sock: socket.socket) -> None:
+        reason = "This server cannot fork or snapshot sessions, because it runs them in process."
+        with sock, contextlib.suppress(EOFError):
+            Worker(
+                self._blueprint, self._board, Channel(sock), own_process=False, cannot_fork=reason
+            ).run()
+
+
+def kill_group(pid: int) -> None:
+    """Kill a worker and whatever it started."""
+    forking.kill_descendants(pid)
+    with contextlib.suppress(OSError):
+        if hasattr(os, "killpg"):
+            os.killpg(pid, 9)
+        else:
+            os.kill(pid, 9)
+
+
+async def start_launcher(
+    isolation: str, blueprint: Blueprint, origin: Origin, board: Board, on_exit: ExitListener
+) -> Launcher:
+    """Start the launcher for ``isolation``. "auto" takes the best one that works."""
+    if isolation in ("none", "spawn") or not origin.reachable:
+        head_start.dismiss()
+    if isolation == "none":
+        return ThreadLauncher(blueprint, board)
+    reason = "it was started with --isolation spawn"
+    try:
+        if not origin.reachable:
+            raise CannotIsolate("unreachable", "its factory exists only in this process")
+        if sys.platform != "linux":
+            reason = "that needs Linux"
+        elif isolation != "spawn":
+            forker = ForkLauncher(origin, board, on_exit, insist=isolation == "fork")
+            try:
+                await forker.start()
+                return forker
+            except CannotIsolate as error:
+                if error.args[0] != "unsafe":
+                    raise
+                reason = f"importing the environment {error.args[1]}"
+                logger.warning(
+                    "Each session starts a new interpreter, because %s. "
+                    "If sessions can do without that, or share it, pass --isolation fork.",
+                    reason,
+                )
+        spawner = SpawnLauncher(origin, board, on_exit, reason)
+        await spawner.start()
+        return spawner
+    except CannotIsolate as error:
+        problem = (
+            f"{blueprint.name} cannot run in worker processes: {error.args[1]}. "
+            "Call create_app at the top level of a module."
+        )
+        if isolation != "auto":
+            raise EnvError(problem) from None
+        logger.warning("%s Its sessions run in this process, where one crash ends all.", problem)
+        return ThreadLauncher(blueprint, board)

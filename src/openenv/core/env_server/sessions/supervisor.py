@@ -1,0 +1,312 @@
+"""The table of sessions: capacity, deadlines, and why each one ended. It lives on one loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import socket
+from collections import Counter, OrderedDict
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env_server.config import ServerConfig
+from openenv.core.env_server.sessions.async_channel import Port
+from openenv.core.env_server.sessions.launchers import Launcher, kill_group, start_launcher
+from openenv.core.env_server.sessions.record import Session, describe_exit
+from openenv.core.loading.origin import Origin
+from openenv.core.protocol import codec
+from openenv.core.protocol.messages import Reply, error_from_wire, error_to_wire
+from openenv.core.worker.ipc.channel import Channel, Kind, Message
+from openenv.core.worker.ipc.status_table import BUSY, PID, STEP_SINCE, Board
+from openenv.core.worker.ipc.worker_config import Identity
+from openenv.errors import CapacityReached, OpenEnvError, SessionLost, StepTimeout
+
+logger = logging.getLogger("openenv")
+
+#: Rows beyond capacity, for the server's own sessions.
+_SPARE_ROWS = 32
+_REMEMBERED_ENDINGS = 4096
+#: How long a worker has to close its environment before it is killed.
+_CLOSE_SECONDS = 5.0
+#: How long to wait for the exit status of a worker whose channel has closed.
+_STATUS_SECONDS = 2.0
+#: A session played by plain HTTP requests may be idle for this many session timeouts.
+_PATIENCE = 60
+
+
+class Supervisor:
+    launcher: Launcher
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.config = config
+        self.board = Board(config.max_sessions + _SPARE_ROWS)
+        #: Counts of "opened", "reconnects", "crashes", "timeouts", "reclaimed" and "refused".
+        self.events: Counter[str] = Counter()
+        #: Sessions that count toward capacity, including those that are closing.
+        self.occupied = 0
+        self.stopping = False
+        self._live: dict[str, Session] = {}
+        self._by_row: dict[int, Session] = {}
+        self._by_nonce: dict[str, Session] = {}
+        self._endings: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._free_rows = list(reversed(range(self.board.rows)))
+
+    async def start(self, blueprint: Blueprint, origin: Origin) -> None:
+        self.launcher = await start_launcher(
+            self.config.isolation, blueprint, origin, self.board, self._on_exit
+        )
+        self._watchdog = asyncio.create_task(self._watch())
+
+    async def drain(self) -> None:
+        """Refuse new sessions, let running calls finish, and end every session."""
+        self.stopping = True
+        for session in list(self._live.values()):
+            self.end(session, SessionLost("The server shut down."), self.config.shutdown_timeout)
+        for session in list(self._by_row.values()):
+            await session.gone.wait()
+
+    async def stop(self) -> None:
+        await self.drain()
+        self._watchdog.cancel()
+        await self.launcher.stop()
+        self.board.close()
+
+    async def open(self, *, nonce: str | None = None, **traits: bool) -> Session:
+        """Start a session. ``traits`` are ``heartbeats``, ``patient`` and ``counted``."""
+        earlier = self._by_nonce.get(nonce or "")
+        if earlier is not None and not earlier.used:
+            return earlier
+        session = await self._reserve(traits)
+        if nonce:
+            session.nonce, self._by_nonce[nonce] = nonce, session
+        try:
+            sock = await self.launcher.launch()
+        except BaseException as error:
+            self._record(session, SessionLost("Its worker could not be started."))
+            self._forget(session)
+            if isinstance(error, OSError):
+                raise CapacityReached(f"The server cannot start another worker: {error}") from None
+            raise
+        self._connect(session, sock)
+        return session
+
+    def find(self, session_id: str) -> Session:
+        """Return a live session, or raise the error that says what became of it."""
+        if session := self._live.get(session_id):
+            session.touch()
+            return session
+        if ending := self._endings.get(session_id):
+            raise error_from_wire(ending | {"draining": True} if self.stopping else ending)
+        raise SessionLost(
+            "The server does not know this session. It has restarted, or another replica "
+            "answered at the same address."
+        )
+
+    async def call(self, session: Session, request: bytes) -> bytes:
+        """Relay an encoded request. If the session ends first, the reply says why."""
+        if session.ending is not None or session.port is None:
+            ending = session.ending or error_to_wire(SessionLost("It has not started yet."))
+            return codec.encode(Reply(error=ending))
+        reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        session.waiting.append(reply)
+        session.port.send(Kind.CALL, request)
+        return await reply
+
+    def attach(self, session: Session, sock: socket.socket) -> None:
+        """Hand a client's socket to the worker."""
+        if session.port is None:
+            sock.close()
+        else:
+            session.port.send(Kind.ATTACH, sockets=[sock])
+
+    def end(self, session: Session, why: OpenEnvError, grace: float = _CLOSE_SECONDS) -> None:
+        """Have the worker finish its call and close its environment, within ``grace`` seconds."""
+        if session.ending is not None:
+            return
+        self._record(session, why)
+        if session.port is not None:
+            session.port.send(Kind.CLOSE)
+        self._set_timer(session, grace, self._kill)
+
+    async def _reserve(self, traits: dict[str, bool]) -> Session:
+        counted = traits.get("counted", True)
+        while not self.stopping and (
+            not self._free_rows or (counted and self.occupied >= self.config.max_sessions)
+        ):
+            leaving = self._someone_leaving()
+            if leaving is None:
+                self.events["refused"] += 1
+                raise CapacityReached(
+                    f"The server is full, with {self.occupied} of {self.config.max_sessions} "
+                    "sessions. Close one, or raise its --max-sessions.",
+                    details={
+                        "active_sessions": self.occupied,
+                        "max_sessions": self.config.max_sessions,
+                    },
+                )
+            await leaving.gone.wait()
+        if self.stopping:
+            raise CapacityReached("The server is shutting down, and takes no new session.")
+        identity = Identity(
+            session_id=secrets.token_urlsafe(24),
+            label=secrets.token_hex(4),
+            row=self._free_rows.pop(),
+            defaults=self.config.settings,
+            max_message_bytes=self.config.max_message_bytes,
+            max_snapshots=self.config.max_snapshots,
+        )
+        session = Session(identity, self.board.row(identity.row), **traits)  # type: ignore[arg-type]
+        session.row.cells[BUSY] = 1  # Until its environment is built.
+        session.touch()
+        self._live[session.id] = self._by_row[identity.row] = session
+        self.occupied += counted
+        self.events["opened"] += counted
+        logger.log(logging.INFO if counted else logging.DEBUG, "session %s opened", session.label)
+        return session
+
+    def _someone_leaving(self) -> Session | None:
+        """Find a session that is closing, or reclaim the one that has been silent longest."""
+        counted = [session for session in self._by_row.values() if session.counted]
+        for session in counted:
+            if session.ending is not None:
+                return session
+        doubtful = [one for one in counted if one.heartbeats or not one.linked]
+        quietest = max(doubtful, key=Session.silence, default=None)
+        if quietest is None or quietest.silence() < self.config.session_timeout:
+            return None
+        self._reclaim(quietest)
+        return quietest
+
+    def _connect(self, session: Session, sock: socket.socket) -> None:
+        if session.gone.is_set():
+            sock.close()
+            return
+        session.port = Port(
+            sock, lambda message: self._on_message(session, message), lambda: self._on_end(session)
+        )
+        session.port.send(Kind.START, codec.encode(session.identity))
+        if session.ending is not None:
+            session.port.send(Kind.CLOSE)
+
+    def _on_message(self, session: Session, message: Message) -> None:
+        if message.kind is Kind.REPLY:
+            reply = session.waiting.popleft()
+            if not reply.done():
+                reply.set_result(bytes(message.payload))
+        elif message.kind is Kind.CLOSE:
+            self.end(session, SessionLost("Its client closed it."))
+        elif message.kind is Kind.BRANCH and message.sockets:
+            asyncio.get_running_loop().create_task(self._branch(session, message.sockets[0]))
+
+    async def _branch(self, parent: Session, sock: socket.socket) -> None:
+        try:
+            child = await self._reserve({"heartbeats": parent.heartbeats})
+        except CapacityReached as error:
+            with sock, contextlib.suppress(OSError):
+                Channel(sock).send(Kind.FAILED, codec.encode(error_to_wire(error)))
+        else:
+            child.patient = not parent.heartbeats
+            logger.info("session %s is a fork of %s", child.label, parent.label)
+            self._connect(child, sock)
+
+    def _on_end(self, session: Session) -> None:
+        if session.ending is None and session.pid:
+            self._set_timer(session, _STATUS_SECONDS, self._bury)
+        else:
+            self._bury(session)
+
+    def _on_exit(self, pid: int, code: int) -> None:
+        for row in np.flatnonzero(self.board.table[:, PID] == pid):
+            if session := self._by_row.get(int(row)):
+                self._bury(session, code)
+
+    def _kill(self, session: Session) -> None:
+        if session.pid:
+            kill_group(session.pid)
+            self._set_timer(session, _STATUS_SECONDS, self._bury)
+        else:
+            # A thread cannot be killed. It may still write to its row, so that is not reused.
+            self._forget(session, reuse_row=False)
+
+    def _bury(self, session: Session, code: int | None = None) -> None:
+        if session.ending is None:
+            self.events["crashes"] += 1
+            crash = SessionLost(
+                f"The environment's process {describe_exit(code)}.",
+                details={"exit_status": code, "during_call": session.answering},
+            )
+            self._record(session, crash, logging.ERROR)
+            if code is None and session.pid:
+                kill_group(session.pid)
+        self._forget(session)
+
+    def _record(self, session: Session, why: OpenEnvError, level: int = logging.INFO) -> None:
+        message = f"Session {session.label} has ended. {why}"
+        session.ending = self._endings[session.id] = error_to_wire(why) | {"message": message}
+        if len(self._endings) > _REMEMBERED_ENDINGS:
+            self._endings.popitem(last=False)
+        self._live.pop(session.id, None)
+        if self._by_nonce.get(session.nonce or "") is session:
+            del self._by_nonce[session.nonce or ""]
+        if session.counted or level > logging.INFO:
+            logger.log(level, "session %s ended: %s", session.label, why)
+
+    def _forget(self, session: Session, reuse_row: bool = True) -> None:
+        if session.gone.is_set():
+            return
+        if session.timer is not None:
+            session.timer.cancel()
+        if session.port is not None:
+            session.port.close()
+        while session.waiting:
+            reply = session.waiting.popleft()
+            if not reply.done():
+                reply.set_result(codec.encode(Reply(error=session.ending)))
+        session.row.clear()
+        del self._by_row[session.identity.row]
+        if reuse_row:
+            self._free_rows.append(session.identity.row)
+        self.occupied -= session.counted
+        session.gone.set()
+
+    def _set_timer(self, session: Session, seconds: float, action: Any) -> None:
+        if session.timer is not None:
+            session.timer.cancel()
+        session.timer = asyncio.get_running_loop().call_later(seconds, action, session)
+
+    def _reclaim(self, session: Session) -> None:
+        self.events["reclaimed"] += 1
+        why = f"The server reclaimed it, after {session.silence():.0f} s without its client."
+        self.end(session, SessionLost(why))
+
+    async def _watch(self) -> None:
+        step_timeout, timeout = self.config.step_timeout, self.config.session_timeout
+        sweep_every = min(5.0, timeout / 4)
+        next_sweep = 0.0
+        while True:
+            await asyncio.sleep(
+                min(sweep_every, min(0.25, step_timeout / 4) if step_timeout else 5)
+            )
+            now = monotonic()
+            if step_timeout:
+                started = self.board.table[:, STEP_SINCE].copy()
+                for row in np.flatnonzero((started > 0) & (started < now - step_timeout)):
+                    self._time_out(self._by_row.get(int(row)))
+            if now >= next_sweep:
+                next_sweep = now + sweep_every
+                for session in list(self._live.values()):
+                    allowed = timeout * _PATIENCE if session.patient else timeout
+                    if session.port and not session.linked and session.silence() > allowed:
+                        self._reclaim(session)
+
+    def _time_out(self, session: Session | None) -> None:
+        if session is not None and session.ending is None:
+            self.events["timeouts"] += 1
+            why = f"A step ran past the limit of {self.config.step_timeout:g} s, and was killed."
+            self._record(session, StepTimeout(why, details={"during_call": True}), logging.ERROR)
+            self._kill(session)

@@ -1,0 +1,129 @@
+"""Where an environment's code comes from: this machine, a git URL or a Hugging Face Space."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs
+
+from openenv.core.loading.manifest import MANIFEST_NAME
+from openenv.errors import InvalidRequest, ProviderError
+
+TRUST_VARIABLE = "OPENENV_TRUST_REMOTE_CODE"
+
+_SPACE_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
+#: A revision follows the last @ of the path, as in pip's URLs.
+_REVISION = re.compile(r"(?P<url>(?:\w+://[^/]*/|[^/:]+:(?!//))[^@]*)@(?P<revision>[^@]+)")
+#: Variables that would point git at the caller's own repository, as they do inside a git hook.
+_OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+
+
+def hub_url() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def _without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    revision: str | None = None
+    subdirectory: str = ""
+    space_id: str | None = None
+
+    def __str__(self) -> str:
+        return self.space_id or _without_credentials(self.url)
+
+
+def find_remote(name: str | os.PathLike[str], revision: str | None = None) -> Remote | None:
+    """Return the repository that ``name`` stands for, or None if it is on this machine."""
+    if not isinstance(name, str) or os.path.exists(os.path.expanduser(name)):
+        if revision is not None:
+            raise InvalidRequest(f"{name} is a folder, so it has no revision to choose.")
+        return None
+    address, _, fragment = name.strip().removeprefix("git+").partition("#")
+    if pinned := _REVISION.fullmatch(address):
+        address, revision = pinned["url"], revision or pinned["revision"]
+    subdirectory = parse_qs(fragment).get("subdirectory", [""])[0]
+    space_id = address.removeprefix(f"{hub_url()}/spaces/").rstrip("/")
+    space_id, _, suffix = space_id.partition("@")
+    if _SPACE_ID.fullmatch(space_id):
+        url = f"{hub_url()}/spaces/{space_id}"
+        return Remote(url, revision or suffix or None, subdirectory, space_id)
+    return Remote(address, revision, subdirectory) if _GIT_URL.fullmatch(address) else None
+
+
+def fetch(remote: Remote, trust_remote_code: bool) -> tuple[Path, str]:
+    """Download a repository, given consent to run it. Return its folder and its commit."""
+    by_variable = os.environ.get(TRUST_VARIABLE, "").strip().lower() in ("1", "true", "yes")
+    if trust_remote_code is not True and not by_variable:
+        what = "is no folder here, so it names a Space" if remote.space_id else "is a repository"
+        raise InvalidRequest(
+            f"{remote} {what}, whose code would be downloaded and run. If you trust it, pass "
+            f"trust_remote_code=True or set {TRUST_VARIABLE}=1."
+        )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "openenv", "sources")
+    home = cache / hashlib.sha256(str(remote).encode()).hexdigest()[:16]
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home) as scratch:
+        work = Path(scratch, "work")
+        work.mkdir()
+        _git(remote, work, "init")
+        _git(remote, work, "remote", "add", "--", "origin", remote.url)
+        _git(remote, work, "fetch", "--depth=1", "--", "origin", remote.revision or "HEAD")
+        commit = _git(remote, work, "rev-parse", "FETCH_HEAD^{commit}")
+        # A folder per commit, so that a newer one never changes under a running server.
+        root = home / commit
+        if not root.is_dir():
+            _git(remote, work, "checkout", commit)
+            shutil.rmtree(work / ".git", ignore_errors=True)  # It may hold the URL's password.
+            try:
+                work.rename(root)
+            except OSError:
+                if not root.is_dir():  # Otherwise another process got there first.
+                    raise
+    folder = (root / remote.subdirectory).resolve()
+    if not (folder.is_relative_to(root.resolve()) and (folder / MANIFEST_NAME).is_file()):
+        place = f"in {remote.subdirectory!r}" if remote.subdirectory else "at its top"
+        raise InvalidRequest(
+            f"{remote} has no {MANIFEST_NAME} {place}. Name the environment's folder by "
+            "adding #subdirectory=PATH."
+        )
+    return folder, commit
+
+
+def _git(remote: Remote, folder: Path, *arguments: str) -> str:
+    if not (git := shutil.which("git")):
+        raise ProviderError(f"git is not on PATH. Install it to download {remote}.")
+    environ = {name: value for name, value in os.environ.items() if name not in _OUTER_REPOSITORY}
+    environ["GIT_TERMINAL_PROMPT"] = "0"
+    if remote.space_id and (token := os.environ.get("HF_TOKEN", "").strip()):
+        # Not on the command line, which other users can read.
+        slot = int(environ.get("GIT_CONFIG_COUNT") or 0)
+        environ |= {
+            "GIT_CONFIG_COUNT": str(slot + 1),
+            f"GIT_CONFIG_KEY_{slot}": f"http.{hub_url()}/.extraHeader",
+            f"GIT_CONFIG_VALUE_{slot}": f"Authorization: Bearer {token}",
+        }
+    done = subprocess.run(
+        [git, *arguments],
+        cwd=folder,
+        env=environ,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        said = _without_credentials(" ".join(done.stderr.split()))[-500:]
+        raise ProviderError(f"git could not download {remote}: {said}")
+    return done.stdout.strip()

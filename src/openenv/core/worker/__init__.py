@@ -1,0 +1,1 @@
+"""The worker process, which runs one session, and the template that forks it."""

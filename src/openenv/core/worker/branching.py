@@ -1,0 +1,237 @@
+"""Forks and snapshots, for any environment: each is a copy of the worker's process.
+
+A snapshot is a copy that sleeps. To restore it, it copies itself again, and that copy takes the
+session's sockets and sequence numbers over from the worker, which then exits.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+import msgspec
+
+from openenv.core.protocol import codec
+from openenv.core.protocol.messages import Reply, Request, error_from_wire
+from openenv.core.worker import forking
+from openenv.core.worker.ipc.channel import MAX_SOCKETS, Channel, Kind
+from openenv.core.worker.ipc.status_table import PID, Board
+from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.link import Link
+from openenv.core.worker.session.dispatcher import Ledger
+from openenv.core.worker.session.runner import Operation, Runner
+from openenv.errors import CapacityReached, InvalidRequest, Unsupported
+
+logger = logging.getLogger("openenv")
+
+
+@dataclass
+class Seat:
+    """All that ties a process to a session, as opposed to the environment's state."""
+
+    identity: Identity
+    control: Channel
+    ledger: Ledger
+    link: Link | None = None
+    #: The request being answered, and whether it came through the front.
+    request: bytes | bytearray | None = None
+    relayed: bool = False
+
+    def sockets(self) -> list[socket.socket]:
+        return [self.control.sock, *([self.link.sock] if self.link else [])]
+
+
+class Reborn(BaseException):
+    """Unwinds a new copy out of the original's request, back to the worker's loop."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+
+
+class _Takeover(msgspec.Struct):
+    identity: bytes
+    seq: int
+    request: bytes
+    relayed: bool
+    #: What the client has sent beyond the request, or None if no socket was handed over.
+    buffered: bytes | None
+    handles: list[str]
+
+
+class Branches:
+    def __init__(
+        self, runner: Runner, board: Board, seat: Callable[[], Seat], cannot_fork: str | None
+    ) -> None:
+        self._runner = runner
+        self._board = board
+        self._seat = seat
+        self._cannot_fork = cannot_fork
+        # A snapshot exits once every holder of its socket, forks included, has let go.
+        self._snapshots: dict[str, socket.socket] = {}
+        self._just_restored = False
+        self.operations: dict[str, Operation] = {
+            "fork": self._fork,
+            "snapshot": self._snapshot,
+            "restore": self._restore,
+            "release": self._release,
+        }
+
+    def _fork(self, request: Request) -> Reply:
+        seat = self._seat()
+        with self._prepared():
+            ours, fronts = socket.socketpair()
+            control = Channel(ours)
+            seat.control.send(Kind.BRANCH, sockets=[fronts])
+            kind, payload, _ = control.receive()
+            if kind is Kind.FAILED:
+                ours.close()
+                raise error_from_wire(msgspec.msgpack.decode(payload))
+            identity = Identity.decode(payload)
+            if forking.clone():
+                self._let_go(seat.sockets())
+                self._board.row(identity.row).cells[PID] = os.getpid()
+                self._reopen_or_exit()
+                raise Reborn(Seat(identity, control, Ledger()))
+            ours.close()
+        return Reply(data={"session_id": identity.session_id})
+
+    def _snapshot(self, request: Request) -> Reply:
+        seat = self._seat()
+        if len(self._snapshots) >= seat.identity.max_snapshots:
+            raise CapacityReached(
+                f"This session holds its limit of {seat.identity.max_snapshots} snapshots. "
+                "Release one, or raise the server's --max-snapshots."
+            )
+        handle = secrets.token_urlsafe(12)
+        with self._prepared():
+            ours, sleepers = socket.socketpair()
+            if forking.clone():
+                self._let_go([ours, *seat.sockets(), *self._snapshots.values()])
+                self._sleep(Channel(sleepers))
+            sleepers.close()
+            self._snapshots[handle] = ours
+        return Reply(data=handle)
+
+    def _release(self, request: Request) -> Reply:
+        self._find(request.data).close()
+        del self._snapshots[request.data]
+        return Reply()
+
+    def _restore(self, request: Request) -> Reply:
+        if self._just_restored:
+            self._just_restored = False
+            return self._runner.last_result(request)
+        snapshot, seat = self._find(request.data), self._seat()
+        takeover = _Takeover(
+            identity=codec.encode(seat.identity),
+            seq=seat.ledger.seq,
+            request=bytes(seat.request or b""),
+            relayed=seat.relayed,
+            buffered=bytes(seat.link.reader.buffer) if seat.link else None,
+            handles=list(self._snapshots),
+        )
+        ours, successors = socket.socketpair()
+        sockets = [*seat.sockets(), *self._snapshots.values()]
+        with contextlib.closing(Channel(ours)) as channel, successors:
+            try:
+                Channel(snapshot).send(Kind.WAKE, sockets=[successors])
+                channel.receive()
+                for start in range(0, len(sockets), MAX_SOCKETS):
+                    copies = [one.dup() for one in sockets[start : start + MAX_SOCKETS]]
+                    channel.send(Kind.ATTACH, sockets=copies)
+                channel.send(Kind.TAKEOVER, codec.encode(takeover))
+                channel.receive()
+            except (EOFError, ConnectionError):
+                raise InvalidRequest(
+                    "That snapshot cannot be restored: its process was killed, or after_fork "
+                    "raised (see the server's log). The episode is as it was."
+                ) from None
+        self._let_go(sockets)
+        try:
+            self._runner.call_hook("before_fork")  # The replacement has opened its own.
+        except Exception:
+            logger.exception("session %s: before_fork raised", seat.identity.label)
+        forking.flush_output()
+        os._exit(0)
+
+    def _find(self, handle: object) -> socket.socket:
+        if self._cannot_fork:
+            raise Unsupported(self._cannot_fork)
+        if not isinstance(handle, str) or handle not in self._snapshots:
+            raise InvalidRequest(
+                "Unknown snapshot handle. It was released, or it belongs to another session."
+            )
+        return self._snapshots[handle]
+
+    @contextlib.contextmanager
+    def _prepared(self) -> Iterator[None]:
+        """Make the process safe to copy, and afterwards let the original carry on."""
+        if self._cannot_fork:
+            raise Unsupported(self._cannot_fork)
+        original = os.getpid()
+        self._runner.call_hook("before_fork")
+        try:
+            awaiter = self._runner.awaiter
+            ours = [*self._seat().sockets(), *self._snapshots.values()]
+            harmless = {*awaiter.descriptors(), *(one.fileno() for one in ours)}
+            held = "a running asyncio task" if awaiter.has_tasks() else forking.obstacle(harmless)
+            if held:
+                raise Unsupported(
+                    f"This environment cannot be copied, because it holds {held}. Its author "
+                    "can release that in before_fork and reopen it in after_fork."
+                )
+            awaiter.close()
+            yield
+        finally:
+            if os.getpid() == original:
+                self._runner.call_hook("after_fork")
+
+    @staticmethod
+    def _let_go(sockets: list[socket.socket]) -> None:
+        """Close a copy's share of the original's sockets, which would hide its crash."""
+        for sock in sockets:
+            sock.close()
+
+    def _reopen_or_exit(self) -> None:
+        try:
+            self._runner.call_hook("after_fork")
+        except Exception:
+            logger.exception("session %s: after_fork raised in a copy", self._seat().identity.label)
+            os._exit(1)
+
+    def _sleep(self, channel: Channel) -> NoReturn:
+        """Be the snapshot. Only a copy that has taken a session over leaves, by ``Reborn``."""
+        try:
+            while True:
+                (requester,) = channel.receive().sockets
+                with requester:
+                    if forking.clone():
+                        channel.close()
+                        raise Reborn(self._take_over(Channel(requester)))
+        except (EOFError, OSError):
+            os._exit(0)
+
+    def _take_over(self, channel: Channel) -> Seat:
+        self._reopen_or_exit()
+        channel.send(Kind.READY)
+        sockets: list[socket.socket] = []
+        while (message := channel.receive()).kind is Kind.ATTACH:
+            sockets += message.sockets
+        takeover = msgspec.msgpack.decode(message.payload, type=_Takeover)
+        identity = Identity.decode(takeover.identity)
+        seat = Seat(identity, Channel(sockets.pop(0)), Ledger(takeover.seq))
+        seat.request, seat.relayed = takeover.request, takeover.relayed
+        if takeover.buffered is not None:
+            seat.link = Link(sockets.pop(0), identity.max_message_bytes, takeover.buffered)
+        self._snapshots = dict(zip(takeover.handles, sockets, strict=True))
+        self._just_restored = True
+        # From here on, the front does not take the old worker's exit for a crash.
+        self._board.row(identity.row).cells[PID] = os.getpid()
+        channel.send(Kind.READY)
+        return seat

@@ -1,0 +1,1 @@
+"""What the front, the template and the workers share: channels and a status table."""

@@ -1,0 +1,78 @@
+"""Shared memory where workers publish what the front needs for deadlines and metrics."""
+
+from __future__ import annotations
+
+import bisect
+import mmap
+import os
+import secrets
+import sys
+import tempfile
+from time import monotonic
+
+import numpy as np
+
+from openenv.core.env.arrays import NDArray
+
+#: Upper bounds, in seconds, of the step latency histogram.
+LATENCY_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10, 60)
+
+# Columns before STEP_SECONDS describe a row's present session. The rest only ever grow, so that
+# their sums count the sessions that have ended too.
+PID, BUSY, STEP_SINCE, LAST_SEEN, LINKED, REQUESTS, STEP_SECONDS, FIRST_BUCKET = range(8)
+#: Rows are whole cache lines, so that workers on different cores do not share one.
+_COLUMNS = 24
+_ROW_BYTES = _COLUMNS * 8
+
+
+class Board:
+    """A table with a row of floats for each session. ``location`` lets a child open it."""
+
+    def __init__(self, rows: int, location: int | str | None = None) -> None:
+        self.rows = rows
+        size = rows * _ROW_BYTES
+        if sys.platform == "win32":
+            self.location = location or f"openenv-{secrets.token_hex(16)}"
+            self._memory = mmap.mmap(-1, size, self.location)
+        else:
+            self.location = _new_shared_file(size) if location is None else int(location)
+            os.set_inheritable(self.location, False)
+            self._memory = mmap.mmap(self.location, size)
+        self.table: NDArray = np.frombuffer(self._memory, np.float64).reshape(rows, _COLUMNS)
+
+    def row(self, index: int) -> Row:
+        start = index * _ROW_BYTES
+        return Row(memoryview(self._memory)[start : start + _ROW_BYTES].cast("d"))
+
+    def close(self) -> None:
+        if isinstance(self.location, int):
+            os.close(self.location)
+
+
+def _new_shared_file(size: int) -> int:
+    if hasattr(os, "memfd_create"):  # A container may have no writable folder.
+        descriptor = os.memfd_create("openenv-board")
+    else:
+        descriptor, path = tempfile.mkstemp(prefix="openenv-board-")
+        os.unlink(path)
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+class Row:
+    def __init__(self, cells: memoryview[float]) -> None:
+        self.cells = cells
+
+    def clear(self) -> None:
+        for column in range(STEP_SECONDS):
+            self.cells[column] = 0
+
+    def step_started(self) -> None:
+        self.cells[STEP_SINCE] = monotonic()
+
+    def step_ended(self) -> None:
+        cells = self.cells
+        seconds = monotonic() - cells[STEP_SINCE]
+        cells[STEP_SINCE] = 0
+        cells[STEP_SECONDS] += seconds
+        cells[FIRST_BUCKET + bisect.bisect_left(LATENCY_BOUNDS, seconds)] += 1

@@ -1,0 +1,196 @@
+"""The loop that serves one session. It has one thread, so that the process can be copied."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import socket
+from time import monotonic
+
+from openenv.core._util import polling
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.protocol import frames
+from openenv.core.protocol.messages import Reply, Request, too_large
+from openenv.core.worker.branching import Branches, Reborn, Seat
+from openenv.core.worker.ipc.channel import Channel, Kind
+from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, Board
+from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.link import Link
+from openenv.core.worker.session.dispatcher import Dispatcher, Ledger, error_reply
+from openenv.core.worker.session.runner import Runner
+from openenv.errors import EnvError, InvalidRequest
+
+logger = logging.getLogger("openenv")
+
+#: How long a client may stall, as the session ends, before its last reply is given up.
+_FAREWELL_SECONDS = 3.0
+_NORMAL_CLOSURE = (1000).to_bytes(2, "big")
+
+
+class _Finished(BaseException):
+    """The session is over. Unlike an ``Exception``, this passes through the dispatcher."""
+
+
+class Worker:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        board: Board,
+        control: Channel,
+        *,
+        own_process: bool,
+        cannot_fork: str | None,
+    ) -> None:
+        """``cannot_fork`` says why this worker has no forks or snapshots, if it has none."""
+        identity = Identity.decode(control.receive().payload)
+        self._board = board
+        self._own_process = own_process
+        self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
+        self._runner = Runner(blueprint, identity.defaults)
+        self._branches = Branches(self._runner, board, lambda: self._seat, cannot_fork)
+        self._dispatcher = Dispatcher(
+            self._runner,
+            {**self._branches.operations, "close": self._close},
+            board.row(identity.row),
+            label=identity.label,
+            max_message_bytes=identity.max_message_bytes,
+        )
+        self._take(Seat(identity, control, Ledger()))
+
+    def run(self) -> None:
+        """Serve until the session ends or the front is gone, then close the environment."""
+        with contextlib.suppress(EnvError):  # The first request tries again, and reports it.
+            self._runner.build()
+        while True:
+            try:
+                self._serve()
+            except Reborn as rebirth:
+                self._take(rebirth.seat)
+            except (_Finished, EOFError, ConnectionError):
+                break
+        try:
+            self._runner.call_hook("close")
+        except Exception:
+            logger.exception("session %s: close raised", self._seat.identity.label)
+        link = self._seat.link
+        if link is not None:
+            with contextlib.suppress(OSError), link.sock:
+                link.drain(_FAREWELL_SECONDS)
+                link.send(frames.CLOSE, _NORMAL_CLOSURE)
+
+    def _take(self, seat: Seat) -> None:
+        row = self._board.row(seat.identity.row)
+        self._seat, self._cells = seat, row.cells
+        self._dispatcher.ledger = seat.ledger
+        self._dispatcher.clock = row
+        self._dispatcher.label = seat.identity.label
+        if self._own_process:
+            row.cells[PID] = os.getpid()
+
+    def _serve(self) -> None:
+        seat = self._seat
+        if seat.request is not None:  # A restore, which the worker before this one began.
+            self._answer(seat.request, seat.relayed)
+        self._cells[BUSY] = 0
+        control, first_ready = seat.control.sock, self._waiter.first_ready
+        from_front = control.fileno()
+        while True:
+            link = seat.link
+            if link is None:
+                self._obey_front()
+                continue
+            writing = link.unsent is not None
+            if not writing and link.reader.buffer and self._take_message(link):
+                continue
+            if first_ready(((control, False), (link.sock, writing)), None) == from_front:
+                self._obey_front()
+                continue
+            request = None
+            try:
+                if writing:
+                    link.flush()
+                else:
+                    request = link.read()
+            except OSError:
+                self._drop_link()
+            if request is not None:
+                self._answer(request, relayed=False)
+
+    def _obey_front(self) -> None:
+        kind, payload, sockets = self._seat.control.receive()
+        if kind is Kind.CALL:
+            self._answer(payload, relayed=True)
+        elif kind is Kind.ATTACH:
+            self._attach(sockets[0])
+        else:
+            raise _Finished
+
+    def _attach(self, sock: socket.socket) -> None:
+        self._drop_link()
+        self._seat.link = Link(sock, self._seat.identity.max_message_bytes)
+        self._cells[LINKED] = 1
+
+    def _drop_link(self) -> None:
+        if self._seat.link is not None:
+            self._seat.link.sock.close()
+            self._seat.link = None
+            self._cells[LAST_SEEN] = monotonic()
+            self._cells[LINKED] = 0
+
+    def _take_message(self, link: Link) -> bool:
+        """Act on the next whole message, and return whether there was one."""
+        try:
+            message = link.reader.next_message()
+        except frames.FramingError:
+            self._drop_link()
+            return True
+        if message is None:
+            return False
+        opcode, payload = message
+        if opcode == frames.BINARY:
+            self._answer(payload, relayed=False)
+        elif opcode == frames.OVERSIZED:
+            self._send(frames.BINARY, error_reply(too_large(self._seat.identity.max_message_bytes)))
+        elif opcode == frames.TEXT:
+            self._send(frames.BINARY, error_reply(text_refusal()))
+        elif opcode == frames.PING:
+            self._cells[LAST_SEEN] = monotonic()
+            self._send(frames.PONG, payload)
+        elif opcode == frames.CLOSE:
+            self._send(frames.CLOSE, payload[:2])
+            self._drop_link()
+        return True
+
+    def _answer(self, request: bytes | bytearray, relayed: bool) -> None:
+        seat, cells = self._seat, self._cells
+        seat.request, seat.relayed = request, relayed
+        cells[BUSY] = 1
+        cells[REQUESTS] += 1
+        reply = self._dispatcher.answer(request)
+        if relayed:
+            seat.control.send(Kind.REPLY, reply)
+        else:
+            self._send(frames.BINARY, reply)
+        seat.request = None
+        cells[LAST_SEEN] = monotonic()
+        cells[BUSY] = 0
+
+    def _send(self, opcode: int, payload: bytes | bytearray) -> None:
+        assert self._seat.link is not None
+        try:
+            self._seat.link.send(opcode, payload)
+        except OSError:
+            self._drop_link()
+
+    def _close(self, request: Request) -> Reply:
+        # Wait for the front's word, so that it knows before the client sees the socket close.
+        with contextlib.suppress(EOFError, ConnectionError):
+            self._seat.control.send(Kind.CLOSE)
+            while self._seat.control.receive().kind is not Kind.CLOSE:
+                pass
+        raise _Finished
+
+
+def text_refusal() -> InvalidRequest:
+    return InvalidRequest("This subprotocol takes MessagePack in binary frames, not text frames.")

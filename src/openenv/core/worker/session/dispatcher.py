@@ -1,0 +1,142 @@
+"""Answers encoded requests, and runs each numbered one exactly once."""
+
+from __future__ import annotations
+
+import logging
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import msgspec
+
+from openenv._hints import unknown_name
+from openenv.core.protocol import codec
+from openenv.core.protocol import parse_limits as census
+from openenv.core.protocol.messages import (
+    MAX_NESTING,
+    OUT_OF_SEQUENCE,
+    Reply,
+    Request,
+    check_nesting,
+    error_to_wire,
+)
+from openenv.core.worker.session.runner import Operation, Runner
+from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
+
+logger = logging.getLogger("openenv")
+
+
+class StepClock(Protocol):
+    def step_started(self) -> None: ...
+    def step_ended(self) -> None: ...
+
+
+@dataclass
+class Ledger:
+    """The latest numbered request and its reply. A client waits for each, so one is enough."""
+
+    seq: int = 0
+    checksum: int = 0
+    reply: bytes = b""
+
+
+class _Numbered(msgspec.Struct):
+    seq: int = 0
+
+
+def error_reply(error: OpenEnvError, seq: int = 0) -> bytes:
+    body = error_to_wire(error)
+    try:
+        return codec.encode(Reply(seq=seq, error=body))
+    except (TypeError, ValueError, RecursionError):  # An environment attached odd details.
+        return codec.encode(Reply(seq=seq, error={key: body[key] for key in ("code", "message")}))
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        runner: Runner,
+        worker_operations: Mapping[str, Operation],
+        clock: StepClock,
+        *,
+        label: str,
+        max_message_bytes: int,
+    ) -> None:
+        self.ledger = Ledger()
+        self.clock = clock
+        self.label = label
+        self._runner = runner
+        self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
+        self._decoder = codec.Decoder(Request, max_message_bytes)
+
+    def answer(self, message: bytes | bytearray) -> bytes:
+        request: Request | InvalidRequest
+        try:
+            # A message this short is within every limit.
+            short = len(message) <= MAX_NESTING
+            request = self._decoder.decode(message) if short else self._decode_long(message)
+            seq = request.seq
+        except InvalidRequest as error:
+            request, seq = error, self._number_of(message)
+        if seq == 0:
+            return self._run(request, seq)
+        ledger, checksum = self.ledger, zlib.crc32(message)
+        if seq == ledger.seq + 1:
+            reply = self._run(request, seq)
+            ledger.seq, ledger.checksum, ledger.reply = seq, checksum, reply
+            return reply
+        if seq == ledger.seq and checksum == ledger.checksum:
+            return ledger.reply
+        problem = "was used for another request" if seq == ledger.seq else "is out of order"
+        return error_reply(
+            InvalidRequest(
+                f"Sequence number {seq} {problem}. The next one is {ledger.seq + 1}.",
+                code=OUT_OF_SEQUENCE,
+            )
+        )
+
+    def _decode_long(self, message: bytes | bytearray) -> Request:
+        census.check_messagepack(message)
+        request = self._decoder.decode(message)
+        check_nesting(request.data)
+        check_nesting(request.settings)
+        return request
+
+    def _run(self, request: Request | InvalidRequest, seq: int) -> bytes:
+        if isinstance(request, InvalidRequest):
+            return error_reply(request, seq)
+        operation = self._operations.get(request.op)
+        if operation is None:
+            problem = unknown_name("operation", request.op, self._operations)
+            return error_reply(InvalidRequest(problem, code="UNKNOWN_TYPE"), seq)
+        try:
+            if request.op != "close":
+                self._runner.build()
+        except EnvError as error:
+            logger.error("session %s: %s", self.label, error, exc_info=error.__cause__)
+            return error_reply(error, seq)
+        try:
+            if request.op == "step" or self._runner.steps_by_tool(request):
+                self.clock.step_started()
+                try:
+                    reply = operation(request)
+                finally:
+                    self.clock.step_ended()
+            else:
+                reply = operation(request)
+            reply.seq = seq
+            return codec.encode(reply, request.lz4)
+        except (InvalidRequest, Unsupported, CapacityReached) as error:
+            return error_reply(error, seq)
+        except Exception as error:
+            logger.exception("session %s: %s raised", self.label, request.op)
+            kind = type(error).__name__
+            return error_reply(EnvError(f"{kind}: {error}", details={"error_type": kind}), seq)
+
+    @staticmethod
+    def _number_of(message: bytes | bytearray) -> int:
+        try:
+            return msgspec.msgpack.decode(message, type=_Numbered).seq
+        except (msgspec.DecodeError, RecursionError, ValueError):
+            return 0

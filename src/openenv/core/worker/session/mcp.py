@@ -1,0 +1,187 @@
+"""One session as an MCP server. It needs no MCP library, so it works on a base install.
+
+A client that begins with ``initialize`` gets the standard protocol. OpenEnv's clients do not
+begin so, and get its dialect: results in snake case, and a tool's failure as a JSON-RPC error.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from openenv import __version__
+from openenv._hints import unknown_name
+from openenv.core._util.awaiting import Awaiter
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.description import inline_root
+from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
+from openenv.core.protocol import jsonrpc
+from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
+from openenv.core.protocol.messages import Reply, Request
+from openenv.core.protocol.plain import dump_json, to_plain
+from openenv.errors import InvalidRequest, OpenEnvError
+
+logger = logging.getLogger("openenv")
+
+_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_ABOUT = {
+    "reset": "Start a new episode, and return its first observation.",
+    "step": "Take one action, and return the observation, the reward and whether it is done.",
+    "state": "Return facts about the current episode, without changing it.",
+}
+
+
+def has_tools(env: Any) -> bool:
+    """Whether ``env`` is an ``MCPEnvironment``, a class that lives in a layer above this one."""
+    return hasattr(env, "_async_call_tool")
+
+
+def takes_a_step(message: Any) -> bool:
+    """Whether the step timeout covers this message: any tool call but ``reset`` and ``state``."""
+    try:
+        method, params = jsonrpc.read_call(message)
+    except RpcError:
+        return False
+    return method == "tools/call" and params.get("name") not in ("reset", "state")
+
+
+def _reset_schema(description: Mapping[str, Any]) -> dict[str, Any]:
+    settings = description["settings_schema"] or {}
+    definitions = dict(settings.get("$defs", {}))
+    properties = {
+        name: schema | {"default": description["settings"].get(name)}
+        for name, schema in settings.get("properties", {}).items()
+    }
+    for name, schema in description["episode_options"].items():
+        definitions |= schema.pop("$defs", {})
+        properties[name] = schema
+    shared = {"$defs": definitions} if definitions else {}
+    return {"type": "object", "properties": properties, **shared}
+
+
+class McpSession:
+    def __init__(
+        self,
+        env: Any,
+        blueprint: Blueprint,
+        operations: Mapping[str, Callable[[Request], Reply]],
+        awaiter: Awaiter,
+    ) -> None:
+        self._env, self._blueprint = env, blueprint
+        self._operations, self._awaiter = operations, awaiter
+        self._standard = False
+
+    def answer(self, message: Any) -> dict[str, Any]:
+        methods = {
+            "initialize": self._initialize,
+            "ping": lambda params: {},
+            "tools/list": self._list_tools,
+            "tools/call": self._call_tool,
+        }
+        try:
+            method, params = jsonrpc.read_call(message)
+            if method not in methods:
+                problem = unknown_name("method", method, methods)
+                raise RpcError(JsonRpcErrorCode.METHOD_NOT_FOUND, problem)
+            return jsonrpc.success(message, methods[method](params))
+        except RpcError as error:
+            return jsonrpc.failure(message, error)
+
+    def _run(self, op: str, data: Any = None) -> Any:
+        reply = self._operations[op](Request(op, data=data, plain=True))
+        return {**reply.data, "warnings": reply.warnings} if reply.warnings else reply.data
+
+    def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
+        instructions = self._run("metadata")["description"]
+        if not self._blueprint.production:
+            instructions += "\n\nCall reset to start an episode. It ends when done is true."
+        elif not self._standard:
+            # The client is offered no reset, so its episode starts here.
+            opening = dump_json(self._run("reset")).decode()
+            instructions += f"\n\nAn episode has started: {opening}"
+        self._standard = True
+        asked = params.get("protocolVersion")
+        return {
+            "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[-1],
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": self._blueprint.name, "version": __version__},
+            "instructions": instructions,
+        }
+
+    def _session_tools(self) -> list[str]:
+        """The session's own operations that this client may call as tools."""
+        names = ["step"] if self._blueprint.production else list(_ABOUT)
+        if not has_tools(self._env):
+            return names
+        if not self._standard:
+            return []  # OpenEnv's clients hand every tool to a model, and reset by other means.
+        if self._blueprint.action_cls in TOOL_ACTIONS.values():
+            names.remove("step")
+        return names
+
+    def _list_tools(self, params: dict[str, Any]) -> dict[str, Any]:
+        tools = [
+            {"name": name, "description": _ABOUT[name], "inputSchema": self._schema_of(name)}
+            for name in self._session_tools()
+        ]
+        if has_tools(self._env):
+            for tool in self._awaiter.finish(self._env._async_list_tools()):
+                fields = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
+                tools.append({"description": "", **fields})
+        return {"tools": tools}
+
+    def _schema_of(self, name: str) -> dict[str, Any]:
+        if name == "reset":
+            return _reset_schema(self._run("describe"))
+        if name == "state":
+            return {"type": "object", "properties": {}}
+        schema = {"type": "object", **inline_root(self._blueprint.schemas()["action"])}
+        if "metadata" not in schema.get("required", ()):
+            schema.get("properties", {}).pop("metadata", None)  # Nothing for a model to fill in.
+        return schema
+
+    def _call_tool(self, params: dict[str, Any]) -> dict[str, Any]:
+        name, arguments = params.get("name"), params.get("arguments")
+        if not isinstance(name, str) or not isinstance(arguments, dict | None):
+            raise RpcError(
+                JsonRpcErrorCode.INVALID_PARAMS,
+                "tools/call takes a tool's name, and its arguments as an object.",
+            )
+        try:
+            result = self._outcome(name, arguments or {})
+        except Exception as error:
+            problem = str(error)
+            if name in self._session_tools() and not isinstance(error, OpenEnvError):
+                logger.exception("%s raised", name)
+                problem = f"{type(error).__name__}: {error}"
+            if not self._standard:
+                data = {"code": error.code} if isinstance(error, OpenEnvError) else None
+                raise RpcError(JsonRpcErrorCode.INTERNAL_ERROR, problem, data) from None
+            return {"content": [{"type": "text", "text": problem}], "isError": True}
+        if not self._standard:
+            return result
+        structured = result["structured_content"]
+        extra = {} if structured is None else {"structuredContent": structured}
+        return {"content": result["content"], "isError": False, **extra}
+
+    def _outcome(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Call a tool, and return its result in OpenEnv's dialect."""
+        if name in self._session_tools():
+            value = self._run(name, arguments)
+            content = [{"type": "text", "text": dump_json(value).decode()}]
+            fields = {"structured_content": value, "meta": None, "data": value}
+        elif has_tools(self._env) and name not in RESERVED_TOOL_NAMES:
+            result = self._awaiter.finish(self._env._async_call_tool(name, arguments))
+            content = [
+                block.model_dump(mode="json", by_alias=True, exclude_none=True)
+                for block in result.content
+            ]
+            fields = {
+                key: to_plain(getattr(result, key))
+                for key in ("structured_content", "meta", "data")
+            }
+        else:
+            offered = [tool["name"] for tool in self._list_tools({})["tools"]]
+            raise InvalidRequest(unknown_name("tool", name, offered))
+        return {"content": content, **fields, "is_error": False}

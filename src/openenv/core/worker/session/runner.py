@@ -1,0 +1,227 @@
+"""Calls one environment on behalf of requests, and validates what goes in and out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from openenv.core._util.awaiting import Awaiter
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.description import Description, ServedDescription
+from openenv.core.env.environment import Environment
+from openenv.core.env.models import Action, Observation
+from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
+from openenv.core.env.validation import refusal, validate
+from openenv.core.protocol.dumping import dump, dump_keeping_pixels
+from openenv.core.protocol.messages import Reply, Request
+from openenv.core.worker.session.mcp import McpSession, has_tools, takes_a_step
+from openenv.core.worker.session.options import ResetOptions
+from openenv.core.worker.session.tasks import ask_about_tasks
+from openenv.errors import EnvError, InvalidRequest, Unsupported
+
+Operation = Callable[[Request], Reply]
+
+
+def _preferred(env: Any, name: str) -> Callable[..., Any]:
+    """Return ``name_async`` if the author wrote one, and otherwise ``name``."""
+    found = getattr(type(env), f"{name}_async", None)
+    written = found and not getattr(found, "__module__", "").startswith("openenv.core.")
+    method: Callable[..., Any] = getattr(env, f"{name}_async" if written else name)
+    return method
+
+
+@functools.cache
+def _has_own_truncated(kind: type[Any]) -> bool:
+    """A model may declare a ``truncated`` of its own, about cut-off text say."""
+    return any(
+        "truncated" in getattr(base, "__annotations__", {})
+        for base in kind.__mro__
+        if base is not Observation
+    )
+
+
+class Runner:
+    def __init__(self, blueprint: Blueprint, defaults: Mapping[str, Any]) -> None:
+        self.awaiter = Awaiter()
+        self._blueprint = blueprint
+        self._defaults = defaults
+        self._env: Any = None
+        self._last_observation: Any = None
+        self.operations: dict[str, Operation] = {
+            "reset": self._reset,
+            "step": self._step,
+            "state": self._state,
+            "describe": self._describe,
+            "render": self._render,
+            "metadata": self._metadata,
+            "mcp": lambda request: Reply(data=self._mcp.answer(request.data)),
+            "tasks": self._tasks,
+        }
+
+    @property
+    def env(self) -> Any:
+        return self._env
+
+    def build(self) -> None:
+        """Call the factory, unless that has already succeeded."""
+        if self._env is not None:
+            return
+        try:
+            env = self.awaiter.finish(self._blueprint.factory())
+            self._reset_env, self._step_env = _preferred(env, "reset"), _preferred(env, "step")
+            if has_tools(env):
+                env._serve_with(self.awaiter, self._blueprint.production)
+            self._mcp = McpSession(env, self._blueprint, self.operations, self.awaiter)
+            settings_cls = self._description_of(env).settings
+            self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
+        except Exception as error:
+            kind = type(error).__name__
+            raise EnvError(
+                f"The environment could not be built: {kind}: {error}",
+                code="FACTORY_ERROR",
+                details={"error_type": kind, "factory_name": self._blueprint.name},
+            ) from error
+        self._env = env
+
+    def call_hook(self, name: str) -> Any:
+        """Call an optional method. A factory's product need not subclass ``Environment``."""
+        hook = getattr(self._env, name, None)
+        return self.awaiter.finish(hook()) if hook else None
+
+    @staticmethod
+    def steps_by_tool(request: Request) -> bool:
+        """Whether a request is an MCP tool call, which is timed and counted as a step."""
+        return request.op == "mcp" and takes_a_step(request.data)
+
+    def last_result(self, request: Request) -> Reply:
+        """Repeat the latest reset's or step's result, with the settings in force."""
+        observation = self._last_observation
+        result = None if observation is None else self._result(observation, request)
+        return Reply(data=result, settings=self._options.chosen)
+
+    def _reset(self, request: Request) -> Reply:
+        options = {} if request.data is None else request.data
+        if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):
+            raise InvalidRequest("Reset options must be an object of names and values.")
+        plan = self._options.plan(options, request.settings)
+        observation = self.awaiter.finish(self._reset_env(**plan.arguments))
+        self._options.keep(plan)
+        expected = self._blueprint.reset_observation_cls or self._blueprint.observation_cls
+        self._last_observation = self._observed(observation, expected, "reset")
+        reply = self.last_result(request)
+        reply.warnings = plan.warnings or None
+        return reply
+
+    def _step(self, request: Request) -> Reply:
+        try:
+            action = validate(self._blueprint.action_cls, request.data)
+        except ValidationError as error:
+            action = self._tool_action(request.data, error)
+        observation = self._step_env(action)
+        if type(observation) is not self._blueprint.observation_cls:
+            observation = self.awaiter.finish(observation)
+            observation = self._observed(observation, self._blueprint.observation_cls, "step")
+        self._last_observation = observation
+        return Reply(data=self._result(observation, request))
+
+    def _tool_action(self, fields: Any, error: ValidationError) -> Any:
+        """A tool environment takes both tool actions, whichever action it declares."""
+        kind, declared = tool_action_named_in(fields), self._blueprint.action_cls
+        # An author's subclass of that very action has had its say.
+        if (
+            kind is not None
+            and not issubclass(declared, kind)
+            and (has_tools(self._env) or declared in (Action, *TOOL_ACTIONS.values()))
+        ):
+            try:
+                return validate(kind, fields)
+            except ValidationError as second:
+                error = second
+        raise refusal("action", error) from None
+
+    def _state(self, request: Request) -> Reply:
+        state = self._env.state
+        state = self.awaiter.finish(state() if callable(state) else state)
+        state = self._checked(state, self._blueprint.state_cls, "state")
+        return Reply(data=dump(state, request.plain))
+
+    def _describe(self, request: Request) -> Reply:
+        facts = dict(self._description_of(self._env))
+        settings_cls = facts.pop("settings")
+        served = ServedDescription(
+            **facts,
+            name=self._blueprint.name,
+            settings_schema=settings_cls and settings_cls.model_json_schema(),
+            settings=dump(self._options.current_settings(), plain=True),
+            episode_options=self._options.episode_schemas(),
+            schemas=self._blueprint.schemas(),
+        )
+        return Reply(data=dump(served, request.plain))
+
+    def _render(self, request: Request) -> Reply:
+        picture = self.call_hook("render")
+        if picture is None:
+            raise Unsupported("This environment draws no picture: it has no render method.")
+        return Reply(data=picture)
+
+    def _metadata(self, request: Request) -> Reply:
+        metadata = self.call_hook("get_metadata") or Environment.get_metadata(self._env)
+        return Reply(data=dump(metadata, plain=True))
+
+    def _tasks(self, request: Request) -> Reply:
+        return Reply(data=ask_about_tasks(self._env, self.awaiter, request.data))
+
+    def _observed(self, value: Any, expected: type[Any], method: str) -> Any:
+        """Like ``_checked``, but let through the observations that OpenEnv's authors return.
+
+        Those are a base of the declared model, and any at all from a tool environment.
+        """
+        if isinstance(value, Observation) and (
+            issubclass(expected, type(value))
+            or has_tools(self._env)
+            or self._blueprint.action_cls in TOOL_ACTIONS.values()
+        ):
+            return value
+        return self._checked(value, expected, method)
+
+    @staticmethod
+    def _description_of(env: Any) -> Description:
+        # An environment written for OpenEnv may have a `describe` that means something else.
+        describe = getattr(env, "describe", None)
+        takes_nothing = getattr(getattr(describe, "__code__", None), "co_argcount", 1) == 1
+        described = describe() if callable(describe) and takes_nothing else None
+        return described if isinstance(described, Description) else Description()
+
+    @staticmethod
+    def _checked(value: Any, expected: type[Any], method: str) -> Any:
+        """Return ``value`` as an ``expected``, or say how the environment broke its models."""
+        if isinstance(value, expected):
+            return value
+        try:
+            return validate(expected, value if isinstance(value, dict) else dump(value))
+        except Exception as error:
+            why = f" {refusal('fields', error)}" if isinstance(error, ValidationError) else ""
+            raise TypeError(
+                f"{method} returned {type(value).__name__}, not {expected.__name__}.{why}"
+            ) from None
+
+    @staticmethod
+    def _result(observation: Any, request: Request) -> dict[str, Any]:
+        keep_pixels = request.plain and request.pixels
+        fields = (
+            dump_keeping_pixels(observation) if keep_pixels else dump(observation, request.plain)
+        )
+        result = {
+            "observation": fields,
+            "reward": fields.pop("reward", None),
+            "done": fields.pop("done", False),
+        }
+        if _has_own_truncated(observation.__class__):
+            if fields.get("truncated") is True and result["done"]:
+                result["truncated"] = True
+        elif fields.pop("truncated", False):
+            result["truncated"] = result["done"] = True
+        return result

@@ -1,0 +1,1 @@
+"""The template process, which imports the environment once and forks the workers."""

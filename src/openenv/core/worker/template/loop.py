@@ -1,0 +1,130 @@
+"""The process that imports an environment once, forks a worker per session and reaps them all.
+
+It exits, and takes every descendant with it, when the front's end of its channel closes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from openenv.core._util import polling
+from openenv.core._util.proc_stat import stat_fields
+from openenv.core.env.blueprint import Blueprint
+from openenv.core.worker import forking
+from openenv.core.worker.ipc.channel import Channel, Kind
+from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.loop import Worker
+from openenv.core.worker.template.warming import warm_up
+
+_PR_SET_CHILD_SUBREAPER = 36
+#: How long workers have to close their environments once the front is gone.
+_FAREWELL_SECONDS = 2.0
+
+
+def run_worker(
+    blueprint: Blueprint, board: Board, control: Channel, cannot_fork: str | None
+) -> NoReturn:
+    """Serve one session in this process, and exit as the environment would have."""
+    status = 1
+    try:
+        Worker(blueprint, board, control, own_process=True, cannot_fork=cannot_fork).run()
+        status = 0
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else int(request.code is not None)
+    except EOFError:
+        pass  # The front went before it said which session this is.
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        forking.flush_output()
+        forking.kill_descendants(os.getpid())
+        os._exit(status & 0xFF)
+
+
+def hazard(known_connections: set[int]) -> str | None:
+    """Say what the import did that forked sessions would lack, or would share and garble."""
+    threads = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
+    if threads:
+        return f"starts a thread ({', '.join(threads)})"
+    return "opens a socket or pipe" if forking.connections() - known_connections else None
+
+
+def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    forking.inherited_connections.update(forking.connections() - {front.sock.fileno()})
+    alarm, bell = socket.socketpair()
+    bell.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+    # Only the front decides when this process ends, or nothing would reap the workers.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    warm_up(blueprint)
+    offsets = forking.file_offsets()
+    with contextlib.suppress(EOFError, ConnectionError):
+        front.send(Kind.READY)
+        while True:
+            ready = polling.ready(((front.sock, False), (alarm, False)), None)
+            if alarm.fileno() in ready:
+                alarm.recv(4096)
+                for pid, code in _reap():
+                    front.send(Kind.EXITED, msgspec.msgpack.encode([pid, code]))
+            if front.sock.fileno() in ready:
+                (control,) = front.receive().sockets
+                # If the fork fails, the front sees the channel close and reports that.
+                with control, contextlib.suppress(BlockingIOError, MemoryError):
+                    if forking.fork() == 0:
+                        _leave_template([front.sock, alarm, bell], offsets)
+                        run_worker(blueprint, board, Channel(control), None)
+    _end_descendants()
+    os._exit(0)
+
+
+def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for sock in sockets:
+        sock.close()
+    # A group of its own lets whatever the environment starts be killed with it.
+    os.setpgid(0, 0)
+    with contextlib.suppress(OSError):  # When memory runs out, lose a session, not the server.
+        score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
+        os.write(score, b"500")
+        os.close(score)
+    forking.reseed()
+    forking.reopen_files(offsets)
+
+
+def _reap() -> list[tuple[int, int]]:
+    """Collect the children that have exited, and kill what each left running."""
+    exits = []
+    with contextlib.suppress(ChildProcessError):
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            with contextlib.suppress(OSError):
+                os.killpg(found[0], signal.SIGKILL)
+            exits.append((found[0], os.waitstatus_to_exitcode(found[1])))
+    return exits
+
+
+def _end_descendants() -> None:
+    deadline = time.monotonic() + _FAREWELL_SECONDS
+    while forking.has_children():
+        if time.monotonic() > deadline:
+            # Killing a child makes its own children ours, for the next round.
+            for entry in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError, IndexError):
+                    if int(stat_fields(entry.name)[1]) == os.getpid():
+                        os.kill(int(entry.name), signal.SIGKILL)
+        time.sleep(0.005)
+        _reap()
