@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from openenv.core._util.json_schema import resolve_ref
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
 from openenv.core.env.spaces import Spaces
@@ -175,14 +176,13 @@ def _draw_multiple(schema: Schema, rng: random.Random) -> int | float:
 
 def _draw(schema: Schema, definitions: Schema, rng: random.Random) -> Any:
     if "$ref" in schema:
-        # Each definition is used up on the way down, which ends a model that contains itself.
-        name, others = schema["$ref"].rpartition("/")[2], dict(definitions)
-        if name not in others:
+        name, target, remaining = resolve_ref(schema, definitions)
+        if target is None:
             raise _Endless(
                 f"No random action can be drawn, as {name} always contains itself or is not "
                 "defined in the action's schema. Give a policy."
             )
-        return _draw(others.pop(name), others, rng)
+        return _draw(target, remaining, rng)
     if "const" in schema:
         return schema["const"]
     if choices := schema.get("enum") or schema.get("examples"):
