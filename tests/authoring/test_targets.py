@@ -46,20 +46,20 @@ def make(folder, name="maze", app="..models", game="..models", via=".game", **mo
     return str(write(Path(folder), files | {f"{key}.py": text for key, text in more.items()}))
 
 
-def blueprint(target):
-    return load_app(target).state.openenv.blueprint
+def definition(target):
+    return load_app(target).state.openenv.definition
 
 
 @pytest.mark.parametrize("app", ["..models", "models", "maze.models"])
 @pytest.mark.parametrize("game", ["..models", "models", "maze.models"])
 @pytest.mark.parametrize("via", [".game", "server.game"])
 def test_every_style_of_import_gives_one_copy_of_each_class(app, game, via):
-    loaded = blueprint(make("checkout-1", app=app, game=game, via=via))
+    loaded = definition(make("checkout-1", app=app, game=game, via=via))
     assert loaded.factory.accepts is loaded.action_cls
 
 
 def test_the_folders_name_works_where_the_manifest_has_a_title():
-    loaded = blueprint(make("maze", name="The Maze!", game="maze.models"))
+    loaded = definition(make("maze", name="The Maze!", game="maze.models"))
     assert loaded.factory.accepts is loaded.action_cls
 
 
@@ -78,7 +78,7 @@ def test_a_safe_path_keeps_the_working_directory_out(tmp_path):
 
 def test_bare_modules_may_import_each_other():
     models = f"{MODELS}\nimport left\nassert left.right.left is left"
-    assert blueprint(make("maze", models=models, left="import right", right="import left"))
+    assert definition(make("maze", models=models, left="import right", right="import left"))
 
 
 def test_loading_twice_gives_the_same_app():
@@ -87,7 +87,7 @@ def test_loading_twice_gives_the_same_app():
 
 
 def test_two_folders_with_one_name_stay_apart():
-    first, second = (blueprint(make(one, app="models", game="models")) for one in ("a", "b"))
+    first, second = (definition(make(one, app="models", game="models")) for one in ("a", "b"))
     assert first.action_cls is not second.action_cls
     assert second.factory.accepts is second.action_cls
 
@@ -100,19 +100,19 @@ def test_a_second_folder_never_silently_gets_the_first_ones_code():
 
 @pytest.mark.parametrize(("name", "member"), [("colorsys", "rgb_to_hsv"), ("chess", "Board")])
 def test_a_folder_named_after_a_library_can_import_it(name, member):
-    assert blueprint(make(name, name=name, models=f"from {name} import {member}\n{MODELS}"))
+    assert definition(make(name, name=name, models=f"from {name} import {member}\n{MODELS}"))
 
 
 def test_one_file_named_like_its_folder():
     app = f"{MODELS}\nfrom openenv.core.env_server import create_app\n"
     app += "app = create_app(object, Move, View, 'one file')"
     write(Path("maze"), {"openenv.yaml": "name: maze\napp: maze:app", "maze.py": app})
-    assert blueprint("maze").name == "one file"
+    assert definition("maze").name == "one file"
 
 
 def test_a_server_does_without_its_clients_dependencies():
     folder = make("maze", __init__="import a_client_library")
-    assert blueprint(folder)
+    assert definition(folder)
     with pytest.raises(InvalidRequest, match="a_client_library"):
         import_folder(Path(folder))
 

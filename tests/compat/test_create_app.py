@@ -112,7 +112,7 @@ def test_its_positional_order_and_its_keywords():
         ),
     ):
         assert (config_of(app).max_sessions, config_of(app).session_timeout) == (3, 7)
-        assert (app.title, app.state.openenv.blueprint.state_cls) == ("plain", Counted)
+        assert (app.title, app.state.openenv.definition.state_cls) == ("plain", Counted)
     with pytest.raises(ValueError, match="not both"):
         create_app(*MODELS, max_concurrent_envs=2, concurrency_config=config)
     with pytest.raises(TypeError, match="more than one value for 'env'"):

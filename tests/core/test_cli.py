@@ -13,7 +13,7 @@ import pytest
 
 from openenv.cli import main
 from openenv.core._util.assignments import parse_assignments
-from openenv.core.env_server import config as server_config
+from openenv.core.env_server.config import resolve_config
 from openenv.errors import InvalidRequest
 from tests.support.counter import TARGET, CounterEnv
 from tests.support.servers import ROOT, alive, running_server, wait_until
@@ -101,13 +101,13 @@ def test_serve_listens_on_loopback_takes_defaults_and_stops_on_ctrl_c():
 
 def test_a_flag_beats_a_variable_which_beats_the_author(monkeypatch):
     authored = {"max_sessions": 1}
-    assert server_config.resolve(authored, {}).max_sessions == 1
+    assert resolve_config(authored, {}).max_sessions == 1
     monkeypatch.setenv("OPENENV_MAX_SESSIONS", "2")
-    assert server_config.resolve(authored, {}).max_sessions == 2
-    assert server_config.resolve(authored, {"max_sessions": "3"}).max_sessions == 3
+    assert resolve_config(authored, {}).max_sessions == 2
+    assert resolve_config(authored, {"max_sessions": "3"}).max_sessions == 3
     monkeypatch.setenv("OPENENV_STEP_TIMEOUT", "soon")
     with pytest.raises(InvalidRequest, match="OPENENV_STEP_TIMEOUT"):
-        server_config.resolve({}, {})
+        resolve_config({}, {})
 
 
 def test_values_as_people_type_them():

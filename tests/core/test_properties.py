@@ -13,12 +13,11 @@ from hypothesis.extra import numpy as arrays
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from websockets.frames import Frame, Opcode
 
-from openenv.core.env.blueprint import Blueprint
-from openenv.core.protocol import codec, frames
-from openenv.core.protocol import parse_limits as census
+from openenv.core.env.definition import EnvDefinition
+from openenv.core.protocol import codec, frames, parse_limits
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, parse_json
-from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import Dispatcher
 from openenv.core.worker.session.runner import Runner
@@ -181,13 +180,13 @@ def test_the_census_counts_exactly_the_containers(value, blob):
     value = [value, "[{" * 200]
     binary = [*value, blob, np.frombuffer(blob, np.uint8)]
     for check, message in (
-        (census.check_json, dump_json(value)),
-        (census.check_messagepack, codec.encode(binary)),
+        (parse_limits.check_json, dump_json(value)),
+        (parse_limits.check_messagepack, codec.encode(binary)),
     ):
-        with mock.patch.object(census, "MAX_CONTAINERS", count(value)):
+        with mock.patch.object(parse_limits, "MAX_CONTAINERS", count(value)):
             check(message)
         with (
-            mock.patch.object(census, "MAX_CONTAINERS", count(value) - 1),
+            mock.patch.object(parse_limits, "MAX_CONTAINERS", count(value) - 1),
             pytest.raises(InvalidRequest),
         ):
             check(message)
@@ -198,16 +197,16 @@ class SessionMachine(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.board = Board(1)
-        runner = Runner(Blueprint(CounterEnvironment, CounterAction, CounterObservation), {})
+        self.status_table = StatusTable(1)
+        runner = Runner(EnvDefinition(CounterEnvironment, CounterAction, CounterObservation), {})
         self.dispatcher = Dispatcher(
-            runner, {}, self.board.row(0), label="test", max_message_bytes=999
+            runner, {}, self.status_table.row(0), label="test", max_message_bytes=999
         )
         self.history = []
         self.total, self.scale = 0, 1
 
     def teardown(self):
-        self.board.close()
+        self.status_table.close()
 
     def send(self, op, data):
         request = codec.encode(Request(op, len(self.history) + 1, data))

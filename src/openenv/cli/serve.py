@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 
-from openenv.core.env_server import config as server_config
+from openenv.core.env_server.config import add_flags, read_flags
 from openenv.core.loading.targets import load_app
 
 
@@ -13,19 +13,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target", nargs="?", default=".", help="an installed name, a folder, module:app or gym:ID"
     )
-    server_config.add_flags(parser)
+    add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = server_config.read_flags(args)
+    flags = read_flags(args)
     gc.disable()  # These imports make many objects, and next to no garbage.
     from openenv.core.env_server import app  # noqa: F401  (every environment needs it)
     from openenv.core.env_server.serving import run_server
-    from openenv.core.worker.template import early_fork as head_start
+    from openenv.core.worker.template import early_fork
 
     gc.freeze()
     gc.enable()
-    with head_start.before_import():
+    with early_fork.before_import():
         served = load_app(args.target)
     run_server(served, flags)
     return 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import State
 from openenv.core.env_server._openenv_arguments import takes_openenv_arguments
@@ -75,7 +75,7 @@ def create_app(
     if not callable(factory):
         name = type(factory).__name__
         raise TypeError(f"Each session needs its own {name}: pass the class, not an instance.")
-    blueprint = Blueprint(
+    definition = EnvDefinition(
         factory,
         action_cls,
         observation_cls,
@@ -90,14 +90,14 @@ def create_app(
         "isolation": isolation,
         "session_timeout": session_timeout,
     }
-    runtime = Runtime(blueprint, {key: one for key, one in authored.items() if one is not None})
+    runtime = Runtime(definition, {key: one for key, one in authored.items() if one is not None})
 
     # The version is that of OpenEnv's HTTP interface, which its validator reads.
-    app = app or FastAPI(title=blueprint.name, version="1.0.0")
+    app = app or FastAPI(title=definition.name, version="1.0.0")
     app.state.openenv = runtime
     _add_lifespan(app, runtime)
     app.add_middleware(AccessGuard, runtime=runtime)
-    if not blueprint.production:
+    if not definition.production:
         app.include_router(episode_router(runtime))
     for router in (session_router, info_router, mcp_router, task_router):
         app.include_router(router(runtime))

@@ -83,7 +83,7 @@ def read_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     return flags | {"settings": parse_assignments(arguments.set)}
 
 
-def resolve(authored: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerConfig:
+def resolve_config(authored: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerConfig:
     """Combine the options: a flag wins over its variable, which wins over the author's value."""
     variables: dict[str, Any] = {
         name: value for name in _OPTIONS if (value := os.environ.get(f"OPENENV_{name.upper()}"))

@@ -36,7 +36,7 @@ class _Readings(Collector):
         yield GaugeMetricFamily("openenv_max_sessions", "Capacity", supervisor.config.max_sessions)
         for event, (name, meaning) in _COUNTERS.items():
             yield CounterMetricFamily(name, meaning, supervisor.events[event])
-        totals = supervisor.board.table.sum(axis=0)
+        totals = supervisor.status_table.array.sum(axis=0)
         counts = totals[FIRST_BUCKET:][: len(LATENCY_BOUNDS) + 1].cumsum().tolist()
         yield CounterMetricFamily("openenv_steps", "Step requests run", counts[-1])
         yield HistogramMetricFamily(

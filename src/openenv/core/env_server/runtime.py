@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from openenv._logging import log_to_stderr
-from openenv.core.env.blueprint import Blueprint
-from openenv.core.env_server import config as server_config
+from openenv.core.env.definition import EnvDefinition
+from openenv.core.env_server.config import ServerConfig, resolve_config
 from openenv.core.env_server.sessions.record import Session
 from openenv.core.env_server.sessions.supervisor import Supervisor
 from openenv.core.loading import origin
@@ -45,9 +45,9 @@ def _allow_many_files() -> None:
 class Runtime:
     """One app's sessions. ``create_app`` keeps it at ``app.state.openenv``."""
 
-    def __init__(self, blueprint: Blueprint, authored: Mapping[str, Any]) -> None:
-        self.blueprint = blueprint
-        self.origin = origin.record(blueprint)
+    def __init__(self, definition: EnvDefinition, authored: Mapping[str, Any]) -> None:
+        self.definition = definition
+        self.origin = origin.record(definition)
         #: Set by `serve`, before anything reads `config`.
         self.flags: dict[str, Any] = {}
         self.bound_host: str | None = None
@@ -56,17 +56,17 @@ class Runtime:
         self.instance = secrets.token_hex(8)
         self.supervisor: Supervisor | None = None
         self.authored = authored
-        self._home: asyncio.AbstractEventLoop | None = None
-        self._home_lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop_lock = threading.Lock()
         self._starting: asyncio.Task[Supervisor] | None = None
         self._answers: dict[str, Any] = {}
 
     @functools.cached_property
-    def config(self) -> server_config.ServerConfig:
-        return server_config.resolve(self.authored, self.flags)
+    def config(self) -> ServerConfig:
+        return resolve_config(self.authored, self.flags)
 
     @property
-    def mode(self) -> str:
+    def step_path(self) -> str:
         isolation = self.supervisor.launcher.isolation if self.supervisor else self.config.isolation
         if isolation == "none":
             return "in-process"
@@ -74,17 +74,17 @@ class Runtime:
         return "handover" if hands_over and isolation == "fork" else "relay"
 
     async def start(self) -> None:
-        """Make the running loop the sessions' home, and load the environment."""
+        """Make the running loop the supervisor's, and load the environment."""
         if BOOTING in os.environ:
             os._exit(1)  # A script with no `__main__` guard would start servers without end.
-        if self._home is None and sys.platform != "win32":
-            self._home = asyncio.get_running_loop()
+        if self._loop is None and sys.platform != "win32":
+            self._loop = asyncio.get_running_loop()
         await self.apply(lambda supervisor: None)
 
     async def stop(self) -> None:
         if self.supervisor is not None:
             await self.run(Supervisor.stop)
-        self.supervisor = self._starting = self._home = None
+        self.supervisor = self._starting = self._loop = None
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: object) -> AsyncIterator[None]:
@@ -97,10 +97,10 @@ class Runtime:
 
     async def run(self, action: Callable[[Supervisor], Coroutine[Any, Any, T]]) -> T:
         """Run ``action`` on the supervisor's loop."""
-        home = self._home or self._own_loop()
-        if home is asyncio.get_running_loop():
+        loop = self._loop or self._own_loop()
+        if loop is asyncio.get_running_loop():
             return await action(self.supervisor or await self._started())
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run(action), home))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.run(action), loop))
 
     async def apply(self, action: Callable[[Supervisor], T]) -> T:
         async def call(supervisor: Supervisor) -> T:
@@ -114,7 +114,7 @@ class Runtime:
     async def find(self, session_id: str) -> Session:
         async def look_up(supervisor: Supervisor) -> Session:
             session = supervisor.find(session_id)
-            if session.port is not None and session.port.closed:
+            if session.channel is not None and session.channel.closed:
                 await session.gone.wait()  # Its worker has died, and the cause is on its way.
                 return supervisor.find(session_id)
             return session
@@ -162,7 +162,7 @@ class Runtime:
             "session_id": session.id,
             "label": session.label,
             "server": self.instance,
-            "mode": self.mode,
+            "mode": self.step_path,
             "busy": session.busy,
             "max_message_bytes": self.config.max_message_bytes,
             "session_timeout_s": self.config.session_timeout,
@@ -173,7 +173,7 @@ class Runtime:
             log_to_stderr()
             _allow_many_files()
             supervisor = Supervisor(self.config)
-            await supervisor.start(self.blueprint, self.origin)
+            await supervisor.start(self.definition, self.origin)
             self.supervisor = supervisor
             return supervisor
 
@@ -185,11 +185,11 @@ class Runtime:
         """With no lifespan (a mounted app, a bare TestClient), a request's loop may not last."""
         if BOOTING in os.environ:
             os._exit(1)
-        with self._home_lock:
-            if self._home is None:
-                self._home = asyncio.SelectorEventLoop()
-                threading.Thread(target=self._home.run_forever, name="openenv", daemon=True).start()
-            return self._home
+        with self._loop_lock:
+            if self._loop is None:
+                self._loop = asyncio.SelectorEventLoop()
+                threading.Thread(target=self._loop.run_forever, name="openenv", daemon=True).start()
+            return self._loop
 
     def _drain_before_sigterm(self) -> None:
         """Uvicorn closes every WebSocket as soon as it is signalled, replies due or not."""

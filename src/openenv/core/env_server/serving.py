@@ -16,8 +16,8 @@ from fastapi import FastAPI
 
 from openenv.core._util import polling
 from openenv.core._util.addresses import http_url
-from openenv.core.env_server import config as server_config
 from openenv.core.env_server.access import warn_if_exposed
+from openenv.core.env_server.config import add_flags, read_flags
 from openenv.core.env_server.handover import HandoverProtocol
 from openenv.core.env_server.runtime import Runtime
 from openenv.errors import InvalidRequest, OpenEnvError
@@ -29,9 +29,9 @@ def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
     They are read from ``argv``, or else from the command line.
     """
     parser = argparse.ArgumentParser(description=f"Serve {app.title}.")
-    server_config.add_flags(parser)
+    add_flags(parser)
     try:
-        run_server(app, server_config.read_flags(parser.parse_args(argv)))
+        run_server(app, read_flags(parser.parse_args(argv)))
     except OpenEnvError as error:
         sys.exit(f"error: {error}")
 
@@ -69,8 +69,8 @@ async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket
         host, port = listener.getsockname()[:2]
         warn_if_exposed(host, runtime.config.token)
         listener.listen(server.config.backlog)
-        name = runtime.blueprint.name
-        print(f"Serving {name} at {http_url(host, port)} ({runtime.mode})", flush=True)
+        name = runtime.definition.name
+        print(f"Serving {name} at {http_url(host, port)} ({runtime.step_path})", flush=True)
         await server.serve([listener])
     finally:
         await runtime.stop()

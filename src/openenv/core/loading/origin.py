@@ -12,18 +12,18 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.loading.targets import import_object, load_app
 
 #: What a script is called in the template, so that its `__main__` block does not run.
 _SCRIPT_NAME = "__openenv_main__"
 _CLASS_FIELDS = ("factory", "action_cls", "observation_cls", "state_cls", "reset_observation_cls")
 
-_created: defaultdict[str, list[Blueprint]] = defaultdict(list)
+_created: defaultdict[str, list[EnvDefinition]] = defaultdict(list)
 
 
 class Origin(msgspec.Struct):
-    """Routes to the blueprint, in the order in which they are tried."""
+    """Routes to the definition, in the order in which they are tried."""
 
     name: str
     production: bool = False
@@ -59,9 +59,9 @@ def _reference(value: Any) -> str | None:
     return f"{module}:{name}" if found is value else None
 
 
-def record(blueprint: Blueprint) -> Origin:
+def record(definition: EnvDefinition) -> Origin:
     """Note where the present call to ``create_app`` came from."""
-    origin = Origin(blueprint.name, blueprint.production)
+    origin = Origin(definition.name, definition.production)
     frame: FrameType | None = sys._getframe()
     while frame and _is_ours(frame):
         frame = frame.f_back
@@ -73,7 +73,7 @@ def record(blueprint: Blueprint) -> Origin:
     references = {
         field: _reference(value) or ""
         for field in _CLASS_FIELDS
-        if (value := getattr(blueprint, field)) is not None
+        if (value := getattr(definition, field)) is not None
     }
     needs_script = any(name.startswith("__main__:") for name in references.values())
     main = sys.modules["__main__"]
@@ -86,9 +86,9 @@ def record(blueprint: Blueprint) -> Origin:
         origin.references = references
     if module and (origin.script if module == "__main__" else module in sys.modules):
         origin.module, origin.ordinal = module, len(_created[module])
-        _created[module].append(blueprint)
+        _created[module].append(definition)
     elif module == _SCRIPT_NAME:
-        _created[module].append(blueprint)
+        _created[module].append(definition)
     return origin
 
 
@@ -112,11 +112,11 @@ def _run_script(path: str, package: str | None) -> ModuleType:
     return script
 
 
-def rebuild(origin: Origin) -> Blueprint | None:
-    """In a fresh interpreter: return the blueprint, or None if no route leads to it."""
+def rebuild(origin: Origin) -> EnvDefinition | None:
+    """In a fresh interpreter: return the definition, or None if no route leads to it."""
     if origin.target:
-        blueprint: Blueprint = load_app(origin.target).state.openenv.blueprint
-        return blueprint
+        definition: EnvDefinition = load_app(origin.target).state.openenv.definition
+        return definition
     if origin.script:
         _run_script(origin.script, origin.package)
     if origin.module:
@@ -133,4 +133,4 @@ def rebuild(origin: Origin) -> Blueprint | None:
             found[field] = import_object(reference.replace("__main__:", f"{_SCRIPT_NAME}:"))
         except RuntimeError:
             return None
-    return Blueprint(**found, name=origin.name, production=origin.production)
+    return EnvDefinition(**found, name=origin.name, production=origin.production)

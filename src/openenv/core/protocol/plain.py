@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pydantic_core
 
-from openenv.core.protocol import parse_limits as census
+from openenv.core.protocol import parse_limits
 from openenv.core.protocol.messages import MAX_NESTING, check_nesting, too_deep
 from openenv.errors import InvalidRequest
 
@@ -52,7 +52,7 @@ def dump_json(value: Any) -> bytes:
 def parse_json(text: bytes | bytearray | str) -> Any:
     """Read a client's JSON within the limits, or raise ``InvalidRequest``."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    census.check_json(data)
+    parse_limits.check_json(data)
     try:
         # This parser takes what Python clients write (NaN) and what editors save (a BOM).
         value = json.loads(data)

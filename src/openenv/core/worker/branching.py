@@ -21,10 +21,10 @@ from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
 from openenv.core.worker import forking
 from openenv.core.worker.ipc.channel import MAX_SOCKETS, Channel, Kind
-from openenv.core.worker.ipc.status_table import PID, Board
-from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.ipc.status_table import PID, StatusTable
+from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
-from openenv.core.worker.session.dispatcher import Ledger
+from openenv.core.worker.session.dispatcher import ReplyCache
 from openenv.core.worker.session.runner import Operation, Runner
 from openenv.errors import CapacityReached, InvalidRequest, Unsupported
 
@@ -32,12 +32,12 @@ logger = logging.getLogger("openenv")
 
 
 @dataclass
-class Seat:
+class SessionBinding:
     """All that ties a process to a session, as opposed to the environment's state."""
 
-    identity: Identity
+    config: WorkerConfig
     control: Channel
-    ledger: Ledger
+    reply_cache: ReplyCache
     link: Link | None = None
     #: The request being answered, and whether it came through the front.
     request: bytes | bytearray | None = None
@@ -47,15 +47,15 @@ class Seat:
         return [self.control.sock, *([self.link.sock] if self.link else [])]
 
 
-class Reborn(BaseException):
+class ResumeAsCopy(BaseException):
     """Unwinds a new copy out of the original's request, back to the worker's loop."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
+    def __init__(self, binding: SessionBinding) -> None:
+        self.binding = binding
 
 
 class _Takeover(msgspec.Struct):
-    identity: bytes
+    config: bytes
     seq: int
     request: bytes
     relayed: bool
@@ -64,13 +64,17 @@ class _Takeover(msgspec.Struct):
     handles: list[str]
 
 
-class Branches:
+class CopyOperations:
     def __init__(
-        self, runner: Runner, board: Board, seat: Callable[[], Seat], cannot_fork: str | None
+        self,
+        runner: Runner,
+        status_table: StatusTable,
+        binding: Callable[[], SessionBinding],
+        cannot_fork: str | None,
     ) -> None:
         self._runner = runner
-        self._board = board
-        self._seat = seat
+        self._status_table = status_table
+        self._binding = binding
         self._cannot_fork = cannot_fork
         # A snapshot exits once every holder of its socket, forks included, has let go.
         self._snapshots: dict[str, socket.socket] = {}
@@ -83,36 +87,36 @@ class Branches:
         }
 
     def _fork(self, request: Request) -> Reply:
-        seat = self._seat()
+        binding = self._binding()
         with self._prepared():
             ours, fronts = socket.socketpair()
             control = Channel(ours)
-            seat.control.send(Kind.BRANCH, sockets=[fronts])
+            binding.control.send(Kind.FORK, sockets=[fronts])
             kind, payload, _ = control.receive()
             if kind is Kind.FAILED:
                 ours.close()
                 raise error_from_wire(msgspec.msgpack.decode(payload))
-            identity = Identity.decode(payload)
+            config = WorkerConfig.decode(payload)
             if forking.clone():
-                self._let_go(seat.sockets())
-                self._board.row(identity.row).cells[PID] = os.getpid()
+                self._close_all(binding.sockets())
+                self._status_table.row(config.row).cells[PID] = os.getpid()
                 self._reopen_or_exit()
-                raise Reborn(Seat(identity, control, Ledger()))
+                raise ResumeAsCopy(SessionBinding(config, control, ReplyCache()))
             ours.close()
-        return Reply(data={"session_id": identity.session_id})
+        return Reply(data={"session_id": config.session_id})
 
     def _snapshot(self, request: Request) -> Reply:
-        seat = self._seat()
-        if len(self._snapshots) >= seat.identity.max_snapshots:
+        binding = self._binding()
+        if len(self._snapshots) >= binding.config.max_snapshots:
             raise CapacityReached(
-                f"This session holds its limit of {seat.identity.max_snapshots} snapshots. "
+                f"This session holds its limit of {binding.config.max_snapshots} snapshots. "
                 "Release one, or raise the server's --max-snapshots."
             )
         handle = secrets.token_urlsafe(12)
         with self._prepared():
             ours, sleepers = socket.socketpair()
             if forking.clone():
-                self._let_go([ours, *seat.sockets(), *self._snapshots.values()])
+                self._close_all([ours, *binding.sockets(), *self._snapshots.values()])
                 self._sleep(Channel(sleepers))
             sleepers.close()
             self._snapshots[handle] = ours
@@ -127,17 +131,17 @@ class Branches:
         if self._just_restored:
             self._just_restored = False
             return self._runner.last_result(request)
-        snapshot, seat = self._find(request.data), self._seat()
+        snapshot, binding = self._find(request.data), self._binding()
         takeover = _Takeover(
-            identity=codec.encode(seat.identity),
-            seq=seat.ledger.seq,
-            request=bytes(seat.request or b""),
-            relayed=seat.relayed,
-            buffered=bytes(seat.link.reader.buffer) if seat.link else None,
+            config=codec.encode(binding.config),
+            seq=binding.reply_cache.seq,
+            request=bytes(binding.request or b""),
+            relayed=binding.relayed,
+            buffered=bytes(binding.link.reader.buffer) if binding.link else None,
             handles=list(self._snapshots),
         )
         ours, successors = socket.socketpair()
-        sockets = [*seat.sockets(), *self._snapshots.values()]
+        sockets = [*binding.sockets(), *self._snapshots.values()]
         with contextlib.closing(Channel(ours)) as channel, successors:
             try:
                 Channel(snapshot).send(Kind.WAKE, sockets=[successors])
@@ -152,11 +156,11 @@ class Branches:
                     "That snapshot cannot be restored: its process was killed, or after_fork "
                     "raised (see the server's log). The episode is as it was."
                 ) from None
-        self._let_go(sockets)
+        self._close_all(sockets)
         try:
             self._runner.call_hook("before_fork")  # The replacement has opened its own.
         except Exception:
-            logger.exception("session %s: before_fork raised", seat.identity.label)
+            logger.exception("session %s: before_fork raised", binding.config.label)
         forking.flush_output()
         os._exit(0)
 
@@ -178,7 +182,7 @@ class Branches:
         self._runner.call_hook("before_fork")
         try:
             awaiter = self._runner.awaiter
-            ours = [*self._seat().sockets(), *self._snapshots.values()]
+            ours = [*self._binding().sockets(), *self._snapshots.values()]
             harmless = {*awaiter.descriptors(), *(one.fileno() for one in ours)}
             held = "a running asyncio task" if awaiter.has_tasks() else forking.obstacle(harmless)
             if held:
@@ -193,7 +197,7 @@ class Branches:
                 self._runner.call_hook("after_fork")
 
     @staticmethod
-    def _let_go(sockets: list[socket.socket]) -> None:
+    def _close_all(sockets: list[socket.socket]) -> None:
         """Close a copy's share of the original's sockets, which would hide its crash."""
         for sock in sockets:
             sock.close()
@@ -202,36 +206,38 @@ class Branches:
         try:
             self._runner.call_hook("after_fork")
         except Exception:
-            logger.exception("session %s: after_fork raised in a copy", self._seat().identity.label)
+            logger.exception(
+                "session %s: after_fork raised in a copy", self._binding().config.label
+            )
             os._exit(1)
 
     def _sleep(self, channel: Channel) -> NoReturn:
-        """Be the snapshot. Only a copy that has taken a session over leaves, by ``Reborn``."""
+        """Wait for restores, and make a copy for each. A copy leaves by ``ResumeAsCopy``."""
         try:
             while True:
                 (requester,) = channel.receive().sockets
                 with requester:
                     if forking.clone():
                         channel.close()
-                        raise Reborn(self._take_over(Channel(requester)))
+                        raise ResumeAsCopy(self._take_over(Channel(requester)))
         except (EOFError, OSError):
             os._exit(0)
 
-    def _take_over(self, channel: Channel) -> Seat:
+    def _take_over(self, channel: Channel) -> SessionBinding:
         self._reopen_or_exit()
         channel.send(Kind.READY)
         sockets: list[socket.socket] = []
         while (message := channel.receive()).kind is Kind.ATTACH:
             sockets += message.sockets
         takeover = msgspec.msgpack.decode(message.payload, type=_Takeover)
-        identity = Identity.decode(takeover.identity)
-        seat = Seat(identity, Channel(sockets.pop(0)), Ledger(takeover.seq))
-        seat.request, seat.relayed = takeover.request, takeover.relayed
+        config = WorkerConfig.decode(takeover.config)
+        binding = SessionBinding(config, Channel(sockets.pop(0)), ReplyCache(takeover.seq))
+        binding.request, binding.relayed = takeover.request, takeover.relayed
         if takeover.buffered is not None:
-            seat.link = Link(sockets.pop(0), identity.max_message_bytes, takeover.buffered)
+            binding.link = Link(sockets.pop(0), config.max_message_bytes, takeover.buffered)
         self._snapshots = dict(zip(takeover.handles, sockets, strict=True))
         self._just_restored = True
         # From here on, the front does not take the old worker's exit for a crash.
-        self._board.row(identity.row).cells[PID] = os.getpid()
+        self._status_table.row(config.row).cells[PID] = os.getpid()
         channel.send(Kind.READY)
-        return seat
+        return binding

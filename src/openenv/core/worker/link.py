@@ -39,10 +39,10 @@ class Link:
         elif sent < len(payload):
             self.unsent = memoryview(payload)[sent:]
 
-    def drain(self, patience: float) -> None:
+    def drain(self, timeout: float) -> None:
         """Finish sending, by blocking. Raise ``TimeoutError`` if the client stops reading."""
         while self.unsent is not None:
-            if not polling.ready([(self.sock, True)], patience):
+            if not polling.ready([(self.sock, True)], timeout):
                 raise TimeoutError
             self.flush()
 

@@ -9,22 +9,22 @@ import socket
 from time import monotonic
 
 from openenv.core._util import polling
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import Reply, Request, too_large
-from openenv.core.worker.branching import Branches, Reborn, Seat
+from openenv.core.worker.branching import CopyOperations, ResumeAsCopy, SessionBinding
 from openenv.core.worker.ipc.channel import Channel, Kind
-from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, Board
-from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, StatusTable
+from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
-from openenv.core.worker.session.dispatcher import Dispatcher, Ledger, error_reply
+from openenv.core.worker.session.dispatcher import Dispatcher, ReplyCache, error_reply
 from openenv.core.worker.session.runner import Runner
 from openenv.errors import EnvError, InvalidRequest
 
 logger = logging.getLogger("openenv")
 
 #: How long a client may stall, as the session ends, before its last reply is given up.
-_FAREWELL_SECONDS = 3.0
+_CLOSE_SECONDS = 3.0
 _NORMAL_CLOSURE = (1000).to_bytes(2, "big")
 
 
@@ -35,28 +35,30 @@ class _Finished(BaseException):
 class Worker:
     def __init__(
         self,
-        blueprint: Blueprint,
-        board: Board,
+        definition: EnvDefinition,
+        status_table: StatusTable,
         control: Channel,
         *,
         own_process: bool,
         cannot_fork: str | None,
     ) -> None:
         """``cannot_fork`` says why this worker has no forks or snapshots, if it has none."""
-        identity = Identity.decode(control.receive().payload)
-        self._board = board
+        config = WorkerConfig.decode(control.receive().payload)
+        self._status_table = status_table
         self._own_process = own_process
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
-        self._runner = Runner(blueprint, identity.defaults)
-        self._branches = Branches(self._runner, board, lambda: self._seat, cannot_fork)
+        self._runner = Runner(definition, config.defaults)
+        self._copy_operations = CopyOperations(
+            self._runner, status_table, lambda: self._binding, cannot_fork
+        )
         self._dispatcher = Dispatcher(
             self._runner,
-            {**self._branches.operations, "close": self._close},
-            board.row(identity.row),
-            label=identity.label,
-            max_message_bytes=identity.max_message_bytes,
+            {**self._copy_operations.operations, "close": self._close},
+            status_table.row(config.row),
+            label=config.label,
+            max_message_bytes=config.max_message_bytes,
         )
-        self._take(Seat(identity, control, Ledger()))
+        self._bind(SessionBinding(config, control, ReplyCache()))
 
     def run(self) -> None:
         """Serve until the session ends or the front is gone, then close the environment."""
@@ -65,46 +67,46 @@ class Worker:
         while True:
             try:
                 self._serve()
-            except Reborn as rebirth:
-                self._take(rebirth.seat)
+            except ResumeAsCopy as copy:
+                self._bind(copy.binding)
             except (_Finished, EOFError, ConnectionError):
                 break
         try:
             self._runner.call_hook("close")
         except Exception:
-            logger.exception("session %s: close raised", self._seat.identity.label)
-        link = self._seat.link
+            logger.exception("session %s: close raised", self._binding.config.label)
+        link = self._binding.link
         if link is not None:
             with contextlib.suppress(OSError), link.sock:
-                link.drain(_FAREWELL_SECONDS)
+                link.drain(_CLOSE_SECONDS)
                 link.send(frames.CLOSE, _NORMAL_CLOSURE)
 
-    def _take(self, seat: Seat) -> None:
-        row = self._board.row(seat.identity.row)
-        self._seat, self._cells = seat, row.cells
-        self._dispatcher.ledger = seat.ledger
+    def _bind(self, binding: SessionBinding) -> None:
+        row = self._status_table.row(binding.config.row)
+        self._binding, self._cells = binding, row.cells
+        self._dispatcher.reply_cache = binding.reply_cache
         self._dispatcher.clock = row
-        self._dispatcher.label = seat.identity.label
+        self._dispatcher.label = binding.config.label
         if self._own_process:
             row.cells[PID] = os.getpid()
 
     def _serve(self) -> None:
-        seat = self._seat
-        if seat.request is not None:  # A restore, which the worker before this one began.
-            self._answer(seat.request, seat.relayed)
+        binding = self._binding
+        if binding.request is not None:  # A restore, which the worker before this one began.
+            self._answer(binding.request, binding.relayed)
         self._cells[BUSY] = 0
-        control, first_ready = seat.control.sock, self._waiter.first_ready
+        control, first_ready = binding.control.sock, self._waiter.first_ready
         from_front = control.fileno()
         while True:
-            link = seat.link
+            link = binding.link
             if link is None:
-                self._obey_front()
+                self._handle_front_message()
                 continue
             writing = link.unsent is not None
             if not writing and link.reader.buffer and self._take_message(link):
                 continue
             if first_ready(((control, False), (link.sock, writing)), None) == from_front:
-                self._obey_front()
+                self._handle_front_message()
                 continue
             request = None
             try:
@@ -117,8 +119,8 @@ class Worker:
             if request is not None:
                 self._answer(request, relayed=False)
 
-    def _obey_front(self) -> None:
-        kind, payload, sockets = self._seat.control.receive()
+    def _handle_front_message(self) -> None:
+        kind, payload, sockets = self._binding.control.receive()
         if kind is Kind.CALL:
             self._answer(payload, relayed=True)
         elif kind is Kind.ATTACH:
@@ -128,13 +130,13 @@ class Worker:
 
     def _attach(self, sock: socket.socket) -> None:
         self._drop_link()
-        self._seat.link = Link(sock, self._seat.identity.max_message_bytes)
+        self._binding.link = Link(sock, self._binding.config.max_message_bytes)
         self._cells[LINKED] = 1
 
     def _drop_link(self) -> None:
-        if self._seat.link is not None:
-            self._seat.link.sock.close()
-            self._seat.link = None
+        if self._binding.link is not None:
+            self._binding.link.sock.close()
+            self._binding.link = None
             self._cells[LAST_SEEN] = monotonic()
             self._cells[LINKED] = 0
 
@@ -151,7 +153,9 @@ class Worker:
         if opcode == frames.BINARY:
             self._answer(payload, relayed=False)
         elif opcode == frames.OVERSIZED:
-            self._send(frames.BINARY, error_reply(too_large(self._seat.identity.max_message_bytes)))
+            self._send(
+                frames.BINARY, error_reply(too_large(self._binding.config.max_message_bytes))
+            )
         elif opcode == frames.TEXT:
             self._send(frames.BINARY, error_reply(text_refusal()))
         elif opcode == frames.PING:
@@ -163,31 +167,31 @@ class Worker:
         return True
 
     def _answer(self, request: bytes | bytearray, relayed: bool) -> None:
-        seat, cells = self._seat, self._cells
-        seat.request, seat.relayed = request, relayed
+        binding, cells = self._binding, self._cells
+        binding.request, binding.relayed = request, relayed
         cells[BUSY] = 1
         cells[REQUESTS] += 1
         reply = self._dispatcher.answer(request)
         if relayed:
-            seat.control.send(Kind.REPLY, reply)
+            binding.control.send(Kind.REPLY, reply)
         else:
             self._send(frames.BINARY, reply)
-        seat.request = None
+        binding.request = None
         cells[LAST_SEEN] = monotonic()
         cells[BUSY] = 0
 
     def _send(self, opcode: int, payload: bytes | bytearray) -> None:
-        assert self._seat.link is not None
+        assert self._binding.link is not None
         try:
-            self._seat.link.send(opcode, payload)
+            self._binding.link.send(opcode, payload)
         except OSError:
             self._drop_link()
 
     def _close(self, request: Request) -> Reply:
-        # Wait for the front's word, so that it knows before the client sees the socket close.
+        # Wait for the front's answer, so that it knows before the client sees the socket close.
         with contextlib.suppress(EOFError, ConnectionError):
-            self._seat.control.send(Kind.CLOSE)
-            while self._seat.control.receive().kind is not Kind.CLOSE:
+            self._binding.control.send(Kind.CLOSE)
+            while self._binding.control.receive().kind is not Kind.CLOSE:
                 pass
         raise _Finished
 

@@ -39,7 +39,7 @@ class _SharedSession:
             if self.loss is not None and op != "reset":
                 raise error_from_wire(self.loss | {"code": "SESSION_LOST"})
             if self._session is None:
-                self._session = await supervisor.open(counted=False, patient=True)
+                self._session = await supervisor.open(counted=False, http_only=True)
             return self._session
 
 

@@ -32,13 +32,13 @@ def info_router(runtime: Runtime) -> APIRouter:
     async def health() -> Response:
         """`mode` is `handover`, `relay` or `in-process`. This route needs no token."""
         if runtime.supervisor is not None and runtime.supervisor.stopping:
-            return json_response({"status": "stopping", "mode": runtime.mode}, 503)
-        return json_response({"status": "healthy", "mode": runtime.mode})
+            return json_response({"status": "stopping", "mode": runtime.step_path}, 503)
+        return json_response({"status": "healthy", "mode": runtime.step_path})
 
     @router.get("/schema")
     async def schema() -> Response:
         """The JSON Schemas of the action, the observation and the state."""
-        return json_response(runtime.blueprint.schemas())
+        return json_response(runtime.definition.schemas())
 
     @router.get("/metadata")
     async def metadata() -> Response:

@@ -80,7 +80,7 @@ async def serve_json(runtime: Runtime, websocket: WebSocket) -> None:
         return
     try:
         async with relaying(session):
-            closing = await _converse(runtime, session, websocket)
+            closing = await _answer_messages(runtime, session, websocket)
     finally:
         # This wire has no sequence numbers, so a session of its own cannot be resumed safely.
         if session_id is None:
@@ -89,7 +89,7 @@ async def serve_json(runtime: Runtime, websocket: WebSocket) -> None:
         await websocket.close()
 
 
-async def _converse(runtime: Runtime, session: Session, websocket: WebSocket) -> bool:
+async def _answer_messages(runtime: Runtime, session: Session, websocket: WebSocket) -> bool:
     """Answer messages. Return whether it falls to us to close the socket."""
     while (message := await websocket.receive())["type"] == "websocket.receive":
         try:

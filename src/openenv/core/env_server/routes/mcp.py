@@ -69,7 +69,7 @@ def _wants_no_answer(message: Any) -> bool:
 
 async def _open(runtime: Runtime) -> Session:
     """Open a session whose environment has been built."""
-    session = await runtime.open(patient=True)
+    session = await runtime.open(http_only=True)
     try:
         await runtime.call(session, "mcp", {"jsonrpc": "2.0", "method": "ping"})
     except OpenEnvError:
@@ -95,7 +95,7 @@ async def _close(runtime: Runtime, call: Call) -> dict[str, Any]:
 
 
 async def _initialize(runtime: Runtime, message: Any) -> Response:
-    session = await runtime.open(patient=True)
+    session = await runtime.open(http_only=True)
     answer = await answer_mcp(runtime, session, message)
     response = json_response(answer)
     if "error" in answer:
@@ -105,7 +105,7 @@ async def _initialize(runtime: Runtime, message: Any) -> Response:
     return response
 
 
-async def _converse(runtime: Runtime, session: Session, websocket: WebSocket) -> None:
+async def _answer_messages(runtime: Runtime, session: Session, websocket: WebSocket) -> None:
     limit = runtime.config.max_message_bytes
     while (frame := await websocket.receive())["type"] == "websocket.receive":
         text = frame.get("text") or frame.get("bytes") or ""
@@ -176,7 +176,7 @@ def mcp_router(runtime: Runtime) -> APIRouter:
                 return
             try:
                 async with relaying(session):
-                    await _converse(runtime, session, websocket)
+                    await _answer_messages(runtime, session, websocket)
             finally:
                 await runtime.close(session, "Its WebSocket closed.")
 

@@ -62,8 +62,8 @@ async def _open(runtime: Runtime, connection: HTTPConnection) -> Session:
     if nonce is not None and len(nonce) not in _NONCE_LENGTHS:
         raise InvalidRequest(f"The header {NONCE_HEADER} takes 22 to 128 random characters.")
     heartbeats = connection.headers.get(HEARTBEAT_HEADER) == "1"
-    patient = connection.scope["type"] == "http" and not heartbeats
-    return await runtime.open(nonce=nonce, heartbeats=heartbeats, patient=patient)
+    http_only = connection.scope["type"] == "http" and not heartbeats
+    return await runtime.open(nonce=nonce, heartbeats=heartbeats, http_only=http_only)
 
 
 async def serve_binary(runtime: Runtime, websocket: WebSocket) -> None:
@@ -85,7 +85,7 @@ async def serve_binary(runtime: Runtime, websocket: WebSocket) -> None:
     await websocket.send_bytes(codec.encode(Reply(data=runtime.greeting(session))))
 
     extension = websocket.scope.get("extensions", {}).get(handover.EXTENSION)
-    if extension and runtime.mode == "handover" and (sock := extension["take"]()):
+    if extension and runtime.step_path == "handover" and (sock := extension["take"]()):
         with contextlib.suppress(OSError):  # The client has gone, which the worker will see.
             polling.tune(sock)
         await runtime.apply(lambda supervisor: supervisor.attach(session, sock))

@@ -41,7 +41,7 @@ def _described(split: Any) -> Any:
 
 
 def task_router(runtime: Runtime) -> APIRouter:
-    name = runtime.blueprint.name
+    name = runtime.definition.name
     routes = APIRouter()
 
     async def ask(method: str, *arguments: Any) -> Any:
@@ -96,7 +96,7 @@ def task_router(runtime: Runtime) -> APIRouter:
         return json_response([name])
 
     # The name is spelled out, since a wildcard would hide an author's own /api/tasks.
-    shown = hasattr(runtime.blueprint.factory, "list_splits")
+    shown = hasattr(runtime.definition.factory, "list_splits")
     for spelling in dict.fromkeys([name, name.lower()]):
         if segment := spelling.strip("/").replace("{", "").replace("}", ""):
             router.include_router(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
 
 
-class Port:
+class AsyncChannel:
     def __init__(
         self,
         sock: socket.socket,

@@ -16,15 +16,15 @@ from typing import Any, Protocol
 
 import msgspec
 
-from openenv.core.env.blueprint import Blueprint
-from openenv.core.env_server.sessions.async_channel import Port
+from openenv.core.env.definition import EnvDefinition
+from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
 from openenv.core.worker import forking
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
-from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
-from openenv.core.worker.template import early_fork as head_start
-from openenv.core.worker.template.boot import Orders
+from openenv.core.worker.template import early_fork
+from openenv.core.worker.template.boot import BootConfig
 from openenv.errors import EnvError
 
 logger = logging.getLogger("openenv")
@@ -47,12 +47,14 @@ class CannotIsolate(Exception):
     """A fresh interpreter cannot serve this way. The arguments are a kind and a detail."""
 
 
-def _orders(origin: Origin, board: Board, **role: Any) -> Orders:
-    return Orders(origin, sys.path, sys.argv, board.rows, board.location, **role)
+def _boot_config(origin: Origin, status_table: StatusTable, **role: Any) -> BootConfig:
+    return BootConfig(origin, sys.path, sys.argv, status_table.rows, status_table.location, **role)
 
 
-def _interpreter(orders: Orders) -> subprocess.Popen[bytes]:
-    shared = [fd for fd in (orders.board_location, orders.descriptor) if isinstance(fd, int)]
+def _interpreter(boot_config: BootConfig) -> subprocess.Popen[bytes]:
+    shared = [
+        fd for fd in (boot_config.table_location, boot_config.descriptor) if isinstance(fd, int)
+    ]
     process = subprocess.Popen(
         [sys.executable, "-P", "-c", "from openenv.core.worker.template.boot import main; main()"],
         stdin=subprocess.PIPE,
@@ -63,7 +65,7 @@ def _interpreter(orders: Orders) -> subprocess.Popen[bytes]:
         start_new_session=True,
     )
     assert process.stdin is not None
-    process.stdin.write(orders.encode())
+    process.stdin.write(boot_config.encode())
     process.stdin.flush()
     return process
 
@@ -73,15 +75,15 @@ async def _await_ready(sock: socket.socket) -> None:
     first: asyncio.Future[Message | None] = asyncio.get_running_loop().create_future()
 
     def settle(message: Message | None = None) -> None:
-        port.close()
+        channel.close()
         if not first.done():
             first.set_result(message)
 
-    port = Port(sock.dup(), settle, settle)
+    channel = AsyncChannel(sock.dup(), settle, settle)
     try:
         message = await first
     finally:
-        port.close()
+        channel.close()
     if message is None:
         raise CannotIsolate("unreachable", "a fresh interpreter died while importing it")
     if message.kind is Kind.FAILED:
@@ -91,24 +93,29 @@ async def _await_ready(sock: socket.socket) -> None:
 class ForkLauncher:
     isolation = "fork"
 
-    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener, insist: bool) -> None:
-        self._origin, self._board, self._on_exit = origin, board, on_exit
-        self._insist = insist
-        self._port: Port | None = None
-        self._process: subprocess.Popen[bytes] | head_start.HeadStart | None = None
+    def __init__(
+        self, origin: Origin, status_table: StatusTable, on_exit: ExitListener, force_fork: bool
+    ) -> None:
+        self._origin, self._status_table, self._on_exit = origin, status_table, on_exit
+        self._force_fork = force_fork
+        self._channel: AsyncChannel | None = None
+        self._process: subprocess.Popen[bytes] | early_fork.EarlyFork | None = None
         self._starting = asyncio.Lock()
 
-    async def start(self) -> Port:
+    async def start(self) -> AsyncChannel:
         async with self._starting:
-            if self._port is not None and not self._port.closed:
-                return self._port
+            if self._channel is not None and not self._channel.closed:
+                return self._channel
             await self.stop()
             ours, theirs = socket.socketpair()
             with theirs:
-                orders = _orders(
-                    self._origin, self._board, descriptor=theirs.fileno(), insist=self._insist
+                boot_config = _boot_config(
+                    self._origin,
+                    self._status_table,
+                    descriptor=theirs.fileno(),
+                    force_fork=self._force_fork,
                 )
-                self._process = head_start.take(orders) or _interpreter(orders)
+                self._process = early_fork.take(boot_config) or _interpreter(boot_config)
             try:
                 await _await_ready(ours)
             except BaseException:
@@ -117,21 +124,21 @@ class ForkLauncher:
                 self._process.communicate()
                 self._process = None
                 raise
-            self._port = Port(ours, self._report, self._warn)
-            return self._port
+            self._channel = AsyncChannel(ours, self._report, self._warn)
+            return self._channel
 
     async def launch(self) -> socket.socket:
         try:
-            port = await self.start()
+            channel = await self.start()
         except CannotIsolate as error:
             raise EnvError(f"The template process could not restart: {error.args[1]}") from None
         ours, theirs = socket.socketpair()
-        port.send(Kind.SPAWN, sockets=[theirs])
+        channel.send(Kind.SPAWN, sockets=[theirs])
         return ours
 
     async def stop(self) -> None:
-        if self._port is not None:
-            self._port.close()
+        if self._channel is not None:
+            self._channel.close()
         if self._process is not None:
             process, self._process = self._process, None
             while process.poll() is None:
@@ -150,8 +157,10 @@ class SpawnLauncher:
 
     isolation = "spawn"
 
-    def __init__(self, origin: Origin, board: Board, on_exit: ExitListener, reason: str) -> None:
-        self._origin, self._board, self._on_exit = origin, board, on_exit
+    def __init__(
+        self, origin: Origin, status_table: StatusTable, on_exit: ExitListener, reason: str
+    ) -> None:
+        self._origin, self._status_table, self._on_exit = origin, status_table, on_exit
         self._cannot_fork = f"This server cannot fork or snapshot sessions, because {reason}."
 
     async def start(self) -> None:
@@ -170,14 +179,14 @@ class SpawnLauncher:
         loop, secret = asyncio.get_running_loop(), secrets.token_bytes(32)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setblocking(False)
-            orders = _orders(
+            boot_config = _boot_config(
                 self._origin,
-                self._board,
+                self._status_table,
                 port=listener.getsockname()[1],
                 secret=secret,
                 cannot_fork=self._cannot_fork,
             )
-            process = _interpreter(orders)
+            process = _interpreter(boot_config)
             threading.Thread(target=self._reap, args=(process, loop), daemon=True).start()
             try:
                 async with asyncio.timeout(120):
@@ -204,8 +213,8 @@ class SpawnLauncher:
 class ThreadLauncher:
     isolation = "none"
 
-    def __init__(self, blueprint: Blueprint, board: Board) -> None:
-        self._blueprint, self._board = blueprint, board
+    def __init__(self, definition: EnvDefinition, status_table: StatusTable) -> None:
+        self._definition, self._status_table = definition, status_table
 
     async def launch(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -219,7 +228,11 @@ class ThreadLauncher:
         reason = "This server cannot fork or snapshot sessions, because it runs them in process."
         with sock, contextlib.suppress(EOFError):
             Worker(
-                self._blueprint, self._board, Channel(sock), own_process=False, cannot_fork=reason
+                self._definition,
+                self._status_table,
+                Channel(sock),
+                own_process=False,
+                cannot_fork=reason,
             ).run()
 
 
@@ -234,13 +247,17 @@ def kill_group(pid: int) -> None:
 
 
 async def start_launcher(
-    isolation: str, blueprint: Blueprint, origin: Origin, board: Board, on_exit: ExitListener
+    isolation: str,
+    definition: EnvDefinition,
+    origin: Origin,
+    status_table: StatusTable,
+    on_exit: ExitListener,
 ) -> Launcher:
     """Start the launcher for ``isolation``. "auto" takes the best one that works."""
     if isolation in ("none", "spawn") or not origin.reachable:
-        head_start.dismiss()
+        early_fork.discard()
     if isolation == "none":
-        return ThreadLauncher(blueprint, board)
+        return ThreadLauncher(definition, status_table)
     reason = "it was started with --isolation spawn"
     try:
         if not origin.reachable:
@@ -248,7 +265,7 @@ async def start_launcher(
         if sys.platform != "linux":
             reason = "that needs Linux"
         elif isolation != "spawn":
-            forker = ForkLauncher(origin, board, on_exit, insist=isolation == "fork")
+            forker = ForkLauncher(origin, status_table, on_exit, force_fork=isolation == "fork")
             try:
                 await forker.start()
                 return forker
@@ -261,15 +278,15 @@ async def start_launcher(
                     "If sessions can do without that, or share it, pass --isolation fork.",
                     reason,
                 )
-        spawner = SpawnLauncher(origin, board, on_exit, reason)
+        spawner = SpawnLauncher(origin, status_table, on_exit, reason)
         await spawner.start()
         return spawner
     except CannotIsolate as error:
         problem = (
-            f"{blueprint.name} cannot run in worker processes: {error.args[1]}. "
+            f"{definition.name} cannot run in worker processes: {error.args[1]}. "
             "Call create_app at the top level of a module."
         )
         if isolation != "auto":
             raise EnvError(problem) from None
         logger.warning("%s Its sessions run in this process, where one crash ends all.", problem)
-        return ThreadLauncher(blueprint, board)
+        return ThreadLauncher(definition, status_table)

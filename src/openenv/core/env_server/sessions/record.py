@@ -9,24 +9,24 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from openenv.core.env_server.sessions.async_channel import Port
+from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, Row
-from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.ipc.worker_config import WorkerConfig
 
 
 @dataclass(eq=False)
 class Session:
-    identity: Identity
+    worker_config: WorkerConfig
     row: Row
     #: Its client said that it sends heartbeats, so silence means that the client is gone.
     heartbeats: bool = False
     #: Its client has no link to lose: it makes HTTP requests, however far apart.
-    patient: bool = False
+    http_only: bool = False
     #: It counts toward capacity, unlike the server's own sessions.
     counted: bool = True
     #: Lets a client repeat the request that opened it.
     nonce: str | None = None
-    port: Port | None = None
+    channel: AsyncChannel | None = None
     #: WebSockets that the front is relaying to it.
     relays: int = 0
     #: One for each relayed request that the worker has yet to answer, in order.
@@ -39,11 +39,11 @@ class Session:
 
     @property
     def id(self) -> str:
-        return self.identity.session_id
+        return self.worker_config.session_id
 
     @property
     def label(self) -> str:
-        return self.identity.label
+        return self.worker_config.label
 
     @property
     def pid(self) -> int:

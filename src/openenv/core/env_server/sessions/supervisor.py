@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.config import ServerConfig
-from openenv.core.env_server.sessions.async_channel import Port
+from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.env_server.sessions.launchers import Launcher, kill_group, start_launcher
 from openenv.core.env_server.sessions.record import Session, describe_exit
 from openenv.core.loading.origin import Origin
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply, error_from_wire, error_to_wire
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
-from openenv.core.worker.ipc.status_table import BUSY, PID, STEP_SINCE, Board
-from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.ipc.status_table import BUSY, PID, STEP_SINCE, StatusTable
+from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.errors import CapacityReached, OpenEnvError, SessionLost, StepTimeout
 
 logger = logging.getLogger("openenv")
@@ -36,7 +36,7 @@ _CLOSE_SECONDS = 5.0
 #: How long to wait for the exit status of a worker whose channel has closed.
 _STATUS_SECONDS = 2.0
 #: A session played by plain HTTP requests may be idle for this many session timeouts.
-_PATIENCE = 60
+_HTTP_IDLE_FACTOR = 60
 
 
 class Supervisor:
@@ -44,7 +44,7 @@ class Supervisor:
 
     def __init__(self, config: ServerConfig) -> None:
         self.config = config
-        self.board = Board(config.max_sessions + _SPARE_ROWS)
+        self.status_table = StatusTable(config.max_sessions + _SPARE_ROWS)
         #: Counts of "opened", "reconnects", "crashes", "timeouts", "reclaimed" and "refused".
         self.events: Counter[str] = Counter()
         #: Sessions that count toward capacity, including those that are closing.
@@ -54,11 +54,11 @@ class Supervisor:
         self._by_row: dict[int, Session] = {}
         self._by_nonce: dict[str, Session] = {}
         self._endings: OrderedDict[str, dict[str, Any]] = OrderedDict()
-        self._free_rows = list(reversed(range(self.board.rows)))
+        self._free_rows = list(reversed(range(self.status_table.rows)))
 
-    async def start(self, blueprint: Blueprint, origin: Origin) -> None:
+    async def start(self, definition: EnvDefinition, origin: Origin) -> None:
         self.launcher = await start_launcher(
-            self.config.isolation, blueprint, origin, self.board, self._on_exit
+            self.config.isolation, definition, origin, self.status_table, self._on_exit
         )
         self._watchdog = asyncio.create_task(self._watch())
 
@@ -74,10 +74,10 @@ class Supervisor:
         await self.drain()
         self._watchdog.cancel()
         await self.launcher.stop()
-        self.board.close()
+        self.status_table.close()
 
     async def open(self, *, nonce: str | None = None, **traits: bool) -> Session:
-        """Start a session. ``traits`` are ``heartbeats``, ``patient`` and ``counted``."""
+        """Start a session. ``traits`` are ``heartbeats``, ``http_only`` and ``counted``."""
         earlier = self._by_nonce.get(nonce or "")
         if earlier is not None and not earlier.used:
             return earlier
@@ -109,28 +109,28 @@ class Supervisor:
 
     async def call(self, session: Session, request: bytes) -> bytes:
         """Relay an encoded request. If the session ends first, the reply says why."""
-        if session.ending is not None or session.port is None:
+        if session.ending is not None or session.channel is None:
             ending = session.ending or error_to_wire(SessionLost("It has not started yet."))
             return codec.encode(Reply(error=ending))
         reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         session.waiting.append(reply)
-        session.port.send(Kind.CALL, request)
+        session.channel.send(Kind.CALL, request)
         return await reply
 
     def attach(self, session: Session, sock: socket.socket) -> None:
         """Hand a client's socket to the worker."""
-        if session.port is None:
+        if session.channel is None:
             sock.close()
         else:
-            session.port.send(Kind.ATTACH, sockets=[sock])
+            session.channel.send(Kind.ATTACH, sockets=[sock])
 
     def end(self, session: Session, why: OpenEnvError, grace: float = _CLOSE_SECONDS) -> None:
         """Have the worker finish its call and close its environment, within ``grace`` seconds."""
         if session.ending is not None:
             return
         self._record(session, why)
-        if session.port is not None:
-            session.port.send(Kind.CLOSE)
+        if session.channel is not None:
+            session.channel.send(Kind.CLOSE)
         self._set_timer(session, grace, self._kill)
 
     async def _reserve(self, traits: dict[str, bool]) -> Session:
@@ -138,7 +138,7 @@ class Supervisor:
         while not self.stopping and (
             not self._free_rows or (counted and self.occupied >= self.config.max_sessions)
         ):
-            leaving = self._someone_leaving()
+            leaving = self._make_room()
             if leaving is None:
                 self.events["refused"] += 1
                 raise CapacityReached(
@@ -152,7 +152,7 @@ class Supervisor:
             await leaving.gone.wait()
         if self.stopping:
             raise CapacityReached("The server is shutting down, and takes no new session.")
-        identity = Identity(
+        worker_config = WorkerConfig(
             session_id=secrets.token_urlsafe(24),
             label=secrets.token_hex(4),
             row=self._free_rows.pop(),
@@ -160,23 +160,23 @@ class Supervisor:
             max_message_bytes=self.config.max_message_bytes,
             max_snapshots=self.config.max_snapshots,
         )
-        session = Session(identity, self.board.row(identity.row), **traits)  # type: ignore[arg-type]
+        session = Session(worker_config, self.status_table.row(worker_config.row), **traits)  # type: ignore[arg-type]
         session.row.cells[BUSY] = 1  # Until its environment is built.
         session.touch()
-        self._live[session.id] = self._by_row[identity.row] = session
+        self._live[session.id] = self._by_row[worker_config.row] = session
         self.occupied += counted
         self.events["opened"] += counted
         logger.log(logging.INFO if counted else logging.DEBUG, "session %s opened", session.label)
         return session
 
-    def _someone_leaving(self) -> Session | None:
+    def _make_room(self) -> Session | None:
         """Find a session that is closing, or reclaim the one that has been silent longest."""
         counted = [session for session in self._by_row.values() if session.counted]
         for session in counted:
             if session.ending is not None:
                 return session
-        doubtful = [one for one in counted if one.heartbeats or not one.linked]
-        quietest = max(doubtful, key=Session.silence, default=None)
+        reclaimable = [one for one in counted if one.heartbeats or not one.linked]
+        quietest = max(reclaimable, key=Session.silence, default=None)
         if quietest is None or quietest.silence() < self.config.session_timeout:
             return None
         self._reclaim(quietest)
@@ -186,12 +186,12 @@ class Supervisor:
         if session.gone.is_set():
             sock.close()
             return
-        session.port = Port(
+        session.channel = AsyncChannel(
             sock, lambda message: self._on_message(session, message), lambda: self._on_end(session)
         )
-        session.port.send(Kind.START, codec.encode(session.identity))
+        session.channel.send(Kind.START, codec.encode(session.worker_config))
         if session.ending is not None:
-            session.port.send(Kind.CLOSE)
+            session.channel.send(Kind.CLOSE)
 
     def _on_message(self, session: Session, message: Message) -> None:
         if message.kind is Kind.REPLY:
@@ -200,40 +200,40 @@ class Supervisor:
                 reply.set_result(bytes(message.payload))
         elif message.kind is Kind.CLOSE:
             self.end(session, SessionLost("Its client closed it."))
-        elif message.kind is Kind.BRANCH and message.sockets:
-            asyncio.get_running_loop().create_task(self._branch(session, message.sockets[0]))
+        elif message.kind is Kind.FORK and message.sockets:
+            asyncio.get_running_loop().create_task(self._open_fork(session, message.sockets[0]))
 
-    async def _branch(self, parent: Session, sock: socket.socket) -> None:
+    async def _open_fork(self, parent: Session, sock: socket.socket) -> None:
         try:
             child = await self._reserve({"heartbeats": parent.heartbeats})
         except CapacityReached as error:
             with sock, contextlib.suppress(OSError):
                 Channel(sock).send(Kind.FAILED, codec.encode(error_to_wire(error)))
         else:
-            child.patient = not parent.heartbeats
+            child.http_only = not parent.heartbeats
             logger.info("session %s is a fork of %s", child.label, parent.label)
             self._connect(child, sock)
 
     def _on_end(self, session: Session) -> None:
         if session.ending is None and session.pid:
-            self._set_timer(session, _STATUS_SECONDS, self._bury)
+            self._set_timer(session, _STATUS_SECONDS, self._handle_worker_end)
         else:
-            self._bury(session)
+            self._handle_worker_end(session)
 
     def _on_exit(self, pid: int, code: int) -> None:
-        for row in np.flatnonzero(self.board.table[:, PID] == pid):
+        for row in np.flatnonzero(self.status_table.array[:, PID] == pid):
             if session := self._by_row.get(int(row)):
-                self._bury(session, code)
+                self._handle_worker_end(session, code)
 
     def _kill(self, session: Session) -> None:
         if session.pid:
             kill_group(session.pid)
-            self._set_timer(session, _STATUS_SECONDS, self._bury)
+            self._set_timer(session, _STATUS_SECONDS, self._handle_worker_end)
         else:
             # A thread cannot be killed. It may still write to its row, so that is not reused.
             self._forget(session, reuse_row=False)
 
-    def _bury(self, session: Session, code: int | None = None) -> None:
+    def _handle_worker_end(self, session: Session, code: int | None = None) -> None:
         if session.ending is None:
             self.events["crashes"] += 1
             crash = SessionLost(
@@ -261,16 +261,16 @@ class Supervisor:
             return
         if session.timer is not None:
             session.timer.cancel()
-        if session.port is not None:
-            session.port.close()
+        if session.channel is not None:
+            session.channel.close()
         while session.waiting:
             reply = session.waiting.popleft()
             if not reply.done():
                 reply.set_result(codec.encode(Reply(error=session.ending)))
         session.row.clear()
-        del self._by_row[session.identity.row]
+        del self._by_row[session.worker_config.row]
         if reuse_row:
-            self._free_rows.append(session.identity.row)
+            self._free_rows.append(session.worker_config.row)
         self.occupied -= session.counted
         session.gone.set()
 
@@ -294,14 +294,14 @@ class Supervisor:
             )
             now = monotonic()
             if step_timeout:
-                started = self.board.table[:, STEP_SINCE].copy()
+                started = self.status_table.array[:, STEP_SINCE].copy()
                 for row in np.flatnonzero((started > 0) & (started < now - step_timeout)):
                     self._time_out(self._by_row.get(int(row)))
             if now >= next_sweep:
                 next_sweep = now + sweep_every
                 for session in list(self._live.values()):
-                    allowed = timeout * _PATIENCE if session.patient else timeout
-                    if session.port and not session.linked and session.silence() > allowed:
+                    allowed = timeout * _HTTP_IDLE_FACTOR if session.http_only else timeout
+                    if session.channel and not session.linked and session.silence() > allowed:
                         self._reclaim(session)
 
     def _time_out(self, session: Session | None) -> None:

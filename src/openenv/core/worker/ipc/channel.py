@@ -20,12 +20,12 @@ class Kind(enum.IntEnum):
     FAILED = 2  # why the template, or a fork, cannot go ahead
     SPAWN = 3  # front to template, with the new worker's channel
     EXITED = 4  # template to front: a pid and its exit code
-    START = 5  # front to worker: its identity
+    START = 5  # front to worker: its WorkerConfig
     CALL = 6  # front to worker: a relayed request
     REPLY = 7  # worker to front
     ATTACH = 8  # front to worker, with the client's socket
     CLOSE = 9  # front to worker: close the environment and exit. Worker to front: asks for that
-    BRANCH = 10  # worker to front, with the channel of a fork that needs a session
+    FORK = 10  # worker to front, with the channel of a fork that needs a session
     WAKE = 11  # worker to snapshot, with a channel for the takeover
     TAKEOVER = 12  # the worker being replaced, to its replacement
 

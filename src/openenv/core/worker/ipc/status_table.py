@@ -25,7 +25,7 @@ _COLUMNS = 24
 _ROW_BYTES = _COLUMNS * 8
 
 
-class Board:
+class StatusTable:
     """A table with a row of floats for each session. ``location`` lets a child open it."""
 
     def __init__(self, rows: int, location: int | str | None = None) -> None:
@@ -38,7 +38,7 @@ class Board:
             self.location = _new_shared_file(size) if location is None else int(location)
             os.set_inheritable(self.location, False)
             self._memory = mmap.mmap(self.location, size)
-        self.table: NDArray = np.frombuffer(self._memory, np.float64).reshape(rows, _COLUMNS)
+        self.array: NDArray = np.frombuffer(self._memory, np.float64).reshape(rows, _COLUMNS)
 
     def row(self, index: int) -> Row:
         start = index * _ROW_BYTES
@@ -51,9 +51,9 @@ class Board:
 
 def _new_shared_file(size: int) -> int:
     if hasattr(os, "memfd_create"):  # A container may have no writable folder.
-        descriptor = os.memfd_create("openenv-board")
+        descriptor = os.memfd_create("openenv-status")
     else:
-        descriptor, path = tempfile.mkstemp(prefix="openenv-board-")
+        descriptor, path = tempfile.mkstemp(prefix="openenv-status-")
         os.unlink(path)
     os.ftruncate(descriptor, size)
     return descriptor

@@ -9,7 +9,7 @@ import msgspec
 from openenv.core.protocol import codec
 
 
-class Identity(msgspec.Struct):
+class WorkerConfig(msgspec.Struct):
     #: The secret with which a client resumes the session.
     session_id: str
     #: The session's name in logs.
@@ -20,5 +20,5 @@ class Identity(msgspec.Struct):
     max_snapshots: int
 
     @staticmethod
-    def decode(payload: bytes | bytearray) -> Identity:
-        return codec.Decoder(Identity, 2**40).decode(payload)
+    def decode(payload: bytes | bytearray) -> WorkerConfig:
+        return codec.Decoder(WorkerConfig, 2**40).decode(payload)

@@ -11,8 +11,7 @@ from typing import Protocol
 import msgspec
 
 from openenv._hints import unknown_name
-from openenv.core.protocol import codec
-from openenv.core.protocol import parse_limits as census
+from openenv.core.protocol import codec, parse_limits
 from openenv.core.protocol.messages import (
     MAX_NESTING,
     OUT_OF_SEQUENCE,
@@ -33,7 +32,7 @@ class StepClock(Protocol):
 
 
 @dataclass
-class Ledger:
+class ReplyCache:
     """The latest numbered request and its reply. A client waits for each, so one is enough."""
 
     seq: int = 0
@@ -63,7 +62,7 @@ class Dispatcher:
         label: str,
         max_message_bytes: int,
     ) -> None:
-        self.ledger = Ledger()
+        self.reply_cache = ReplyCache()
         self.clock = clock
         self.label = label
         self._runner = runner
@@ -81,23 +80,23 @@ class Dispatcher:
             request, seq = error, self._number_of(message)
         if seq == 0:
             return self._run(request, seq)
-        ledger, checksum = self.ledger, zlib.crc32(message)
-        if seq == ledger.seq + 1:
+        reply_cache, checksum = self.reply_cache, zlib.crc32(message)
+        if seq == reply_cache.seq + 1:
             reply = self._run(request, seq)
-            ledger.seq, ledger.checksum, ledger.reply = seq, checksum, reply
+            reply_cache.seq, reply_cache.checksum, reply_cache.reply = seq, checksum, reply
             return reply
-        if seq == ledger.seq and checksum == ledger.checksum:
-            return ledger.reply
-        problem = "was used for another request" if seq == ledger.seq else "is out of order"
+        if seq == reply_cache.seq and checksum == reply_cache.checksum:
+            return reply_cache.reply
+        problem = "was used for another request" if seq == reply_cache.seq else "is out of order"
         return error_reply(
             InvalidRequest(
-                f"Sequence number {seq} {problem}. The next one is {ledger.seq + 1}.",
+                f"Sequence number {seq} {problem}. The next one is {reply_cache.seq + 1}.",
                 code=OUT_OF_SEQUENCE,
             )
         )
 
     def _decode_long(self, message: bytes | bytearray) -> Request:
-        census.check_messagepack(message)
+        parse_limits.check_messagepack(message)
         request = self._decoder.decode(message)
         check_nesting(request.data)
         check_nesting(request.settings)

@@ -13,7 +13,7 @@ from typing import Any
 from openenv import __version__
 from openenv._hints import unknown_name
 from openenv.core._util.awaiting import Awaiter
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import inline_root
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
 from openenv.core.protocol import jsonrpc
@@ -64,11 +64,11 @@ class McpSession:
     def __init__(
         self,
         env: Any,
-        blueprint: Blueprint,
+        definition: EnvDefinition,
         operations: Mapping[str, Callable[[Request], Reply]],
         awaiter: Awaiter,
     ) -> None:
-        self._env, self._blueprint = env, blueprint
+        self._env, self._definition = env, definition
         self._operations, self._awaiter = operations, awaiter
         self._standard = False
 
@@ -94,7 +94,7 @@ class McpSession:
 
     def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
         instructions = self._run("metadata")["description"]
-        if not self._blueprint.production:
+        if not self._definition.production:
             instructions += "\n\nCall reset to start an episode. It ends when done is true."
         elif not self._standard:
             # The client is offered no reset, so its episode starts here.
@@ -105,18 +105,18 @@ class McpSession:
         return {
             "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[-1],
             "capabilities": {"tools": {}},
-            "serverInfo": {"name": self._blueprint.name, "version": __version__},
+            "serverInfo": {"name": self._definition.name, "version": __version__},
             "instructions": instructions,
         }
 
     def _session_tools(self) -> list[str]:
         """The session's own operations that this client may call as tools."""
-        names = ["step"] if self._blueprint.production else list(_ABOUT)
+        names = ["step"] if self._definition.production else list(_ABOUT)
         if not has_tools(self._env):
             return names
         if not self._standard:
             return []  # OpenEnv's clients hand every tool to a model, and reset by other means.
-        if self._blueprint.action_cls in TOOL_ACTIONS.values():
+        if self._definition.action_cls in TOOL_ACTIONS.values():
             names.remove("step")
         return names
 
@@ -136,7 +136,7 @@ class McpSession:
             return _reset_schema(self._run("describe"))
         if name == "state":
             return {"type": "object", "properties": {}}
-        schema = {"type": "object", **inline_root(self._blueprint.schemas()["action"])}
+        schema = {"type": "object", **inline_root(self._definition.schemas()["action"])}
         if "metadata" not in schema.get("required", ()):
             schema.get("properties", {}).pop("metadata", None)  # Nothing for a model to fill in.
         return schema

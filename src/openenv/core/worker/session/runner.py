@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from openenv.core._util.awaiting import Awaiter
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import Description, ServedDescription
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, Observation
@@ -44,9 +44,9 @@ def _has_own_truncated(kind: type[Any]) -> bool:
 
 
 class Runner:
-    def __init__(self, blueprint: Blueprint, defaults: Mapping[str, Any]) -> None:
+    def __init__(self, definition: EnvDefinition, defaults: Mapping[str, Any]) -> None:
         self.awaiter = Awaiter()
-        self._blueprint = blueprint
+        self._definition = definition
         self._defaults = defaults
         self._env: Any = None
         self._last_observation: Any = None
@@ -70,11 +70,11 @@ class Runner:
         if self._env is not None:
             return
         try:
-            env = self.awaiter.finish(self._blueprint.factory())
+            env = self.awaiter.finish(self._definition.factory())
             self._reset_env, self._step_env = _preferred(env, "reset"), _preferred(env, "step")
             if has_tools(env):
-                env._serve_with(self.awaiter, self._blueprint.production)
-            self._mcp = McpSession(env, self._blueprint, self.operations, self.awaiter)
+                env._serve_with(self.awaiter, self._definition.production)
+            self._mcp = McpSession(env, self._definition, self.operations, self.awaiter)
             settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
         except Exception as error:
@@ -82,7 +82,7 @@ class Runner:
             raise EnvError(
                 f"The environment could not be built: {kind}: {error}",
                 code="FACTORY_ERROR",
-                details={"error_type": kind, "factory_name": self._blueprint.name},
+                details={"error_type": kind, "factory_name": self._definition.name},
             ) from error
         self._env = env
 
@@ -109,7 +109,7 @@ class Runner:
         plan = self._options.plan(options, request.settings)
         observation = self.awaiter.finish(self._reset_env(**plan.arguments))
         self._options.keep(plan)
-        expected = self._blueprint.reset_observation_cls or self._blueprint.observation_cls
+        expected = self._definition.reset_observation_cls or self._definition.observation_cls
         self._last_observation = self._observed(observation, expected, "reset")
         reply = self.last_result(request)
         reply.warnings = plan.warnings or None
@@ -117,19 +117,19 @@ class Runner:
 
     def _step(self, request: Request) -> Reply:
         try:
-            action = validate(self._blueprint.action_cls, request.data)
+            action = validate(self._definition.action_cls, request.data)
         except ValidationError as error:
             action = self._tool_action(request.data, error)
         observation = self._step_env(action)
-        if type(observation) is not self._blueprint.observation_cls:
+        if type(observation) is not self._definition.observation_cls:
             observation = self.awaiter.finish(observation)
-            observation = self._observed(observation, self._blueprint.observation_cls, "step")
+            observation = self._observed(observation, self._definition.observation_cls, "step")
         self._last_observation = observation
         return Reply(data=self._result(observation, request))
 
     def _tool_action(self, fields: Any, error: ValidationError) -> Any:
         """A tool environment takes both tool actions, whichever action it declares."""
-        kind, declared = tool_action_named_in(fields), self._blueprint.action_cls
+        kind, declared = tool_action_named_in(fields), self._definition.action_cls
         # An author's subclass of that very action has had its say.
         if (
             kind is not None
@@ -145,7 +145,7 @@ class Runner:
     def _state(self, request: Request) -> Reply:
         state = self._env.state
         state = self.awaiter.finish(state() if callable(state) else state)
-        state = self._checked(state, self._blueprint.state_cls, "state")
+        state = self._checked(state, self._definition.state_cls, "state")
         return Reply(data=dump(state, request.plain))
 
     def _describe(self, request: Request) -> Reply:
@@ -153,11 +153,11 @@ class Runner:
         settings_cls = facts.pop("settings")
         served = ServedDescription(
             **facts,
-            name=self._blueprint.name,
+            name=self._definition.name,
             settings_schema=settings_cls and settings_cls.model_json_schema(),
             settings=dump(self._options.current_settings(), plain=True),
             episode_options=self._options.episode_schemas(),
-            schemas=self._blueprint.schemas(),
+            schemas=self._definition.schemas(),
         )
         return Reply(data=dump(served, request.plain))
 
@@ -182,7 +182,7 @@ class Runner:
         if isinstance(value, Observation) and (
             issubclass(expected, type(value))
             or has_tools(self._env)
-            or self._blueprint.action_cls in TOOL_ACTIONS.values()
+            or self._definition.action_cls in TOOL_ACTIONS.values()
         ):
             return value
         return self._checked(value, expected, method)

@@ -16,25 +16,25 @@ from openenv._logging import log_to_stderr
 from openenv.core.loading.origin import Origin, rebuild
 from openenv.core.worker import forking
 from openenv.core.worker.ipc.channel import Channel, Kind
-from openenv.core.worker.ipc.status_table import Board
-from openenv.core.worker.template.loop import hazard, run_template, run_worker
+from openenv.core.worker.ipc.status_table import StatusTable
+from openenv.core.worker.template.loop import fork_hazard, run_template, run_worker
 
 #: Set while a fresh interpreter imports the environment, which must not start a server.
 BOOTING = "_OPENENV_BOOTING"
 
 
-class Orders(msgspec.Struct):
+class BootConfig(msgspec.Struct):
     """The line that the front writes to the new interpreter's standard input."""
 
     origin: Origin
     path: list[str]
     argv: list[str]
-    board_rows: int
-    board_location: int | str
+    table_rows: int
+    table_location: int | str
     #: For the template: its end of the channel.
     descriptor: int | None = None
     #: Fork even if the import did something that makes that unsafe.
-    insist: bool = False
+    force_fork: bool = False
     #: For a spawned worker: where to call the front, how to prove itself, and why it was spawned.
     port: int = 0
     secret: bytes = b""
@@ -44,8 +44,8 @@ class Orders(msgspec.Struct):
         return msgspec.json.encode(self, enc_hook=str) + b"\n"
 
 
-def _exit_with_front(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _exit_with_front(front_pipe: int) -> None:
+    os.read(front_pipe, 1)
     threading.Event().wait(2)  # An idle worker notices too, and closes its environment.
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
@@ -53,42 +53,42 @@ def _exit_with_front(lifeline: int) -> None:
 
 
 def main() -> None:
-    obey(msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders))
+    boot(msgspec.json.decode(sys.stdin.buffer.readline(), type=BootConfig))
 
 
-def obey(orders: Orders) -> NoReturn:
-    lifeline = os.dup(0)
+def boot(boot_config: BootConfig) -> NoReturn:
+    front_pipe = os.dup(0)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    sys.path[:], sys.argv[:] = orders.path, orders.argv
-    if orders.descriptor is None:
-        threading.Thread(target=_exit_with_front, args=(lifeline,), daemon=True).start()
-        sock = socket.create_connection(("127.0.0.1", orders.port))
+    sys.path[:], sys.argv[:] = boot_config.path, boot_config.argv
+    if boot_config.descriptor is None:
+        threading.Thread(target=_exit_with_front, args=(front_pipe,), daemon=True).start()
+        sock = socket.create_connection(("127.0.0.1", boot_config.port))
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.sendall(orders.secret)
+        sock.sendall(boot_config.secret)
     else:
-        os.close(lifeline)
-        sock = socket.socket(fileno=orders.descriptor)
+        os.close(front_pipe)
+        sock = socket.socket(fileno=boot_config.descriptor)
         sock.set_inheritable(False)
     front = Channel(sock)
-    board = Board(orders.board_rows, orders.board_location)
-    connections = set() if orders.descriptor is None else forking.connections()
+    status_table = StatusTable(boot_config.table_rows, boot_config.table_location)
+    connections = set() if boot_config.descriptor is None else forking.connections()
     os.environ[BOOTING] = "1"
     why = "importing its module does not call create_app"
     try:
-        blueprint = rebuild(orders.origin)
+        definition = rebuild(boot_config.origin)
     except BaseException as error:
         traceback.print_exc()
-        blueprint, why = None, f"importing it again raised {type(error).__name__}: {error}"
+        definition, why = None, f"importing it again raised {type(error).__name__}: {error}"
     del os.environ[BOOTING]
-    if blueprint is None:
+    if definition is None:
         front.send(Kind.FAILED, msgspec.msgpack.encode(["unreachable", why]))
         os._exit(1)
     log_to_stderr()
-    if orders.descriptor is None:
+    if boot_config.descriptor is None:
         front.send(Kind.READY)
-        run_worker(blueprint, board, front, orders.cannot_fork)
-    if not orders.insist and (found := hazard(connections)):
+        run_worker(definition, status_table, front, boot_config.cannot_fork)
+    if not boot_config.force_fork and (found := fork_hazard(connections)):
         front.send(Kind.FAILED, msgspec.msgpack.encode(["unsafe", found]))
         os.killpg(0, signal.SIGKILL)  # With any program that the import started.
-    run_template(blueprint, board, front)
+    run_template(definition, status_table, front)

@@ -22,7 +22,7 @@ import msgspec
 
 from openenv.core._util.proc_stat import stat_fields
 from openenv.core.worker import forking
-from openenv.core.worker.template.boot import Orders, obey
+from openenv.core.worker.template.boot import BootConfig, boot
 
 #: Importing Gymnasium sets these, and nothing that the copy has already imported reads them.
 _HARMLESS_VARIABLES = ("PYGAME_", "SDL_")
@@ -30,7 +30,7 @@ _TITLE = b"python openenv.core.workers"
 _PR_SET_NAME = 15
 _WAITS = ("wait", "wait3", "wait4", "waitid", "waitpid")
 
-_waiting: list[HeadStart] = []
+_waiting: list[EarlyFork] = []
 
 
 def _variables() -> dict[str, str]:
@@ -41,7 +41,7 @@ def _variables() -> dict[str, str]:
     }
 
 
-class HeadStart:
+class EarlyFork:
     """The copy, as the front sees it: with as much of ``Popen`` as a launcher needs."""
 
     def __init__(self) -> None:
@@ -52,17 +52,19 @@ class HeadStart:
             self._pid = forking.fork()
             if not self._pid:
                 self._sock.close()
-                _await_orders(theirs)
+                _await_boot_config(theirs)
 
-    def give(self, orders: Orders) -> None:
+    def give(self, boot_config: BootConfig) -> None:
         import resource
 
-        assert orders.descriptor is not None
+        assert boot_config.descriptor is not None
         limit = resource.RLIMIT_NOFILE
         with self._sock:
             resource.prlimit(self._pid, limit, resource.getrlimit(limit))
-            socket.send_fds(self._sock, [b"\0"], [orders.descriptor, int(orders.board_location)])
-            self._sock.sendall(orders.encode())
+            socket.send_fds(
+                self._sock, [b"\0"], [boot_config.descriptor, int(boot_config.table_location)]
+            )
+            self._sock.sendall(boot_config.encode())
 
     def poll(self) -> int | None:
         self._reap(os.WNOHANG)
@@ -96,7 +98,7 @@ def _rename() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_NAME, b"python", 0, 0, 0)
 
 
-def _await_orders(sock: socket.socket) -> NoReturn:
+def _await_boot_config(sock: socket.socket) -> NoReturn:
     try:
         os.setsid()  # Ctrl-C reaches the front alone.
         _rename()
@@ -105,23 +107,23 @@ def _await_orders(sock: socket.socket) -> NoReturn:
             _, descriptors, _, _ = socket.recv_fds(sock, 1, 2)
             line = stream.readline()
         if line:
-            orders = msgspec.json.decode(line, type=Orders)
-            orders.descriptor, orders.board_location = descriptors
-            obey(orders)
+            boot_config = msgspec.json.decode(line, type=BootConfig)
+            boot_config.descriptor, boot_config.table_location = descriptors
+            boot(boot_config)
     except Exception:
         traceback.print_exc()
     finally:
         os._exit(1)
 
 
-def _dismissing(wait: Callable[..., Any]) -> Callable[..., Any]:
+def _discarding(wait: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap one of ``os``'s waits, so that a wait for any child never includes the copy."""
 
     @functools.wraps(wait)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         # Each means "any child" by no argument or by one below 1, but wait3 takes only options.
         if wait.__name__ == "wait3" or not args or args[0] < 1:
-            dismiss()
+            discard()
         return wait(*args, **kwargs)
 
     return wrapper
@@ -132,7 +134,7 @@ def before_import() -> Iterator[None]:
     """Make the copy. An import in the block may wait for all its children, and so give it up."""
     _make()
     originals = {name: getattr(os, name) for name in _WAITS if _waiting}
-    wrappers = {name: _dismissing(wait) for name, wait in originals.items()}
+    wrappers = {name: _discarding(wait) for name, wait in originals.items()}
     vars(os).update(wrappers)
     try:
         yield
@@ -149,21 +151,21 @@ def _make() -> None:
     if can_copy and "OPENENV_TOKEN" not in os.environ:
         with contextlib.suppress(OSError):
             if _command_line():
-                _waiting.append(HeadStart())
+                _waiting.append(EarlyFork())
 
 
-def take(orders: Orders) -> HeadStart | None:
+def take(boot_config: BootConfig) -> EarlyFork | None:
     """Make the copy the template. Return None if a fresh interpreter has to be that instead."""
     # An app that sets OMP_NUM_THREADS, say, needs the libraries to be imported after that.
     if _waiting and _waiting[0].variables == _variables():
         with contextlib.suppress(OSError):
-            _waiting[0].give(orders)
+            _waiting[0].give(boot_config)
             return _waiting.pop()
-    dismiss()
+    discard()
     return None
 
 
-def dismiss() -> None:
+def discard() -> None:
     while _waiting:
         copy = _waiting.pop()
         copy.kill()

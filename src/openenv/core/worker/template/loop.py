@@ -20,25 +20,25 @@ import msgspec
 
 from openenv.core._util import polling
 from openenv.core._util.proc_stat import stat_fields
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.worker import forking
 from openenv.core.worker.ipc.channel import Channel, Kind
-from openenv.core.worker.ipc.status_table import Board
+from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
 from openenv.core.worker.template.warming import warm_up
 
 _PR_SET_CHILD_SUBREAPER = 36
 #: How long workers have to close their environments once the front is gone.
-_FAREWELL_SECONDS = 2.0
+_CLOSE_SECONDS = 2.0
 
 
 def run_worker(
-    blueprint: Blueprint, board: Board, control: Channel, cannot_fork: str | None
+    definition: EnvDefinition, status_table: StatusTable, control: Channel, cannot_fork: str | None
 ) -> NoReturn:
     """Serve one session in this process, and exit as the environment would have."""
     status = 1
     try:
-        Worker(blueprint, board, control, own_process=True, cannot_fork=cannot_fork).run()
+        Worker(definition, status_table, control, own_process=True, cannot_fork=cannot_fork).run()
         status = 0
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(request.code is not None)
@@ -52,7 +52,7 @@ def run_worker(
         os._exit(status & 0xFF)
 
 
-def hazard(known_connections: set[int]) -> str | None:
+def fork_hazard(known_connections: set[int]) -> str | None:
     """Say what the import did that forked sessions would lack, or would share and garble."""
     threads = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
     if threads:
@@ -60,23 +60,23 @@ def hazard(known_connections: set[int]) -> str | None:
     return "opens a socket or pipe" if forking.connections() - known_connections else None
 
 
-def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn:
+def run_template(definition: EnvDefinition, status_table: StatusTable, front: Channel) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     forking.inherited_connections.update(forking.connections() - {front.sock.fileno()})
-    alarm, bell = socket.socketpair()
-    bell.setblocking(False)
+    wakeup_reader, wakeup_writer = socket.socketpair()
+    wakeup_writer.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+    signal.set_wakeup_fd(wakeup_writer.fileno(), warn_on_full_buffer=False)
     # Only the front decides when this process ends, or nothing would reap the workers.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    warm_up(blueprint)
+    warm_up(definition)
     offsets = forking.file_offsets()
     with contextlib.suppress(EOFError, ConnectionError):
         front.send(Kind.READY)
         while True:
-            ready = polling.ready(((front.sock, False), (alarm, False)), None)
-            if alarm.fileno() in ready:
-                alarm.recv(4096)
+            ready = polling.ready(((front.sock, False), (wakeup_reader, False)), None)
+            if wakeup_reader.fileno() in ready:
+                wakeup_reader.recv(4096)
                 for pid, code in _reap():
                     front.send(Kind.EXITED, msgspec.msgpack.encode([pid, code]))
             if front.sock.fileno() in ready:
@@ -84,8 +84,8 @@ def run_template(blueprint: Blueprint, board: Board, front: Channel) -> NoReturn
                 # If the fork fails, the front sees the channel close and reports that.
                 with control, contextlib.suppress(BlockingIOError, MemoryError):
                     if forking.fork() == 0:
-                        _leave_template([front.sock, alarm, bell], offsets)
-                        run_worker(blueprint, board, Channel(control), None)
+                        _leave_template([front.sock, wakeup_reader, wakeup_writer], offsets)
+                        run_worker(definition, status_table, Channel(control), None)
     _end_descendants()
     os._exit(0)
 
@@ -118,7 +118,7 @@ def _reap() -> list[tuple[int, int]]:
 
 
 def _end_descendants() -> None:
-    deadline = time.monotonic() + _FAREWELL_SECONDS
+    deadline = time.monotonic() + _CLOSE_SECONDS
     while forking.has_children():
         if time.monotonic() > deadline:
             # Killing a child makes its own children ours, for the next round.

@@ -7,22 +7,22 @@ import socket
 import threading
 from typing import Any
 
-from openenv.core.env.blueprint import Blueprint
+from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, Observation
 from openenv.core.env.validation import adapter_for
 from openenv.core.protocol import codec, frames
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.worker.ipc.channel import Channel, Kind
-from openenv.core.worker.ipc.status_table import Board
-from openenv.core.worker.ipc.worker_config import Identity
+from openenv.core.worker.ipc.status_table import StatusTable
+from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.loop import Worker
 
 #: Enough calls for the interpreter to have specialised, and so written to, the code they run.
-_REHEARSALS = 60
+_WARM_UP_REQUESTS = 60
 
 
-class _Understudy(Environment):
+class _TrivialEnvironment(Environment):
     """Stands in for the real environment, whose factory must run only in a session."""
 
     def reset(self, seed: int | None = None, **options: Any) -> Observation:
@@ -35,26 +35,26 @@ class _Understudy(Environment):
 def _play(front: Channel) -> None:
     client, handed_over = socket.socketpair()
     with front.sock, client:
-        front.send(Kind.START, codec.encode(Identity("", "warm-up", 0, {}, MIB, 0)))
+        front.send(Kind.START, codec.encode(WorkerConfig("", "warm-up", 0, {}, MIB, 0)))
         front.send(Kind.ATTACH, sockets=[handed_over])
-        for seq in range(1, _REHEARSALS):
+        for seq in range(1, _WARM_UP_REQUESTS):
             request = codec.encode(Request("step" if seq % 4 else "reset", seq, {}))
             client.sendall(frames.masked_frame(frames.BINARY, request))
             client.recv(4096)
 
 
-def warm_up(blueprint: Blueprint) -> None:
+def warm_up(definition: EnvDefinition) -> None:
     """Build the models' validators, and run one whole session of a trivial environment."""
-    for kind in (blueprint.action_cls, blueprint.observation_cls, blueprint.state_cls):
+    for kind in (definition.action_cls, definition.observation_cls, definition.state_cls):
         adapter_for(kind)
-    board, (front, control) = Board(1), socket.socketpair()
+    status_table, (front, control) = StatusTable(1), socket.socketpair()
     player = threading.Thread(target=_play, args=(Channel(front),))
     player.start()
     with control:
-        trivial = Blueprint(_Understudy, Action, Observation)
-        Worker(trivial, board, Channel(control), own_process=False, cannot_fork=None).run()
+        trivial = EnvDefinition(_TrivialEnvironment, Action, Observation)
+        Worker(trivial, status_table, Channel(control), own_process=False, cannot_fork=None).run()
     player.join()
-    board.close()
+    status_table.close()
     gc.collect()
     # Frozen objects are never visited by the collector, so their pages stay shared.
     gc.freeze()

@@ -11,7 +11,7 @@ from openenv.core.env.validation import adapter_for
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class EnvDefinition:
     factory: Callable[[], Any]
     action_cls: type[Any]
     observation_cls: type[Any]
