@@ -23,11 +23,9 @@ from atari_env.client import AtariEnv
 from atari_env.games import parse_game
 from atari_env.scores import ATARI57, CREDIT
 from atari_env.settings import AtariSettings, resolve_settings
-from openenv.core._util.assignments import parse_assignments
-from openenv.core.connecting import connect
+from openenv.core.inputs import parse_assignments
 from openenv.errors import InvalidRequest, OpenEnvError
-from openenv.evaluation.episodes import play_episodes
-from openenv.evaluation.policies import load_policy
+from openenv.evaluation import connect, load_policy, play_episodes
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from atari_env.games import GAMES
 from atari_env.scores import ATARI57
-from atari_env.server.defaults import read_defaults
+from atari_env.server.atari_environment import read_defaults
 from atari_env.settings import AtariSettings
 from tests.atari.reference import v5_id
 

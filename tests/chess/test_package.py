@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from chess_env import ChessAction, ChessEnv
-from chess_env.server.defaults import default_settings
+from chess_env.server.chess_environment import default_settings
 
 MATED = "rnb1kbnr/pppp1ppp/8/4p3/6Pq/5P2/PPPPP2P/RNBQKBNR w KQkq - 1 3"
 

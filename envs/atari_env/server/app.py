@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 
 from atari_env.models import AtariAction, AtariObservation, AtariState
-from atari_env.server.atari_environment import AtariEnvironment
+from atari_env.server.atari_environment import AtariEnvironment, read_defaults
 from atari_env.server.console import preload
-from atari_env.server.defaults import read_defaults
 from atari_env.server.game import wiring_for
 from atari_env.server.resize import resizer
 from atari_env.settings import AtariSettings

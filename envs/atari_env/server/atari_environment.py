@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 import secrets
 import uuid
 from collections.abc import Mapping
@@ -23,6 +24,7 @@ from openenv.core.env_server import (
     NDArray,
     Spaces,
 )
+from openenv.core.inputs import settings_from_variables
 from openenv.errors import InvalidRequest
 
 _FRAMES_PER_SECOND = 60
@@ -184,3 +186,21 @@ def _check_restated_settings(action: AtariAction, running: AtariSettings) -> Non
                 f"The action asks for {name}={asked!r}, but this episode has {actual!r}. "
                 f"An action cannot change that: call reset({name}={asked!r})."
             )
+
+
+def read_defaults(environ: Mapping[str, str]) -> dict[str, Any]:
+    """Return the settings that ``ATARI_*`` variables name, or raise a one-line ``ValueError``."""
+    # OpenEnv's shorter names.
+    aliases = {"ATARI_GAME": "game_name", "ATARI_REPEAT_ACTION_PROB": "repeat_action_probability"}
+    return settings_from_variables(
+        AtariSettings, "ATARI_", environ, aliases=aliases, parse=_parse_variable
+    )
+
+
+def _parse_variable(text: str) -> Any:
+    text = text.lower()
+    if text in {"none", "null"}:
+        return None
+    if size := re.fullmatch(r"[(\[]?(\d+) *[,x] *(\d+)[)\]]?", text):
+        return size.groups()
+    return text

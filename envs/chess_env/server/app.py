@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from chess_env.models import ChessAction, ChessObservation, ChessState
-from chess_env.server.chess_environment import ChessEnvironment
-from chess_env.server.defaults import default_settings
+from chess_env.server.chess_environment import ChessEnvironment, default_settings
 from openenv.core.env_server import serve
 from openenv.core.env_server.web_interface import create_web_interface_app
 

@@ -24,6 +24,7 @@ from openenv.core.env_server import (
     LegalActions,
     NDArray,
 )
+from openenv.core.inputs import settings_from_variables
 from openenv.errors import InvalidRequest
 
 _REFUSED_MOVE_REWARD = -0.1
@@ -172,3 +173,10 @@ def _observe(
         observation.planes = game.planes.draw(viewer)
         observation.action_mask = action_mask(moves, observation.fen)
     return observation
+
+
+def default_settings() -> dict[str, Any]:
+    """Return the settings that ``CHESS_*`` variables name, or raise a one-line ``ValueError``."""
+    return settings_from_variables(
+        ChessSettings, "CHESS_", error_format="{variables} is not valid: {reason}"
+    )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import codecs
 import unicodedata
 
+from openenv.core.inputs import decode_text
+
 _SHOWN_LENGTH = 40
 _PLAIN = str.maketrans(
     {
@@ -25,7 +27,7 @@ _MISREAD_BOM = codecs.BOM_UTF8.decode("latin-1")
 def plain(text: str | bytes) -> str:
     """Return ``text`` with ASCII punctuation, letters for figurines and one kind of line end."""
     if isinstance(text, bytes):
-        text = _decode(text)
+        text = decode_text(text)
     text = text.removeprefix(_MISREAD_BOM).replace("\r\n", "\n")
     return unicodedata.normalize("NFKC", text).translate(_PLAIN)
 
@@ -33,12 +35,3 @@ def plain(text: str | bytes) -> str:
 def quoted(text: str) -> str:
     """Quote the start of a user's text for a one-line message."""
     return repr(text if len(text) <= _SHOWN_LENGTH else text[:_SHOWN_LENGTH] + "...")
-
-
-def _decode(data: bytes) -> str:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        # The PGN standard's own encoding.
-        return data.decode("latin-1")

@@ -17,8 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from openenv.core.containers import cleanup
     from openenv.core.containers.labels import is_orphaned
+    from openenv.core.containers.runtime import cleanup
 
     places = {
         "temporary folders": cleanup.in_scratch(),

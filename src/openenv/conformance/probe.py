@@ -8,7 +8,7 @@ import reprlib
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from openenv.conformance.outcomes import Failure, Stall
 from openenv.core.client import flow
@@ -30,10 +30,9 @@ from openenv.errors import (
 )
 from openenv.evaluation.policies import Policy
 
-if TYPE_CHECKING:
-    from openenv.conformance.trajectories import Trajectory
-
 Result = dict[str, Any]
+#: A digest of each field and a short form to show, since whole frames would fill the memory.
+Fingerprint = dict[str, tuple[bytes, str]]
 
 #: A whole check may take this many times as long as one call.
 CALLS_PER_CHECK = 10
@@ -49,6 +48,17 @@ class Plan:
     max_steps: int = 100
     options: Mapping[str, Any] = field(default_factory=dict)
     policy: Policy | None = None
+
+
+@dataclass
+class Trajectory:
+    """An episode that was played, in enough detail to play it again and compare."""
+
+    seed: int
+    actions: list[Any] = field(default_factory=list)
+    #: One for the reset, then one for each action.
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+    ended: bool = False
 
 
 class _RawClient(GenericEnvClient):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from openenv.conformance.outcomes import Failure
-from openenv.conformance.probe import Probe, Result, brief
+from openenv.conformance.probe import Fingerprint, Probe, Result, Trajectory, brief
 from openenv.core.client_types import StepResult
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.evaluation.policies import Policy, choose_action, policy_generator, random_policy
@@ -25,24 +24,12 @@ _DECLARE_ACTIONS = (
     "--policy."
 )
 
-#: A digest of each field and a short form to show, since whole frames would fill the memory.
-_Print = dict[str, tuple[bytes, str]]
-
-
-@dataclass
-class Trajectory:
-    seed: int
-    actions: list[Any] = field(default_factory=list)
-    #: One for the reset, then one for each action.
-    prints: list[_Print] = field(default_factory=list)
-    ended: bool = False
-
 
 def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = None) -> Trajectory:
     """Play until the episode ends, a limit is reached, or a step's result is ``enough``."""
     plan, trajectory = probe.subject.plan, Trajectory(seed)
     result = probe.reset(seed)
-    trajectory.prints.append(_fingerprint(result))
+    trajectory.fingerprints.append(_fingerprint(result))
     policy = plan.policy or random_policy(probe.subject.description, policy_generator(seed))
     stop_at = time.monotonic() + _EPISODE_SECONDS
     while not result["done"] and len(trajectory.actions) < plan.max_steps:
@@ -50,7 +37,7 @@ def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = No
             break
         action, result = _act(probe, policy, result)
         trajectory.actions.append(action)
-        trajectory.prints.append(_fingerprint(result))
+        trajectory.fingerprints.append(_fingerprint(result))
         if enough is not None and enough(result):
             break
     trajectory.ended = result["done"]
@@ -102,7 +89,7 @@ def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) ->
 
 
 def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None:
-    before, now = trajectory.prints[step], _fingerprint(result)
+    before, now = trajectory.fingerprints[step], _fingerprint(result)
     absent = (b"", "absent")
     for name in {**before, **now}:
         (digest, was), (new_digest, shown) = before.get(name, absent), now.get(name, absent)
@@ -112,7 +99,7 @@ def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None
             raise Failure(f"With seed {trajectory.seed}, {name} differs {when}{values}.", fix)
 
 
-def _fingerprint(result: Result) -> _Print:
+def _fingerprint(result: Result) -> Fingerprint:
     # Metadata is free-form, and is the place for what cannot repeat, such as a timing.
     fields = {name: one for name, one in result["observation"].items() if name != "metadata"}
     fields |= {name: result.get(name) for name in ("reward", "done")}

@@ -24,10 +24,7 @@ def _read_text(path: str) -> str:
         ) from None
     if len(data) > _MAX_FILE_BYTES:
         raise InvalidRequest(f"{path!r} is over the limit of 64 MiB for a value.")
-    try:
-        return decode_text(data)
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return decode_text(data)
 
 
 def _parse_value(text: str) -> Any:
@@ -42,7 +39,18 @@ def _parse_value(text: str) -> Any:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """A value is JSON where it parses as such, a file's text after ``@``, and otherwise text."""
+    """Read the ``KEY=VALUE`` words of a command line.
+
+    Args:
+        assignments: The words. A value is JSON where it parses as such, a file's text after
+            ``@``, and otherwise text. ``@@`` stands for a leading ``@``.
+
+    Returns:
+        Each key's last value.
+
+    Raises:
+        InvalidRequest: A word has no key, or a file is unreadable or over 64 MiB.
+    """
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")

@@ -1,18 +1,33 @@
-"""Reads text as editors save it. PowerShell's ``>`` writes UTF-16."""
+"""Turns the bytes that people save into text. PowerShell's ``>`` writes UTF-16."""
 
 from __future__ import annotations
 
-import codecs
+import re
 from pathlib import Path
 
+import webencodings
 
-def decode_text(data: bytes, errors: str = "strict") -> str:
-    """Decode UTF-8, or UTF-16 where a byte-order mark says so, and drop the mark."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors)
+
+def decode_text(data: bytes) -> str:
+    """Decode a user's file, such as a PGN game, whichever editor saved it.
+
+    Args:
+        data: UTF-8, UTF-16 with its byte-order mark, Windows-1252 or Latin-1.
+
+    Returns:
+        The text, without a byte-order mark. Line ends stay as they are.
+    """
+    from bs4 import UnicodeDammit  # Slow to import, and few programs get here.
+
+    encodings = ["utf-8", "windows-1252", "latin-1"]
+    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+
+
+def decode_unicode(data: bytes) -> str:
+    """Decode a project's file as UTF-8 or marked UTF-16. Any other byte becomes U+FFFD."""
+    return str(webencodings.decode(data, "utf-8")[0])
 
 
 def read_text(path: Path) -> str:
-    """Read a file with one kind of line end, replacing any bytes that are not text."""
-    text = decode_text(path.read_bytes(), errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Read a project's file as ``decode_unicode`` does, with one kind of line end."""
+    return re.sub(r"\r\n?", "\n", decode_unicode(path.read_bytes()))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from openenv.core._util.text_files import decode_text
+from openenv.core._util.text_files import decode_unicode
 from openenv.errors import InvalidRequest
 
 MANIFEST_NAME = "openenv.yaml"
@@ -60,7 +60,7 @@ def _read(path: Path) -> str:
     if len(data) > _MAX_KIB * 1024:
         raise _Fault(f"it is larger than {_MAX_KIB} KiB, the limit for a manifest.")
     # A comment in a legacy encoding does no harm. In a value, the replacement mark is refused.
-    text = decode_text(data, errors="replace")
+    text = decode_unicode(data)
     text = re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
     # YAML allows tabs anywhere but in an indentation, and PyYAML nowhere.
     return re.sub(r"(?m)^([ \t]*(?=[^\s#]))?(.*)", _without_inner_tabs, text)
