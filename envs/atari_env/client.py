@@ -5,4 +5,9 @@ from openenv.core import EnvClient
 
 
 class AtariEnv(EnvClient[AtariAction, AtariObservation, AtariState]):
-    """Plays Atari on a server. ``reset`` takes a ``seed`` and the fields of ``AtariSettings``."""
+    """A session on an Atari server. It takes the arguments of ``EnvClient``.
+
+    ``reset`` takes a ``seed`` and the fields of ``AtariSettings``, and ``step`` an ``AtariAction``.
+    Each returns a result with an ``AtariObservation``. A bad setting, an action out of range or a
+    step outside an episode raises ``InvalidRequest``.
+    """

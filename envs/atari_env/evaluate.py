@@ -156,6 +156,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the evaluation that the command line asks for, and return the exit status."""
     try:
         _evaluate(_parser().parse_args(argv))
     except (OpenEnvError, OSError) as error:

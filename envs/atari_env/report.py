@@ -28,6 +28,8 @@ _PRINTED = {
 
 @dataclass(frozen=True)
 class GameResult:
+    """One game's score in each episode, and how it was played."""
+
     game: str
     scores: list[float]
     #: The policy, the seed, the settings that the server reported, and its version of ALE.
@@ -41,6 +43,7 @@ def interquartile_mean(values: Sequence[float]) -> float:
 
 
 def game_row(result: GameResult) -> Row:
+    """Return a game's mean, standard error, normalised score and protocol."""
     scores, mean = result.scores, statistics.fmean(result.scores)
     random, human = ATARI57.get(result.game, (None, None))
     return {
@@ -69,6 +72,7 @@ def summary_rows(games: Sequence[Row]) -> list[Row]:
 
 
 def write_csv(rows: Sequence[Row], path: Path) -> None:
+    """Write the rows to ``path``, with the first one's keys as the header."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
@@ -76,6 +80,7 @@ def write_csv(rows: Sequence[Row], path: Path) -> None:
 
 
 def as_text(rows: Sequence[Row]) -> str:
+    """Return the main columns as an aligned table."""
     lines = [list(_PRINTED)] + [
         [
             "" if row.get(name) is None else format(row[name], spec)

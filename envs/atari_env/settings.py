@@ -74,7 +74,20 @@ class AtariSettings(SettingFields, Settings):
 
     @classmethod
     def merge(cls, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-        """A preset or id replaces the earlier protocol; another game drops mode and difficulty."""
+        """Combine a reset's settings with the session's earlier ones.
+
+        A preset or id replaces the earlier protocol. Another game drops mode and difficulty.
+
+        Args:
+            earlier: The settings in force.
+            new: The settings given to this reset.
+
+        Returns:
+            The combined settings, not yet validated.
+
+        Raises:
+            ValueError: The game is unknown, or its id and the preset name different protocols.
+        """
         kept, chosen = _written_out(earlier), _written_out(new)
         is_id = chosen.keys() != new.keys()
         leaves_preset = "preset" in chosen and kept.get("preset")

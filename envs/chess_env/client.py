@@ -11,8 +11,13 @@ from openenv.core import EnvClient, StepResult
 class ChessEnv(EnvClient[ChessAction, ChessObservation, ChessState]):
     """A session on a chess server, this project's or OpenEnv's.
 
-    ``EnvClient`` would derive all three hooks from the type arguments. They are written out to
-    show what each one receives and returns.
+    It takes the arguments of ``EnvClient``. ``reset`` takes a ``seed``, a ``fen`` or a ``pgn``, and
+    the fields of ``ChessSettings``. ``step`` takes a ``ChessAction``. Each returns a result with a
+    ``ChessObservation``, whose ``error`` says why a move was refused. A bad setting or position, or
+    a step outside a game, raises ``InvalidRequest``.
+
+    ``EnvClient`` would derive all three hooks from the type arguments. They are written out to show
+    what each one receives and returns.
     """
 
     def _step_payload(self, action: ChessAction) -> dict[str, Any]:

@@ -55,7 +55,15 @@ def _side_to_move(fen: str) -> str:
 
 
 def move_to_index(move: str, fen: str) -> int:
-    """Return the index of a UCI move by the side to move in ``fen``."""
+    """Return a move's index, from 0 to ``MOVE_COUNT - 1``. Legality is not checked.
+
+    Args:
+        move: The move in UCI, such as ``e2e4``.
+        fen: The position, which says whose move it is.
+
+    Raises:
+        ValueError: ``fen`` is not a position, or no piece could make the move.
+    """
     index = _INDICES[_side_to_move(fen)].get(move.removesuffix("q"))
     if index is None:
         raise ValueError(f"{move[:20]!r} is not a move in UCI that a piece could make.")
@@ -63,7 +71,15 @@ def move_to_index(move: str, fen: str) -> int:
 
 
 def index_to_move(index: int, fen: str) -> str:
-    """Return the UCI move that an index stands for in ``fen``, whether or not it is legal."""
+    """Return the UCI move that an index stands for in ``fen``, whether or not it is legal.
+
+    Args:
+        index: From 0 to ``MOVE_COUNT - 1``.
+        fen: The position, which says whose move it is and whether a pawn promotes.
+
+    Raises:
+        ValueError: ``fen`` is not a position, or no move on the board has that index.
+    """
     side = _side_to_move(fen)
     move = _MOVES[side].get(index)
     if move is None:
@@ -76,7 +92,11 @@ def index_to_move(index: int, fen: str) -> str:
 
 
 def other_side(planes: NDArray) -> NDArray:
-    """Return the same game's planes from the other player's side."""
+    """Return the same game's planes from the other player's side.
+
+    Args:
+        planes: An array of shape ``PLANES_SHAPE``. It is not changed.
+    """
     order = np.arange(PLANES_SHAPE[0])
     positions = order[:BLACK_PLANE].reshape(HISTORY, PLANES_PER_POSITION)
     positions[:, :12] = np.roll(positions[:, :12], 6, axis=1)

@@ -33,9 +33,16 @@ def _for_self_play(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class ChessAECEnv(AECEnv):  # type: ignore[misc]
-    """``player_0`` is White and ``player_1`` is Black. Each sees the board from its own side.
+    """Chess self-play behind PettingZoo's turn-based interface.
 
-    The arguments are those of ``openenv.make``.
+    ``player_0`` is White and ``player_1`` is Black. Each sees the board from its own side.
+
+    Args:
+        target: The chess environment's name, folder or URL, as for ``openenv.make``.
+        **arguments: The other arguments of ``openenv.make``, settings included.
+
+    Raises:
+        InvalidRequest: An ``opponent`` is given, or a setting is not valid.
     """
 
     def __init__(self, target: str | os.PathLike[str] = "chess_env", **arguments: Any) -> None:
@@ -52,12 +59,23 @@ class ChessAECEnv(AECEnv):  # type: ignore[misc]
         self.action_spaces = {agent: copy.deepcopy(env.action_space) for agent in (_WHITE, _BLACK)}
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
+        """Return the agent's space of ``observation`` (the planes) and ``action_mask``."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
+        """Return the agent's space of move indices."""
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Start a game.
+
+        Args:
+            seed: The episode's seed.
+            options: Reset options, such as ``fen``.
+
+        Raises:
+            InvalidRequest: An ``opponent`` is given, or an option is not valid.
+        """
         # PettingZoo's own conformance test sends an option named "options", which means nothing.
         chosen = {name: value for name, value in (options or {}).items() if name != "options"}
         observation, info = self._env.reset(seed=seed, options=_for_self_play(chosen))
@@ -68,7 +86,14 @@ class ChessAECEnv(AECEnv):  # type: ignore[misc]
         self._show(observation, info, terminated="termination" in info, truncated=False)
 
     def step(self, action: Any) -> None:
-        """Play the selected agent's move. After an illegal one, it is that agent's turn again."""
+        """Play the selected agent's move. After an illegal one, it is that agent's turn again.
+
+        Args:
+            action: The move's index, or ``None`` once the agent's game has ended.
+
+        Raises:
+            InvalidRequest: No game is running.
+        """
         if not self.agents:
             raise InvalidRequest("No game is running. Call reset.")
         mover = self.agent_selection
@@ -84,7 +109,11 @@ class ChessAECEnv(AECEnv):  # type: ignore[misc]
         self._show(observation, info, terminated, truncated)
 
     def observe(self, agent: str) -> dict[str, Any]:
-        """Return the planes from this agent's side, and a mask that is empty out of its turn."""
+        """Return the planes from this agent's side, and a mask that is empty out of its turn.
+
+        Raises:
+            InvalidRequest: ``agent`` is neither ``player_0`` nor ``player_1``.
+        """
         if agent not in self.possible_agents:
             raise InvalidRequest(f"The agents are {_WHITE} and {_BLACK}, not {agent!r}.")
         planes, mask = self._observation["planes"], self._observation["action_mask"]
@@ -93,9 +122,11 @@ class ChessAECEnv(AECEnv):  # type: ignore[misc]
         return {"observation": other_side(planes), "action_mask": np.zeros_like(mask)}
 
     def render(self) -> Any:
+        """Return a picture of the board, as ``render_mode`` asks."""
         return self._env.render()
 
     def close(self) -> None:
+        """End the session, and stop the server if it was started for it."""
         self._env.close()
 
     def _show(

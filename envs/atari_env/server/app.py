@@ -6,7 +6,7 @@ from pathlib import Path
 from atari_env.models import AtariAction, AtariObservation, AtariState
 from atari_env.server.atari_environment import AtariEnvironment, read_defaults
 from atari_env.server.console import preload
-from atari_env.server.game import wiring_for
+from atari_env.server.game import console_config
 from atari_env.server.resize import resizer
 from atari_env.settings import AtariSettings
 from openenv.core.env_server import serve
@@ -20,7 +20,7 @@ except ValueError as error:
     raise
 
 # Sessions are forked from this process, so what is built here is built once and shared.
-preload(wiring_for(AtariSettings(**_defaults)))
+preload(console_config(AtariSettings(**_defaults)))
 resizer((210, 160), width=84, height=84)
 
 app = create_web_interface_app(

@@ -79,6 +79,11 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         return observation
 
     def step(self, action: AtariAction) -> AtariObservation:
+        """Hold an action for ``frameskip`` frames.
+
+        Raises:
+            InvalidRequest: No episode is running, or the game does not offer the action.
+        """
         game = self._game
         if game is None:
             raise InvalidRequest("No episode is running. Call reset first.")
@@ -97,6 +102,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     @property
     def state(self) -> AtariState:
+        """The episode's counters, seed and settings."""
         return AtariState(
             episode_id=self._episode_id,
             step_count=self._step_count,
@@ -107,6 +113,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         )
 
     def describe(self) -> Description:
+        """Return the settings, legal actions and spaces that tools play by."""
         return Description(
             settings=self._settings_cls,
             legal_actions=LegalActions(observation_field="legal_actions", action_field="action_id"),
@@ -121,6 +128,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         return self._game.ale.getScreenRGB() if self._game else None
 
     def get_metadata(self) -> EnvironmentMetadata:
+        """Return the environment's name, description and version."""
         return EnvironmentMetadata(
             name="atari_env",
             description="Atari 2600 games on the Arcade Learning Environment",
@@ -128,6 +136,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         )
 
     def close(self) -> None:
+        """Release the emulator."""
         self._game = None
 
     @property

@@ -26,7 +26,7 @@ _INT32 = struct.Struct("<i")
 _LENGTH_OFFSET = 6 * _INT32.size
 
 
-class Wiring(NamedTuple):
+class ConsoleConfig(NamedTuple):
     """The settings that ALE reads only while it loads a ROM."""
 
     game_name: str
@@ -41,15 +41,15 @@ class Console:
     keeps the state that loading left, and ``power_on`` restores it with a newly seeded generator.
     """
 
-    def __init__(self, wiring: Wiring, seed: int = 0) -> None:
-        self.wiring = wiring
+    def __init__(self, config: ConsoleConfig, seed: int = 0) -> None:
+        self.config = config
         self._load(seed)
 
     def power_on(self, seed: int) -> None:
         """Leave ALE as ``loadROM`` would with this 32-bit ``random_seed``."""
         state = self._loaded_state
         # Sticky actions are all that ALE uses the generator for.
-        if seed != self._loaded_seed and self.wiring.repeat_action_probability:
+        if seed != self._loaded_seed and self.config.repeat_action_probability:
             old, new = _serialised_generator(self._loaded_seed), _serialised_generator(seed)
             if old not in state:
                 # This ROM's start-up draws random numbers, so all of its state may depend on them.
@@ -62,9 +62,9 @@ class Console:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         ale = ale_py.ALEInterface()
         ale.setInt("random_seed", int(np.uint32(seed).view(np.int32)))
-        ale.setFloat("repeat_action_probability", self.wiring.repeat_action_probability)
-        ale.setInt("max_num_frames_per_episode", self.wiring.max_frames or 0)
-        ale.loadROM(str(roms.get_rom_path(self.wiring.game_name)))
+        ale.setFloat("repeat_action_probability", self.config.repeat_action_probability)
+        ale.setInt("max_num_frames_per_episode", self.config.max_frames or 0)
+        ale.loadROM(str(roms.get_rom_path(self.config.game_name)))
         self.ale = ale
         self._loaded_seed = seed
         self._loaded_state = ale.cloneState(include_rng=True).serialize()
@@ -84,14 +84,14 @@ def _serialised_generator(seed: int) -> bytes:
     return _INT32.pack(len(text)) + text
 
 
-_spare: dict[Wiring, Console] = {}
+_spare: dict[ConsoleConfig, Console] = {}
 
 
-def preload(wiring: Wiring) -> None:
+def preload(config: ConsoleConfig) -> None:
     """Load a ROM now. Each session forked from this process then starts with its own copy."""
-    _spare[wiring] = Console(wiring)
+    _spare[config] = Console(config)
 
 
-def take_console(wiring: Wiring, seed: int) -> Console:
+def take_console(config: ConsoleConfig, seed: int) -> Console:
     """Return a console that nothing else in this process uses."""
-    return _spare.pop(wiring, None) or Console(wiring, seed)
+    return _spare.pop(config, None) or Console(config, seed)

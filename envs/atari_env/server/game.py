@@ -7,14 +7,17 @@ import copy
 import numpy as np
 
 from atari_env.models import AtariObservation
-from atari_env.server.console import Console, Wiring, take_console
+from atari_env.server.console import Console, ConsoleConfig, take_console
 from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
 from openenv.errors import InvalidRequest
 
 
-def wiring_for(settings: AtariSettings) -> Wiring:
-    return Wiring(settings.game_name, settings.repeat_action_probability, settings.max_frames)
+def console_config(settings: AtariSettings) -> ConsoleConfig:
+    """Return the settings that are fixed once an emulator has loaded its game."""
+    return ConsoleConfig(
+        settings.game_name, settings.repeat_action_probability, settings.max_frames
+    )
 
 
 def _split_seed(seed: int) -> tuple[int, int]:
@@ -26,16 +29,16 @@ def _split_seed(seed: int) -> tuple[int, int]:
 class Game:
     """Plays games in a row under fixed settings. Building one leaves ``previous`` unharmed."""
 
-    _console: Console
+    console: Console
 
     def __init__(self, settings: AtariSettings, seed: int, previous: Game | None) -> None:
         self.settings = settings
-        wiring = wiring_for(settings)
-        if previous is not None and previous._console.wiring == wiring:
-            self._console = previous._console
+        config = console_config(settings)
+        if previous is not None and previous.console.config == config:
+            self.console = previous.console
         else:
-            self._console = take_console(wiring, _split_seed(seed)[1])
-        self.ale = ale = self._console.ale
+            self.console = take_console(config, _split_seed(seed)[1])
+        self.ale = ale = self.console.ale
         self._check_offered("mode", settings.mode, ale.getAvailableModes())
         self._check_offered("difficulty", settings.difficulty, ale.getAvailableDifficulties())
         actions = (
@@ -73,6 +76,7 @@ class Game:
         return self._observe(0.0, truncated=False)
 
     def step(self, action_id: int) -> AtariObservation:
+        """Play one action, by its index in ``legal_actions``, and return what follows."""
         ale, settings = self.ale, self.settings
         if settings.max_pool or settings.episodic_life:
             reward, life_lost = self._play_watching_each_frame(action_id)
@@ -113,8 +117,8 @@ class Game:
         if seed is not None:
             noop_seed, ale_seed = _split_seed(seed)
             self._random = np.random.default_rng(noop_seed)
-            self._console.power_on(ale_seed)
-            self.ale = self._console.ale
+            self.console.power_on(ale_seed)
+            self.ale = self.console.ale
             if self.settings.mode is not None:
                 self.ale.setMode(self.settings.mode)
             if self.settings.difficulty is not None:

@@ -36,6 +36,7 @@ class Screens:
             self._read(self._pool[frames_left])
 
     def observe(self) -> Pixels:
+        """Return the current screen or RAM, pooled, resized and stacked as the settings ask."""
         frame = np.maximum(*self._pool, out=self._pool[0]) if self._pool else self._read()
         if self._resize:
             frame = self._resize(frame)

@@ -69,6 +69,11 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         return _observe(game, opponent_move=opening)
 
     def step(self, action: ChessAction) -> ChessObservation:
+        """Play a move and the opponent's answer. A refused move sets the observation's ``error``.
+
+        Raises:
+            InvalidRequest: No game is running, or the move is an index and ``planes`` is off.
+        """
         game = self._game
         if game is None:
             raise InvalidRequest("No game has started. Call reset before step.")
@@ -85,6 +90,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
 
     @property
     def state(self) -> ChessState:
+        """The game so far, and its settings."""
         game = self._game
         if game is None:
             return ChessState(fen=chess.STARTING_FEN)
@@ -103,6 +109,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         )
 
     def describe(self) -> Description:
+        """Return the settings, legal actions and spaces that tools play by."""
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
@@ -111,9 +118,11 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         )
 
     def render(self) -> NDArray:
+        """Return an RGB picture of the board."""
         return draw_board(chess.Board() if self._game is None else self._game.board)
 
     def get_metadata(self) -> EnvironmentMetadata:
+        """Return the environment's name, description and version."""
         return EnvironmentMetadata(
             name="chess_env",
             description="Chess against moonfish, Stockfish, a random mover or yourself",
@@ -121,12 +130,14 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         )
 
     def before_fork(self) -> None:
+        """Stop Stockfish, whose pipes a copy cannot share. The next search starts it again."""
         self._stockfish.stop()
 
     def after_fork(self) -> None:
         """Stockfish starts again at its next move, so an idle copy costs no engine."""
 
     def close(self) -> None:
+        """Stop Stockfish, if it is running."""
         self._stockfish.stop()
 
 

@@ -47,10 +47,12 @@ class Game:
 
     @property
     def truncated(self) -> bool:
+        """Whether a limit ended the game, and not the rules."""
         return self.termination in _LIMITS
 
     @property
     def result(self) -> Result | None:
+        """The result as PGN writes it, or ``None`` if unfinished or truncated."""
         if self.termination is None or self.truncated:
             return None
         if self.termination != "checkmate":
@@ -83,6 +85,7 @@ class Game:
         return move
 
     def pgn(self) -> str:
+        """Return the game so far as PGN."""
         record = chess.pgn.Game.from_board(self.board)
         for color, header in ((chess.WHITE, "White"), (chess.BLACK, "Black")):
             record.headers[header] = self._player(color)
@@ -91,6 +94,7 @@ class Game:
 
     @property
     def legal_moves(self) -> dict[str, chess.Move]:
+        """The legal moves, by their UCI text."""
         # Built on demand, since the opponent's turn has no use for the text.
         if self._moves_by_uci is None:
             self._moves_by_uci = {move.uci(): move for move in self._moves}

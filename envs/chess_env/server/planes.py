@@ -40,6 +40,7 @@ class Planes:
         self._note_position()
 
     def draw(self, viewer: chess.Color) -> NDArray:
+        """Return the position and its history as planes, from ``viewer``'s side."""
         board = self._board
         for move in self._game.move_stack[len(board.move_stack) :]:
             board.push(move)
@@ -77,6 +78,7 @@ class Planes:
 
 
 def action_mask(moves: Iterable[str], fen: str) -> NDArray:
+    """Return a vector with a 1 at the index of each UCI move."""
     mask = np.zeros(encoding.MOVE_COUNT, np.int8)
     mask[[encoding.move_to_index(move, fen) for move in moves]] = 1
     return mask

@@ -47,6 +47,7 @@ class Stockfish:
             ) from None
 
     def stop(self) -> None:
+        """End the engine's process, if it is running."""
         process, self._process = self._process, None
         if process is not None:
             # Leaving the block closes the pipes and reaps the process.
@@ -54,6 +55,7 @@ class Stockfish:
                 process.kill()
 
     def best_move(self, board: chess.Board, depth: int) -> chess.Move:
+        """Search ``depth`` half-moves ahead. Raise ``RuntimeError`` if the engine fails."""
         self.start()
         moves = " ".join(move.uci() for move in board.move_stack)
         try:

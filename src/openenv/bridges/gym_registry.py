@@ -38,16 +38,19 @@ def find_spec(env_id: str) -> EnvSpec:
 
 
 def creator_of(spec: EnvSpec) -> Any:
+    """Return the class or function that makes a spec's environment, importing it if need be."""
     if isinstance(spec.entry_point, str):
         return gymnasium.envs.registration.load_env_creator(spec.entry_point)
     return spec.entry_point
 
 
 def draws(metadata: Any) -> bool:
+    """Return whether an environment's metadata offers ``rgb_array`` rendering."""
     return isinstance(metadata, Mapping) and "rgb_array" in metadata.get("render_modes", ())
 
 
 def parameters_of(spec: EnvSpec) -> list[inspect.Parameter]:
+    """Return the creator's parameters, or none if its signature cannot be read."""
     try:
         return list(inspect.signature(creator_of(spec)).parameters.values())
     except (TypeError, ValueError):
@@ -55,4 +58,5 @@ def parameters_of(spec: EnvSpec) -> list[inspect.Parameter]:
 
 
 def render_fps(metadata: Mapping[str, Any]) -> float:
+    """Return the declared frame rate, or the usual one."""
     return metadata.get("render_fps") or _USUAL_FPS

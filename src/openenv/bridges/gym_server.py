@@ -67,6 +67,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         options: dict[str, Any] | None = None,
         **settings: Any,
     ) -> GymObservation:
+        """Start an episode, making the environment again if ``settings`` changed."""
         changes = {k: one for k, one in settings.items() if not equal(one, self._defaults[k])}
         if not equal(changes, self._changes):
             try:
@@ -83,6 +84,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         return GymObservation(observation=observation, metadata=_sendable_info(info))
 
     def step(self, action: GymAction) -> GymObservation:
+        """Take a step. A bad action, or no running episode, is an ``InvalidRequest``."""
         if not self._running:
             raise InvalidRequest("No episode is running. Call reset first.")
         try:
@@ -103,9 +105,11 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
 
     @property
     def state(self) -> State:
+        """The episode's id and step count."""
         return self._state.model_copy(update={"step_count": self._steps})
 
     def describe(self) -> Description:
+        """Return the settings, spaces and frame rate."""
         fps = render_fps(self._env.metadata)
         return Description(
             settings=self._settings_cls,
@@ -114,6 +118,12 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         )
 
     def render(self) -> NDArray | None:
+        """Return an RGB frame, or ``None`` if the environment does not draw.
+
+        Raises:
+            InvalidRequest: There has been no reset.
+            Unsupported: A library that it draws with is missing.
+        """
         if self._env.render_mode != "rgb_array":
             return None
         try:
@@ -124,6 +134,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
             raise Unsupported(f"The server cannot draw {self._spec.id}: {error}") from None
 
     def get_metadata(self) -> EnvironmentMetadata:
+        """Return the environment's id and Gymnasium's version."""
         return EnvironmentMetadata(
             name=self._spec.id,
             description=f"Gymnasium's {self._spec.id}",
@@ -131,6 +142,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         )
 
     def close(self) -> None:
+        """Close the Gymnasium environment."""
         self._env.close()
 
     def _build(self, changes: Mapping[str, Any]) -> tuple[gymnasium.Env[Any, Any], Spaces]:

@@ -36,6 +36,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand and return its exit status. ``argv`` defaults to the command line."""
     arguments = sys.argv[1:] if argv is None else argv
     args = _parser(arguments).parse_args(arguments)
     if arguments[0] != "serve":  # A server's warnings are for its author, who needs the line.

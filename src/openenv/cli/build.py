@@ -11,6 +11,7 @@ from openenv.errors import InvalidRequest, ProviderError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv build``."""
     add = parser.add_argument
     add("target", nargs="?", default=".", metavar="TARGET", help="a folder or an installed name")
     add("-t", "--tag", help="the image's name (default: atari_env gives atari-env:latest)")
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv build`` and return its exit status."""
     from openenv.core.containers.images.build import build_image, export_context
 
     def log(line: str) -> None:

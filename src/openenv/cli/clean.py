@@ -9,6 +9,7 @@ from openenv.errors import ProviderError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv clean``."""
     add = parser.add_argument
     add("--all", action="store_true", help="also those of running programs and of other machines")
     add("--dry-run", action="store_true", help="list them and remove nothing")
@@ -17,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv clean`` and return its exit status."""
     from openenv.core.containers.labels import is_orphaned
     from openenv.core.containers.runtime import cleanup
 

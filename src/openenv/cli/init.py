@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv init``."""
     add = parser.add_argument
     add("name", metavar="NAME", help="the package's name and its folder's, as in my_env")
     add("-o", "--output-dir", type=Path, default=Path(), metavar="DIR", help="make it in there")
@@ -15,18 +16,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv init`` and return its exit status."""
     from openenv.scaffold import files
     from openenv.scaffold.names import choose_names
 
     names = choose_names(args.name)
     if args.from_gym is None:
-        flavour = files.guessing_game(names)
+        starter = files.guessing_game(names)
     else:
         from openenv.scaffold.from_gym import gym_wrapper
 
-        flavour = gym_wrapper(names, args.from_gym)
+        starter = gym_wrapper(names, args.from_gym)
     folder = args.output_dir.expanduser() / names.package
-    files.write(files.render(names, flavour), folder)
+    files.write(files.render(names, starter), folder)
     target = shlex.quote(str(folder))
     print(
         f"Created {folder}. Try it:\n"

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv replay``."""
     add = parser.add_argument
     add("directory", metavar="DIR", help="the folder that --record wrote")
     add("--target", help="what to play it on; by default the installed environment that it names")
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv replay`` and return its exit status."""
     from openenv.recording import replay
 
     report = replay(

@@ -29,6 +29,7 @@ def _count(text: str) -> int:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv run``."""
     add = parser.add_argument
     add("target", help="an installed name, a folder, module:app, gym:ID, docker:IMAGE or a URL")
     add("--episodes", type=_count, default=1, metavar="N")
@@ -44,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv run`` and return its exit status."""
     options = parse_assignments(args.set)
     policy = load_policy(args.policy) if args.policy else None
     seed = options.pop("seed", None) if args.seed is None else args.seed

@@ -29,6 +29,7 @@ def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv validate``."""
     add = parser.add_argument
     add("target", nargs="?", metavar="TARGET", help="as for `openenv run` (default: this folder)")
     add("--url", help="a running server, in any language, in place of TARGET")
@@ -43,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run ``openenv validate`` and return its exit status."""
     from openenv.conformance.probe import Plan
     from openenv.conformance.suite import run_checks
     from openenv.core._util.assignments import parse_assignments

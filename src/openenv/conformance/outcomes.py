@@ -8,6 +8,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Outcome:
+    """One check's result."""
+
     id: str
     description: str
     status: Literal["passed", "failed", "skipped"]
@@ -18,6 +20,8 @@ class Outcome:
 
 
 class Failure(Exception):
+    """A check failed. The message says what was seen, and ``fix`` what to change."""
+
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
         self.fix = fix

@@ -83,6 +83,7 @@ class Subject:
     deadline: float = math.inf
 
     def get(self, path: str) -> Any:
+        """Return the JSON at one of the server's paths, or raise ``Failure``."""
         address = Address.parse(self.url)
         try:
             return flow.run(fetch(address, self.options, "GET", path, self.plan.timeout))
@@ -114,14 +115,17 @@ class Probe:
     env: SyncEnvClient
 
     def reset(self, seed: int, **options: Any) -> Result:
+        """Reset with the plan's options. A malformed reply is a ``Failure``."""
         options = {**self.subject.plan.options, "seed": seed, **options}
         options.setdefault("episode_id", episode_id(seed))
         return self._result("reset", lambda: self.env.reset(**options))
 
     def step(self, action: Any) -> Result:
+        """Take a step. A malformed reply is a ``Failure``."""
         return self._result(f"step({brief(action)})", lambda: self.env.step(action))
 
     def state(self) -> dict[str, Any]:
+        """Return the state. One with no integer ``step_count`` is a ``Failure``."""
         state = self.call("state", self.env.state)
         if not isinstance(state, dict) or type(state.get("step_count")) is not int:
             raise Failure(
@@ -136,6 +140,12 @@ class Probe:
         return state.get("episode_id"), state["step_count"]
 
     def call(self, what: str, function: Callable[[], Any]) -> Any:
+        """Call ``function``, which messages name ``what``.
+
+        Raises:
+            Stall: The call or the whole check took too long.
+            Failure: It failed in any way but a refusal, which is raised unchanged.
+        """
         timeout = self.subject.plan.timeout
         if time.monotonic() > self.subject.deadline:
             raise Stall(
@@ -182,10 +192,12 @@ class Probe:
 
 
 def episode_id(seed: int) -> str:
+    """Return the id that an episode with this seed is given."""
     return f"validate-{seed}"
 
 
 def brief(value: Any) -> str:
+    """Return a short one-line form of a value, for a message."""
     shown = reprlib.Repr()
     shown.maxstring = shown.maxother = 60
     return " ".join(shown.repr(value).split())

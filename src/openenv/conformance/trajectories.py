@@ -78,6 +78,7 @@ def repeat(probe: Probe, trajectory: Trajectory, fix: str) -> Iterator[None]:
 
 
 def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) -> Iterator[None]:
+    """Repeat the actions after the first ``steps``, pausing after each, as ``repeat`` does."""
     for number, action in enumerate(trajectory.actions[steps:], steps + 1):
         try:
             result = probe.step(action)
@@ -89,6 +90,7 @@ def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) ->
 
 
 def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None:
+    """Raise ``Failure`` with ``fix`` if ``result`` differs from the one kept for ``step``."""
     before, now = trajectory.fingerprints[step], _fingerprint(result)
     absent = (b"", "absent")
     for name in {**before, **now}:

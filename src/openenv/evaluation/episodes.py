@@ -15,6 +15,8 @@ from openenv.evaluation.policies import Policy, choose_action, policy_generator,
 
 @dataclass
 class Episode:
+    """One episode's seed, length, reward, score and way of ending."""
+
     seed: int | None
     steps: int = 0
     total_reward: float = 0.0
@@ -46,10 +48,26 @@ def play_episodes(
     on_reset: Callable[[], object] | None = None,
     on_step: Callable[[], object] | None = None,
 ) -> Iterator[Episode]:
-    """Play ``count`` episodes with a generic client. Episode ``i`` has the seed ``seed + i``.
+    """Play whole episodes, one after another.
 
-    Where a scored game spans several of the environment's episodes, as with one per life, it
-    counts as one here, and ``on_reset`` is called only at its start.
+    Where a scored game spans several of the environment's episodes, as with one per life, it counts
+    as one here.
+
+    Args:
+        env: A blocking generic client, such as ``connect(target).sync()``.
+        count: How many episodes to play.
+        seed: Episode ``i`` has the seed ``seed + i``. With ``None``, none is sent.
+        options: Passed to each episode's ``reset``.
+        policy: Chooses each action. The default draws legal actions at random.
+        max_steps: Stop an episode after this many steps.
+        on_reset: Called at the start of each episode.
+        on_step: Called after each step.
+
+    Yields:
+        Each episode, once it has ended.
+
+    Raises:
+        OpenEnvError: The policy failed, or a call to the server did.
     """
     for index in range(count):
         episode = Episode(None if seed is None else seed + index)

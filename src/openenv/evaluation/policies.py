@@ -39,7 +39,14 @@ Policy = Callable[[Fields], Any]
 
 
 def load_policy(reference: str) -> Policy:
-    """Import ``module:function``."""
+    """Import a policy.
+
+    Args:
+        reference: ``module:function``.
+
+    Raises:
+        InvalidRequest: It names nothing that can be called.
+    """
     policy: Policy = import_object(reference)
     if not callable(policy):
         raise InvalidRequest(f"The policy {reference} is not a function.")

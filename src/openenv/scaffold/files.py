@@ -29,7 +29,7 @@ with {prefix}Env.local().sync() as env:
 
 
 @dataclass(frozen=True)
-class Flavour:
+class Starter:
     """What one kind of scaffold adds to the templates in ``common``."""
 
     folder: str
@@ -40,27 +40,28 @@ class Flavour:
     values: Mapping[str, str] = field(default_factory=dict)
 
 
-def guessing_game(names: Names) -> Flavour:
-    return Flavour(
+def guessing_game(names: Names) -> Starter:
+    """Return the default starter, a number-guessing game."""
+    return Starter(
         folder="game",
         summary="Guess a number from hints. Replace this game with your own environment.",
         example=_GAME_EXAMPLE.format(package=names.package, prefix=names.prefix),
     )
 
 
-def render(names: Names, flavour: Flavour) -> dict[str, str]:
+def render(names: Names, starter: Starter) -> dict[str, str]:
     """Return the text of each file, by its path in the new folder."""
     values = {
         "package": names.package,
         "prefix": names.prefix,
         "distribution": names.distribution,
-        "summary": flavour.summary,
-        "example": flavour.example,
-        "dependencies": "\n".join(f'    "{one}",' for one in (*flavour.dependencies, "pydantic")),
-        **flavour.values,
+        "summary": starter.summary,
+        "example": starter.example,
+        "dependencies": "\n".join(f'    "{one}",' for one in (*starter.dependencies, "pydantic")),
+        **starter.values,
     }
     files = {"Dockerfile": (_TEMPLATES / "Dockerfile").read_text(encoding="utf-8")}
-    for root in (_TEMPLATES / "common", _TEMPLATES / flavour.folder):
+    for root in (_TEMPLATES / "common", _TEMPLATES / starter.folder):
         for template in sorted(root.rglob(f"*{_SUFFIX}")):
             path = template.relative_to(root).as_posix().removesuffix(_SUFFIX)
             text = string.Template(template.read_text(encoding="utf-8")).substitute(values)

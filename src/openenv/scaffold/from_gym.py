@@ -11,7 +11,7 @@ from openenv.bridges import gym_registry
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import from_gym
 from openenv.errors import InvalidRequest
-from openenv.scaffold.files import Flavour
+from openenv.scaffold.files import Starter
 from openenv.scaffold.names import Names
 from openenv.scaffold.source import text
 from openenv.scaffold.space_models import model_values
@@ -38,7 +38,7 @@ with {prefix}Env.local().sync() as env:
     print(result.observation)"""
 
 
-def gym_wrapper(names: Names, env_id: str) -> Flavour:
+def gym_wrapper(names: Names, env_id: str) -> Starter:
     """``env_id`` is a registered id, or ``module:id`` where a module registers it."""
     env_id = env_id.strip().removeprefix("gym:")
     spec = gym_registry.find_spec(env_id)
@@ -60,7 +60,7 @@ def gym_wrapper(names: Names, env_id: str) -> Flavour:
         "render_fps": f"{gym_registry.render_fps(metadata):g}" if draws else "None",
     }
     needs = {"numpy", *_requirements(modules, draws)}
-    return Flavour(
+    return Starter(
         folder="gym",
         summary=f"Gymnasium's `{spec.id}`, as a served environment.",
         example=_EXAMPLE.format(package=names.package, prefix=names.prefix),

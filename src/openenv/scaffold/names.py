@@ -19,6 +19,8 @@ _TAKEN = {"client", "models", "server", "tests", "yes", "no", "on", "off", "true
 
 @dataclass(frozen=True)
 class Names:
+    """The names that follow from a new environment's package name."""
+
     package: str
 
     @property
@@ -28,6 +30,7 @@ class Names:
 
     @property
     def distribution(self) -> str:
+        """The name that pip knows it by."""
         return self.package.replace("_", "-")
 
 

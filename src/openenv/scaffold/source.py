@@ -22,14 +22,17 @@ Source = str | Group
 
 
 def call(function: str, **arguments: Source) -> Group:
+    """Return the source of a call with keyword arguments."""
     return Group(f"{function}(", [(f"{name}=", one) for name, one in arguments.items()], ")")
 
 
 def sequence(opening: str, items: list[Source], closing: str) -> Group:
+    """Return the source of items between two brackets."""
     return Group(opening, [("", one) for one in items], closing)
 
 
 def mapping(items: dict[str, Source]) -> Group:
+    """Return the source of a dict."""
     return Group("{", [(f"{text(key)}: ", one) for key, one in items.items()], "}")
 
 
@@ -41,6 +44,7 @@ def text(value: str) -> str:
 
 
 def literal(value: Any) -> Source:
+    """Return the source of a string, number or list."""
     if isinstance(value, str):
         return text(value)
     if isinstance(value, list):

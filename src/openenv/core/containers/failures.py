@@ -6,6 +6,7 @@ LOG_LINES = 20
 
 
 def with_log(problem: str, lines: list[str]) -> str:
+    """Return ``problem``, followed by the log's lines if there are any."""
     shown = [f"  {line[:1000]}" for line in lines]
     return "\n".join([problem, "The last lines of its log:", *shown]) if lines else problem
 

@@ -7,6 +7,7 @@ from contextlib import closing
 
 
 def healthy(host_and_port: str) -> bool:
+    """Return whether ``/health`` answers with status 200."""
     # Not urllib, which would send a request for a private address to the user's HTTP proxy.
     try:
         with closing(http.client.HTTPConnection(host_and_port, timeout=3)) as connection:

@@ -6,7 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from openenv.core.containers.runtime.base import ContainerProvider, Provider, RuntimeProvider
+from openenv.core.containers.runtime.base import (
+    ContainerProvider,
+    Provider,
+    RuntimeProvider,
+    set_launched_url,
+)
 from openenv.errors import ProviderError
 
 
@@ -23,6 +28,10 @@ def launch(
 
     A container provider runs ``image``. A runtime provider runs its own target, or else
     ``target``. Without ``timeout_s``, the provider decides how long to wait.
+
+    Raises:
+        TypeError: ``provider`` is of neither kind.
+        ProviderError: It is already running, lacks an image, or did not start.
     """
     if not isinstance(provider, ContainerProvider | RuntimeProvider):
         raise TypeError(
@@ -36,18 +45,18 @@ def launch(
         )
     if env_vars is not None:
         kwargs["env_vars"] = dict(env_vars)
-    patience = {} if timeout_s is None else {"timeout_s": timeout_s}
+    timeout = {} if timeout_s is None else {"timeout_s": timeout_s}
     try:
         if isinstance(provider, RuntimeProvider):
             provider.default_target = target
             url = provider.start(**kwargs)
-            provider.wait_for_ready(**patience)
+            provider.wait_for_ready(**timeout)
         elif image is None:
             raise ProviderError(f"{type(provider).__name__} needs the name of an image to run.")
         else:
             url = provider.start_container(image, **kwargs)
-            provider.wait_for_ready(url, **patience)
-        provider._launched_url = url
+            provider.wait_for_ready(url, **timeout)
+        set_launched_url(provider, url)
     except BaseException as failure:
         try:
             release(provider)
@@ -59,7 +68,7 @@ def launch(
 
 def release(provider: Provider) -> None:
     """Stop ``provider``. Safe to repeat."""
-    provider._launched_url = None
+    set_launched_url(provider, None)
     # A provider written for OpenEnv may override close() to release only its SDK's client.
     try:
         if isinstance(provider, ContainerProvider):

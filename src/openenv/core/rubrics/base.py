@@ -40,7 +40,15 @@ class Rubric(ABC):
 
     @abstractmethod
     def forward(self, action: Any, observation: Any) -> Any:
-        """Return the reward for ``action``, which led to ``observation``."""
+        """Score one step. Subclasses implement this, async or not.
+
+        Args:
+            action: The step's action.
+            observation: The observation that it led to.
+
+        Returns:
+            The reward.
+        """
 
     def __call__(self, action: Any, observation: Any) -> Any:
         return conclude(self._with_hooks(action, observation))
@@ -62,23 +70,37 @@ class Rubric(ABC):
         self._forward_hooks.append(hook)
 
     def named_children(self) -> Iterator[tuple[str, Rubric]]:
+        """Yield each direct child with its name."""
         return iter(self._rubric_children.items())
 
     def children(self) -> Iterator[Rubric]:
+        """Yield each direct child."""
         return iter(self._rubric_children.values())
 
     def named_rubrics(self, prefix: str = "") -> Iterator[tuple[str, Rubric]]:
-        """Yield every descendant, depth first, with its dotted path."""
+        """Yield every descendant, depth first, with its dotted path.
+
+        Args:
+            prefix: Put before each path.
+        """
         for name, child in self.named_children():
             path = f"{prefix}.{name}" if prefix else name
             yield path, child
             yield from child.named_rubrics(path)
 
     def rubrics(self) -> Iterator[Rubric]:
+        """Yield every descendant, depth first."""
         return (rubric for _, rubric in self.named_rubrics())
 
     def get_rubric(self, path: str) -> Rubric:
-        """Return the descendant at a dotted path."""
+        """Return a descendant.
+
+        Args:
+            path: Its dotted path, as ``named_rubrics`` gives it.
+
+        Raises:
+            KeyError: No descendant has that path.
+        """
         known = dict(self.named_rubrics())
         if path not in known:
             raise KeyError(unknown_name("rubric", path, known))

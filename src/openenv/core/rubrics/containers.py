@@ -16,18 +16,25 @@ __all__ = ["Gate", "RubricDict", "RubricList", "Sequential", "WeightedSum"]
 
 
 class RubricList(Rubric):
-    """Holds rubrics in order. The parent that holds the list combines their scores."""
+    """Holds rubrics in order. The parent that holds the list combines their scores.
+
+    Args:
+        rubrics: The first items.
+    """
 
     def __init__(self, rubrics: Iterable[Rubric] | None = None) -> None:
         self.extend(rubrics or ())
 
     def forward(self, action: Any, observation: Any) -> Any:
+        """Raise ``NotImplementedError``, since a container has no score of its own."""
         raise NotImplementedError("A RubricList has no score. Call its items from a parent.")
 
     def append(self, rubric: Rubric) -> None:
+        """Add a rubric at the end."""
         setattr(self, f"rubric_{len(self)}", rubric)
 
     def extend(self, rubrics: Iterable[Rubric]) -> None:
+        """Add several rubrics at the end."""
         for rubric in rubrics:
             self.append(rubric)
 
@@ -42,12 +49,18 @@ class RubricList(Rubric):
 
 
 class Sequential(RubricList):
-    """Scores 0 at the first rubric that does, and calls no later one. Otherwise, as the last."""
+    """Calls rubrics in order, and stops at the first that scores 0.
+
+    Args:
+        *rubrics: The rubrics, cheapest check first.
+    """
 
     def __init__(self, *rubrics: Rubric) -> None:
         super().__init__(rubrics)
 
     def forward(self, action: Any, observation: Any) -> Any:
+        """Return 0 if any rubric does, or else the last one's score. With none, return 1."""
+
         def scoring() -> Scoring:
             score = 1.0
             for rubric in self:
@@ -60,7 +73,15 @@ class Sequential(RubricList):
 
 
 class WeightedSum(RubricList):
-    """The sum of the scores times ``weights``, which add up to 1. Async rubrics run at once."""
+    """Adds up weighted scores. Async rubrics run at the same time.
+
+    Args:
+        rubrics: The rubrics to call.
+        weights: One for each rubric.
+
+    Raises:
+        ValueError: The counts differ, or the weights do not add up to 1.
+    """
 
     def __init__(self, rubrics: list[Rubric], weights: list[float]) -> None:
         if len(rubrics) != len(weights):
@@ -72,9 +93,12 @@ class WeightedSum(RubricList):
 
     @property
     def weights(self) -> list[float]:
+        """A copy of the weights."""
         return list(self._weights)
 
     def forward(self, action: Any, observation: Any) -> Any:
+        """Return the sum of each score times its weight."""
+
         def total(scores: list[float]) -> float:
             return sum(score * weight for score, weight in zip(scores, self._weights, strict=True))
 
@@ -86,12 +110,19 @@ class WeightedSum(RubricList):
 
 
 class Gate(Rubric):
-    """The score of ``rubric`` where it reaches ``threshold``, and otherwise 0."""
+    """Passes a score on only if it is high enough.
+
+    Args:
+        rubric: The rubric to call.
+        threshold: The lowest score that passes.
+    """
 
     def __init__(self, rubric: Rubric, threshold: float = 1.0) -> None:
         self.rubric, self.threshold = rubric, threshold
 
     def forward(self, action: Any, observation: Any) -> Any:
+        """Return the score if it reaches ``threshold``, and otherwise 0."""
+
         def scoring() -> Scoring:
             score = yield self.rubric(action, observation)
             return 0.0 if score < self.threshold else score
@@ -100,18 +131,25 @@ class Gate(Rubric):
 
 
 class RubricDict(Rubric):
-    """Holds rubrics by name, for a parent that picks one, by task say."""
+    """Holds rubrics by name, for a parent that picks one, by task say.
+
+    Args:
+        rubrics: The first items, by name.
+    """
 
     def __init__(self, rubrics: Mapping[str, Rubric] | None = None) -> None:
         self.update(rubrics or {})
 
     def forward(self, action: Any, observation: Any) -> Any:
+        """Raise ``NotImplementedError``, since a container has no score of its own."""
         raise NotImplementedError("A RubricDict has no score. Call its items from a parent.")
 
     def update(self, rubrics: Mapping[str, Rubric]) -> None:
+        """Add rubrics, replacing any of the same name."""
         self._rubric_children.update(rubrics)
 
     def keys(self) -> Iterator[str]:
+        """Yield the names."""
         return iter(self._rubric_children)
 
     def __setitem__(self, key: str, rubric: Rubric) -> None:

@@ -11,11 +11,14 @@ __all__ = ["LLMJudge"]
 
 
 class LLMJudge(Rubric):
-    """Scores by the first number in the answer to a prompt. The call must be awaited.
+    """Scores by the first number in a language model's answer. The call must be awaited.
 
-    The template may hold ``{action}`` and ``{observation}``. ``client`` is anything with
-    ``async def complete(prompt) -> str``. ``score_pattern`` finds the number, in its first
-    group. ``normalize`` clamps it to between 0 and 1.
+    Args:
+        prompt_template: The prompt, which may hold ``{action}`` and ``{observation}``.
+        client: Anything with ``async def complete(prompt) -> str``.
+        score_pattern: A regular expression that finds the number, in its first group.
+        default_score: The score of an answer with no number.
+        normalize: Clamp the number to between 0 and 1.
     """
 
     def __init__(
@@ -32,6 +35,7 @@ class LLMJudge(Rubric):
         self.default_score, self.normalize = default_score, normalize
 
     async def forward(self, action: Any, observation: Any) -> float:
+        """Ask the model and return its score. An error of ``client`` is not caught."""
         answer = await self._client.complete(self._render_prompt(action, observation))
         return self._parse_score(answer)
 
@@ -47,5 +51,6 @@ class LLMJudge(Rubric):
         return min(max(score, 0.0), 1.0) if self.normalize else score
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the arguments of the constructor, except ``client``."""
         names = ("prompt_template", "score_pattern", "default_score", "normalize")
         return {name: getattr(self, name) for name in names}

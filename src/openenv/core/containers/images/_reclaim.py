@@ -15,10 +15,12 @@ from pathlib import Path
 
 
 def installed(*names: str) -> list[str]:
+    """Return those of the named distributions that are installed."""
     return [name for name in names if any(metadata.distributions(name=name))]
 
 
 def pip(action: str, *arguments: str) -> None:
+    """Run pip, or uv where there is no pip. Exit if there is neither."""
     if util.find_spec("pip"):
         command = [sys.executable, "-m", "pip", action]
         command += ["--yes" if action == "uninstall" else "--no-cache-dir"]
@@ -30,6 +32,7 @@ def pip(action: str, *arguments: str) -> None:
 
 
 def main() -> None:
+    """Make sure that this runtime is installed, and PyPI's ``openenv`` is not."""
     others = installed("openenv", "openenv-core")
     ours = installed("openenv-runtime")
     if others:

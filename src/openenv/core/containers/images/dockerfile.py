@@ -36,6 +36,7 @@ def instructions(text: str) -> list[tuple[str, str]]:
 
 
 def declared_arguments(text: str) -> set[str]:
+    """Return the names of a Dockerfile's ``ARG`` instructions."""
     return {rest.partition("=")[0] for keyword, rest in instructions(text) if keyword == "ARG"}
 
 

@@ -26,6 +26,8 @@ _NEVER_SENT = {
 
 @dataclass(frozen=True)
 class Project:
+    """An environment's folder, as a build or an install sees it."""
+
     folder: Path
 
     @classmethod
@@ -36,6 +38,7 @@ class Project:
 
     @cached_property
     def pyproject(self) -> dict[str, Any]:
+        """Its ``pyproject.toml``, or ``{}`` if it has none. Bad TOML is an ``InvalidRequest``."""
         path = self.folder / "pyproject.toml"
         try:
             return tomllib.loads(read_text(path)) if path.is_file() else {}
@@ -93,6 +96,7 @@ def _ignored_patterns(folder: Path) -> list[list[str]]:
 
 
 def copy_project(folder: Path, destination: Path) -> None:
+    """Copy what ``project_files`` lists, keeping symbolic links as links."""
     paths = list(project_files(folder))  # Listed first, since the destination may be inside.
     destination.mkdir(parents=True, exist_ok=True)
     for path in paths:

@@ -42,6 +42,8 @@ def unless_gone() -> Iterator[None]:
 
 
 class DockerEngineProvider(ManagedContainers):
+    """The base of the providers that talk to a Docker engine."""
+
     def __init__(self, *, container_port: int = 8000, **options: Any) -> None:
         super().__init__(**options)
         self._container_port = container_port
@@ -55,7 +57,7 @@ class DockerEngineProvider(ManagedContainers):
         """Return the engine's host if that is another machine."""
         api = self._docker.api
         if api.base_url == "http+docker://ssh":
-            return urlsplit(f"//{api._custom_adapter.ssh_host}").hostname
+            return urlsplit(f"//{api.get_adapter(api.base_url).ssh_host}").hostname
         url = urlsplit(api.base_url)
         return None if url.scheme == "http+docker" or is_loopback(url.hostname) else url.hostname
 

@@ -73,6 +73,7 @@ class Cluster:
         return bytes(body)
 
     def find(self, method: Callable[..., Any], selector: str) -> list[dict[str, Any]]:
+        """Return the objects that a listing ``method`` finds with a label selector."""
         return list(json.loads(self.read(method, label_selector=selector))["items"])
 
     def delete(self, name: str) -> None:
@@ -88,6 +89,7 @@ class Cluster:
                     raise
 
     def close(self) -> None:
+        """Close the connection to the API server."""
         self._api.close()
 
 

@@ -44,7 +44,18 @@ class Replica:
 
 
 class ManagedProvider(Provider):
-    """A subclass creates, lists and removes replicas. The rest is here."""
+    """The base of the built-in providers. A subclass creates, lists and removes replicas.
+
+    Args:
+        replicas: How many servers to run, from 1 to 1024.
+        cpu_limit: Cores for each, such as ``2``, ``0.5`` or ``"500m"``.
+        memory_limit: Memory for each, in bytes or such as ``"512m"`` or ``"2Gi"``.
+        env_vars: Environment variables for the servers.
+        start_timeout_s: The most seconds that a start may take.
+
+    Raises:
+        ProviderError: An option is not valid.
+    """
 
     _engine: str
     _own_options: tuple[str, ...] = ()
@@ -93,13 +104,17 @@ class ManagedProvider(Provider):
             if stale and self._owner_pid == os.getpid():
                 # Servers outlive an engine's API that is briefly down, so keep the last answer.
                 with suppress(Exception):
-                    self._look()
+                    self._refresh()
             return list(self._live)
 
     def logs(self) -> list[str]:
-        """Return the last lines that each replica printed, a dead one's too."""
+        """Return the last lines that each replica printed, a dead one's too.
+
+        Raises:
+            ProviderError: The provider is not running, or its engine did not answer.
+        """
         with self._lock, self._as_provider_error("read the logs"):
-            return ["\n".join(self._last_lines(replica)) for replica in self._look()]
+            return ["\n".join(self._last_lines(replica)) for replica in self._refresh()]
 
     def _start(
         self,
@@ -155,7 +170,7 @@ class ManagedProvider(Provider):
     def _labels(self) -> dict[str, str]:
         return {OWNER_LABEL: current_owner(), GROUP_LABEL: self._group}
 
-    def _look(self) -> list[Replica]:
+    def _refresh(self) -> list[Replica]:
         with self._lock:
             if self._owner_pid is None:
                 raise ProviderError(f"This {type(self).__name__} is not running.")
@@ -168,7 +183,7 @@ class ManagedProvider(Provider):
         deadline = time.monotonic() + timeout_s
         accepted: set[str] = set()
         while True:
-            replicas = self._look()
+            replicas = self._refresh()
             for replica in replicas:
                 if replica.failure:
                     raise ProviderError(why_it_ended(replica.failure, self._last_lines(replica)))
@@ -235,15 +250,44 @@ class ManagedContainers(ManagedProvider, ContainerProvider):
         env_vars: dict[str, str] | None = None,
         **kwargs: Any,
     ) -> str:
-        """Start the replicas and return the first one's URL. Options override the constructor's."""
+        """Start the replicas.
+
+        Args:
+            image: The image's name.
+            port: The first replica's port. The next ones count up from it. The default is any free
+                ones.
+            env_vars: Environment variables for the servers, added to the constructor's.
+            **kwargs: ``replicas``, ``cpu_limit``, ``memory_limit`` and the provider's own options,
+                which override the constructor's. Any other gives a warning.
+
+        Returns:
+            The first replica's URL.
+
+        Raises:
+            ProviderError: It is already running, an option is not valid, or a replica did not
+                start. What this call started is removed.
+        """
         return self._start(image, port, env_vars, kwargs)
 
     def wait_for_ready(self, base_url: str, timeout_s: float | None = None) -> None:
-        """Wait until every replica answers. If one cannot, remove them all and raise."""
+        """Wait until every replica answers ``/health``.
+
+        Args:
+            base_url: Unused, since every replica is checked.
+            timeout_s: The most seconds to wait. The default is ``start_timeout_s``.
+
+        Raises:
+            ProviderError: A replica ended or was late, and all were removed. If it was late, the
+                error is also a ``TimeoutError``.
+        """
         self._wait(timeout_s)
 
     def stop_container(self) -> None:
-        """Remove the replicas."""
+        """Remove the replicas. Safe to repeat.
+
+        Raises:
+            ProviderError: The engine could not remove them.
+        """
         self._stop()
 
 
@@ -264,7 +308,22 @@ class ManagedRuntime(ManagedProvider, RuntimeProvider):
     def start(
         self, port: int | None = None, env_vars: dict[str, str] | None = None, **kwargs: Any
     ) -> str:
-        """Start the replicas and return the first one's URL. Options override the constructor's."""
+        """Start the replicas.
+
+        Args:
+            port: The first replica's port. The next ones count up from it. The default is any free
+                ones.
+            env_vars: Environment variables for the servers, added to the constructor's.
+            **kwargs: ``replicas``, ``cpu_limit``, ``memory_limit`` and the provider's own options,
+                which override the constructor's. Any other gives a warning.
+
+        Returns:
+            The first replica's URL.
+
+        Raises:
+            ProviderError: It is already running, an option is not valid, or a replica did not
+                start. What this call started is removed.
+        """
         if not (target := self._target or self.default_target):
             raise ProviderError(
                 f"{type(self).__name__} runs code, not an image, and this client has no "
@@ -273,9 +332,21 @@ class ManagedRuntime(ManagedProvider, RuntimeProvider):
         return self._start(os.fspath(target), port, env_vars, kwargs)
 
     def wait_for_ready(self, timeout_s: float | None = None) -> None:
-        """Wait until every replica answers. If one cannot, remove them all and raise."""
+        """Wait until every replica answers ``/health``.
+
+        Args:
+            timeout_s: The most seconds to wait. The default is ``start_timeout_s``.
+
+        Raises:
+            ProviderError: A replica ended or was late, and all were removed. If it was late, the
+                error is also a ``TimeoutError``.
+        """
         self._wait(timeout_s)
 
     def stop(self) -> None:
-        """End the replicas."""
+        """End the replicas. Safe to repeat.
+
+        Raises:
+            ProviderError: They could not be ended.
+        """
         self._stop()

@@ -13,6 +13,8 @@ _CHUNK = 256 * 1024
 
 
 class PortForward:
+    """Listens on ``local_port`` (0 for any) and forwards each connection to ``pod_port``."""
+
     def __init__(
         self, configuration: Any, namespace: str, pod: str, pod_port: int, local_port: int
     ) -> None:
@@ -21,8 +23,8 @@ class PortForward:
         self._pod_port = pod_port
         self._listener = socket.create_server(("127.0.0.1", local_port), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
-        self.refusal: Exception | None = None
-        """Why the latest connection could not be opened."""
+        self.is_forbidden = False
+        """The API server answered the latest connection with status 403."""
         threading.Thread(target=self._accept, name=f"forward {pod}", daemon=True).start()
 
     def close(self) -> None:
@@ -35,9 +37,9 @@ class PortForward:
         with suppress(OSError):
             while True:
                 connection, _ = self._listener.accept()
-                threading.Thread(target=self._carry, args=(connection,), daemon=True).start()
+                threading.Thread(target=self._forward, args=(connection,), daemon=True).start()
 
-    def _carry(self, near: socket.socket) -> None:
+    def _forward(self, near: socket.socket) -> None:
         with near:
             try:
                 # portforward() patches the API client that it is given, so each gets its own.
@@ -48,9 +50,10 @@ class PortForward:
                         ports=str(self._pod_port),
                     )
             except Exception as error:
-                self.refusal = error
+                # Its own error has status 0. The WebSocket's, behind it, has the real one.
+                self.is_forbidden = getattr(error.__context__, "status_code", None) == 403
                 return
-            self.refusal = None
+            self.is_forbidden = False
             with closing(tunnel):
                 far = tunnel.socket(self._pod_port)
                 near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

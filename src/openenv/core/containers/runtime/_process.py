@@ -18,7 +18,7 @@ from typing import Any
 
 from openenv.core._util.addresses import http_url, is_loopback
 from openenv.core.containers.failures import exited
-from openenv.core.containers.runtime import _watchdog as _keeper
+from openenv.core.containers.runtime import _watchdog
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
 from openenv.core.containers.runtime._options import Options
 from openenv.errors import ProviderError
@@ -28,7 +28,7 @@ _TAIL_BYTES = 32 * 1024
 
 
 class ServerProcess:
-    """One replica: ``openenv serve TARGET`` under a keeper, with its output in a nameless file."""
+    """One replica: ``openenv serve TARGET`` under a watchdog, with its output in a temp file."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class ServerProcess:
         self._url: str | None = None
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         address = ["--host", host, "--port", str(options.port_of(index))]
-        orders = {
+        config = {
             "command": [python, "-m", "openenv", "serve", *address, "--", target],
             "memory": options.memory,
             "cores": _cores(options.cpus, first_core, index),
@@ -59,8 +59,8 @@ class ServerProcess:
         }
         # A token meant for this program's own server must not lock it out of the one it starts.
         inherited = {name: value for name, value in environ.items() if name != "OPENENV_TOKEN"}
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _keeper.__file__, json.dumps(orders)],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", _watchdog.__file__, json.dumps(config)],
             stdin=subprocess.PIPE,
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -72,14 +72,16 @@ class ServerProcess:
         )
 
     def describe(self) -> Replica:
-        if (code := self._keeper.poll()) is not None:
-            starved = _keeper.OUT_OF_MEMORY in self.log()
+        """Return the replica's URL once it is announced, or why it ended."""
+        if (code := self._watchdog.poll()) is not None:
+            starved = _watchdog.OUT_OF_MEMORY in self.log()
             return Replica(self.name, failure=exited(code, out_of_memory=starved))
         if self._url is None and (found := _ANNOUNCEMENT.search(self._last_bytes(sys.maxsize))):
             self._url = http_url(self._host, int(found[1]))
         return Replica(self.name, self._url)
 
     def log(self) -> str:
+        """Return the end of the server's output."""
         return self._last_bytes(_TAIL_BYTES).decode(errors="replace")
 
     def _last_bytes(self, count: int) -> bytes:
@@ -92,13 +94,15 @@ class ServerProcess:
         return os.pread(self._output.fileno(), size - start, start)
 
     def ask_to_stop(self) -> None:
-        assert self._keeper.stdin is not None
-        with suppress(OSError, ValueError), self._keeper.stdin as orders:
-            orders.write(b"s")
+        """Tell the watchdog to stop the server, without waiting."""
+        assert self._watchdog.stdin is not None
+        with suppress(OSError, ValueError), self._watchdog.stdin as pipe:
+            pipe.write(b"s")
 
     def stop(self) -> None:
+        """Stop the server, and wait until it has ended."""
         self.ask_to_stop()
-        self._keeper.wait()
+        self._watchdog.wait()
         self._output.close()
 
 
@@ -117,6 +121,8 @@ def any_core() -> int:
 
 
 class ProcessProvider(ManagedRuntime):
+    """The base of the providers whose replicas are processes on this machine."""
+
     _poll_s = 0.02
 
     def __init__(

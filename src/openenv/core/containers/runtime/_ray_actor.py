@@ -25,6 +25,7 @@ class ServerActor:
     def start(
         self, target: str, archive: bytes | None, options: Options, first_core: int, index: int
     ) -> Replica:
+        """Unpack the environment's folder if one was sent, and start replica ``index``."""
         ray = importlib.import_module("ray")
         if archive is not None:
             self._scratch = make_scratch()
@@ -45,12 +46,15 @@ class ServerActor:
         return self._server.describe()
 
     def describe(self) -> Replica | None:
+        """Return the replica's state, or ``None`` before ``start``."""
         return self._server.describe() if self._server else None
 
     def log(self) -> str:
+        """Return the end of the server's output."""
         return self._server.log() if self._server else ""
 
     def stop(self) -> None:
+        """Stop the server, and remove the unpacked folder."""
         if self._server:
             self._server.stop()
         if self._scratch:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 REMOVAL_TIMEOUT_S = 60.0
 
 
-def see_through(request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def run_uninterrupted(request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Make a request that creates something, and let it finish even after Ctrl-C.
 
     An engine completes an abandoned request by itself, after the cleanup has looked.
@@ -27,6 +27,7 @@ def see_through(request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
 
 
 def wait_until_gone(remains: Callable[[], object]) -> None:
+    """Poll until ``remains()`` is false. Raise ``TimeoutError`` after ``REMOVAL_TIMEOUT_S``."""
     deadline = time.monotonic() + REMOVAL_TIMEOUT_S
     while remains():
         if time.monotonic() > deadline:

@@ -22,41 +22,54 @@ from pathlib import Path
 OUT_OF_MEMORY = "over memory_limit"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_LOOK_EVERY_S = 0.5
+_POLL_INTERVAL_S = 0.5
 
 
-def keep(
+def supervise(
     command: list[str], memory: int | None, cores: list[int], scratch: str | None, grace_s: float
 ) -> int:
+    """Run a server until it ends, a stop is requested, or the parent process ends.
+
+    Args:
+        command: The server's command line.
+        memory: The most bytes that it and its descendants may use.
+        cores: The cores that it may run on. Empty means any.
+        scratch: A folder to remove if the parent ends without doing so.
+        grace_s: Seconds between SIGTERM and SIGKILL.
+
+    Returns:
+        The server's exit status, as a shell reports it.
+    """
     owner = os.getppid()
     wake = threading.Event()
-    orders: list[bytes] = []
-    signal.signal(signal.SIGTERM, lambda *_: orders.append(b"stop"))
+    stop_requests: list[bytes] = []
+    signal.signal(signal.SIGTERM, lambda *_: stop_requests.append(b"stop"))
     server = _start(command, cores)
 
-    def await_order() -> None:
-        orders.append(os.read(0, 1))  # A byte from the owner, or nothing once it has ended.
+    def await_stop_request() -> None:
+        # A byte from the owner, or nothing once it has ended.
+        stop_requests.append(os.read(0, 1))
         wake.set()
 
     def await_server() -> None:
         server.wait()
         wake.set()
 
-    for wait in (await_order, await_server):
+    for wait in (await_stop_request, await_server):
         threading.Thread(target=wait, daemon=True).start()
     # The owner's forked children can hold the pipe open, so watch the parent as well.
-    while not wake.wait(_LOOK_EVERY_S) and not orders and os.getppid() == owner:
+    while not wake.wait(_POLL_INTERVAL_S) and not stop_requests and os.getppid() == owner:
         _reap(spare=server.pid)
         if memory:
-            _enforce(memory)
+            _enforce_memory_limit(memory)
 
     server.terminate()
     with suppress(subprocess.TimeoutExpired):
         server.wait(grace_s)
     server.kill()
     code = server.wait()
-    _kill_the_rest(server.pid)
-    if scratch and (b"" in orders or os.getppid() != owner):
+    _kill_descendants(server.pid)
+    if scratch and (b"" in stop_requests or os.getppid() != owner):
         shutil.rmtree(scratch, ignore_errors=True)
     return code if code >= 0 else 128 - code
 
@@ -92,7 +105,7 @@ def _descendants() -> dict[int, int]:
     return found
 
 
-def _enforce(limit: int) -> None:
+def _enforce_memory_limit(limit: int) -> None:
     """Kill the largest process while the total is over the limit, as a container's kernel does."""
     resident = _descendants()
     if sum(resident.values()) <= limit:
@@ -122,7 +135,7 @@ def _reap(spare: int) -> None:
                 os.waitpid(ended.si_pid, 0)
 
 
-def _kill_the_rest(group: int) -> None:
+def _kill_descendants(group: int) -> None:
     if sys.platform == "win32":
         return
     with suppress(ProcessLookupError, PermissionError):
@@ -137,4 +150,4 @@ def _kill_the_rest(group: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(keep(**json.loads(sys.argv[1])))
+    sys.exit(supervise(**json.loads(sys.argv[1])))

@@ -30,8 +30,13 @@ class Provider(ABC):
         self.close()
 
 
+def set_launched_url(provider: Provider, url: str | None) -> None:
+    """Set what the default ``endpoints`` returns, for a provider that does not list its own."""
+    provider._launched_url = url
+
+
 class ContainerProvider(Provider):
-    """Runs an image."""
+    """Runs an image. Subclass it to support another container engine."""
 
     @abstractmethod
     def start_container(
@@ -41,22 +46,38 @@ class ContainerProvider(Provider):
         env_vars: dict[str, str] | None = None,
         **kwargs: Any,
     ) -> str:
-        """Start ``image`` and return a server's URL. ``port`` is the one that clients use."""
+        """Start servers from an image.
+
+        Args:
+            image: The image's name.
+            port: The port that clients use. The default is any free one.
+            env_vars: Environment variables for the servers.
+            **kwargs: The provider's own options.
+
+        Returns:
+            A server's URL.
+        """
 
     @abstractmethod
     def wait_for_ready(self, base_url: str, timeout_s: float = 30.0) -> None:
-        """Return once the servers answer ``/health``, or raise."""
+        """Return once the servers answer ``/health``, or raise.
+
+        Args:
+            base_url: What ``start_container`` returned.
+            timeout_s: The most seconds to wait.
+        """
 
     @abstractmethod
     def stop_container(self) -> None:
         """Remove what ``start_container`` started, even if it failed halfway."""
 
     def close(self) -> None:
+        """Call ``stop_container``. Leaving a ``with`` block does this."""
         self.stop_container()
 
 
 class RuntimeProvider(Provider):
-    """Runs an environment's code, with no image."""
+    """Runs an environment's code, with no image. Subclass it to start servers another way."""
 
     default_target: str | Path | None = None
     """The environment of the client that is starting this provider, for when it was given none."""
@@ -65,15 +86,29 @@ class RuntimeProvider(Provider):
     def start(
         self, port: int | None = None, env_vars: dict[str, str] | None = None, **kwargs: Any
     ) -> str:
-        """Start the environment's server and return its URL."""
+        """Start the environment's server.
+
+        Args:
+            port: The port that clients use. The default is any free one.
+            env_vars: Environment variables for the servers.
+            **kwargs: The provider's own options.
+
+        Returns:
+            A server's URL.
+        """
 
     @abstractmethod
     def wait_for_ready(self, timeout_s: float = 30.0) -> None:
-        """Return once the servers answer ``/health``, or raise."""
+        """Return once the servers answer ``/health``, or raise.
+
+        Args:
+            timeout_s: The most seconds to wait.
+        """
 
     @abstractmethod
     def stop(self) -> None:
         """Remove what ``start`` started, even if it failed halfway."""
 
     def close(self) -> None:
+        """Call ``stop``. Leaving a ``with`` block does this."""
         self.stop()

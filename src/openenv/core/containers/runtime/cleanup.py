@@ -16,12 +16,15 @@ from openenv.core.containers.runtime._kubernetes import Cluster
 
 @dataclass(frozen=True)
 class Leftover:
+    """Something that a provider made, the program that owns it, and how to remove it."""
+
     description: str
     owner: str
     remove: Callable[[], object]
 
 
 def in_scratch() -> Iterator[Leftover]:
+    """Yield the providers' temporary folders."""
     for folder in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
         owner = folder.name.removeprefix(SCRATCH_PREFIX).partition(".")[0]
         yield Leftover(f"folder {folder}", owner, partial(shutil.rmtree, folder))
@@ -48,6 +51,7 @@ def in_docker() -> Iterator[Leftover]:
 
 
 def in_kubernetes(namespace: str | None, context: str | None) -> Iterator[Leftover]:
+    """Yield the providers' Deployments, each of which is removed with its Secret."""
     cluster = Cluster(namespace, context)
     # A program killed between its two requests leaves a Secret with no Deployment.
     owners = {

@@ -9,15 +9,23 @@ from openenv.core._util.addresses import http_url
 from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, Replica
-from openenv.core.containers.runtime._waiting import see_through, wait_until_gone
+from openenv.core.containers.runtime._waiting import run_uninterrupted, wait_until_gone
 
 
 class LocalDockerProvider(DockerEngineProvider):
-    """One container for each replica, published on loopback and with no capabilities.
+    """Runs one container for each replica, published on loopback and with no capabilities.
 
-    It takes ``replicas``, ``cpu_limit``, ``memory_limit``, ``env_vars``, ``start_timeout_s`` and
-    ``container_port``. ``run_options`` go to docker-py's ``containers.create`` (``volumes``,
-    ``device_requests``, ``cap_add``...). ``start_container`` also takes ``command`` and ``labels``.
+    ``start_container`` also takes ``command`` and ``labels``.
+
+    Args:
+        run_options: Passed to docker-py's ``containers.create``: ``volumes``, ``device_requests``,
+            ``cap_add`` and so on.
+        **options: ``replicas``, ``cpu_limit`` and ``memory_limit`` (for each replica),
+            ``env_vars``, ``start_timeout_s`` and ``container_port``, on which the image's server
+            listens (8000).
+
+    Raises:
+        ProviderError: An option is not valid.
     """
 
     _engine = "Docker"
@@ -58,7 +66,9 @@ class LocalDockerProvider(DockerEngineProvider):
                 "labels": {**self._run_options.get("labels", {}), **(labels or {})}
                 | self._labels(),
             }
-            see_through(self._docker.containers.create, subject, detach=True, **settings).start()
+            run_uninterrupted(
+                self._docker.containers.create, subject, detach=True, **settings
+            ).start()
 
     def _containers(self) -> list[Any]:
         found = self._docker.containers.list(all=True, filters=self._in_group, ignore_removed=True)

@@ -11,7 +11,7 @@ from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL
 from openenv.core.containers.runtime._kubernetes import Cluster
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedContainers, Replica
-from openenv.core.containers.runtime._waiting import see_through, wait_until_gone
+from openenv.core.containers.runtime._waiting import run_uninterrupted, wait_until_gone
 from openenv.errors import ProviderError
 
 if TYPE_CHECKING:
@@ -23,13 +23,24 @@ _CANNOT_START = {"CreateContainerConfigError", "CreateContainerError", "RunConta
 
 
 class KubernetesProvider(ManagedContainers):
-    """A Deployment whose pods are each reached directly, behind a random token.
+    """Runs a Deployment whose pods are each reached directly, behind a random token.
 
-    Inside the cluster, clients use the pods' addresses. Outside, each pod gets a loopback port
-    that is forwarded through the API server; ``port_forward`` overrides that choice.
-    ``edit_pod`` may change the pod template, a dict, before it is sent (node selectors, GPUs,
-    volumes, pull secrets). It also takes ``replicas``, ``cpu_limit``, ``memory_limit``,
-    ``env_vars`` and ``start_timeout_s``. ``start_container`` also takes ``command`` and ``labels``.
+    ``start_container`` also takes ``command`` and ``labels``.
+
+    Args:
+        namespace: The namespace, if not the current one.
+        context: The kubeconfig's context, if not the current one.
+        image_pull_policy: The container's ``imagePullPolicy``.
+        port_forward: Give each pod a loopback port that is forwarded through the API server. By
+            default that is done outside the cluster, and inside it clients use the pods' addresses.
+        edit_pod: May change the pod template, a dict, before it is sent (node selectors, GPUs,
+            volumes, pull secrets).
+        container_port: The port on which the image's server listens.
+        **options: ``replicas``, ``cpu_limit`` and ``memory_limit`` (for each replica),
+            ``env_vars``, ``start_timeout_s``.
+
+    Raises:
+        ProviderError: An option is not valid.
     """
 
     _engine = "Kubernetes"
@@ -81,14 +92,14 @@ class KubernetesProvider(ManagedContainers):
         self._created = True
         # In a Secret, the values stay out of pod listings and $(NAME) in them is not expanded.
         secret = {"metadata": metadata, "stringData": dict(self._options.env_vars)}
-        see_through(cluster.read, cluster.core.create_namespaced_secret, body=secret)
+        run_uninterrupted(cluster.read, cluster.core.create_namespaced_secret, body=secret)
         spec = {
             "replicas": self._options.replicas,
             "selector": {"matchLabels": {GROUP_LABEL: self._group}},
             "template": pod,
         }
         deployment = {"metadata": metadata, "spec": spec}
-        see_through(cluster.read, cluster.apps.create_namespaced_deployment, body=deployment)
+        run_uninterrupted(cluster.read, cluster.apps.create_namespaced_deployment, body=deployment)
 
     def _pod(self, image: str, arguments: list[str]) -> dict[str, Any]:
         options = self._options
@@ -197,7 +208,7 @@ class KubernetesProvider(ManagedContainers):
                 next((port for port in wanted if port not in taken), 0),
             )
         forward = self._forwards[name]
-        if "403 Forbidden" in str(forward.refusal):
+        if forward.is_forbidden:
             failure = "Kubernetes refused to forward a port. Grant this user pods/portforward."
             return Replica(name, failure=failure)
         return Replica(name, http_url("127.0.0.1", forward.port))

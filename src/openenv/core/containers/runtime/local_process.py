@@ -8,7 +8,17 @@ from openenv.core.containers.runtime._process import ProcessProvider
 
 
 class LocalProcessProvider(ProcessProvider):
-    """Serves ``target`` with this program's own interpreter. ``.local()`` uses it."""
+    """Serves ``target`` with this program's own interpreter. ``.local()`` uses it.
+
+    Args:
+        target: Anything that ``openenv serve`` takes. The default is the client's own environment.
+        **options: ``replicas``, ``cpu_limit`` and ``memory_limit`` (for each replica),
+            ``env_vars``, ``start_timeout_s`` and ``host``, which gets a random token if it is
+            beyond loopback.
+
+    Raises:
+        ProviderError: An option is not valid.
+    """
 
     _engine = "This machine"
 

@@ -25,14 +25,22 @@ _NO_CLUSTER = "Start one with `ray start --head`, give its address=, or call ray
 
 
 class RayProvider(ManagedRuntime):
-    """One actor for each replica, spread over the nodes and behind a random token.
+    """Runs one actor for each replica, spread over the nodes and behind a random token.
 
-    ``target`` is anything that ``openenv serve`` takes; the default is the client's own
-    environment. A folder is sent to the nodes, which need this runtime and the environment's
-    dependencies. Unless Ray is already initialised, it joins the cluster at ``address``,
-    ``RAY_ADDRESS`` or on this machine. ``actor_options`` go to Ray's ``options`` (``num_gpus``,
-    ``resources``, ``runtime_env``...). It also takes ``replicas``, ``cpu_limit``, ``memory_limit``,
-    ``env_vars`` and ``start_timeout_s``; the limits are reserved with Ray's scheduler too.
+    A folder is sent to the nodes, which need this runtime and the environment's dependencies. The
+    limits are reserved with Ray's scheduler too.
+
+    Args:
+        target: Anything that ``openenv serve`` takes. The default is the client's own environment.
+        address: The cluster to join, unless Ray is already initialised. The default is
+            ``RAY_ADDRESS``, or the cluster on this machine.
+        actor_options: Passed to Ray's ``options``: ``num_gpus``, ``resources``, ``runtime_env`` and
+            so on.
+        **options: ``replicas``, ``cpu_limit`` and ``memory_limit`` (for each replica),
+            ``env_vars``, ``start_timeout_s``.
+
+    Raises:
+        ProviderError: An option is not valid.
     """
 
     _engine = "Ray"
@@ -49,10 +57,10 @@ class RayProvider(ManagedRuntime):
         self._address = address
         self._actor_options = dict(actor_options or {})
         self._ray: Any = None
-        self._orders: tuple[Any, ...] = ()
+        self._start_args: tuple[Any, ...] = ()
         self._actors: list[Any] = []
-        self._questions: dict[int, Any] = {}
-        self._answers: list[Replica] = []
+        self._pending: dict[int, Any] = {}
+        self._states: list[Replica] = []
 
     def _create(self, subject: str, **_: Any) -> None:
         ray = self._ray = _connect(self._address)
@@ -68,45 +76,47 @@ class RayProvider(ManagedRuntime):
                 **self._actor_options,
             }
         )
-        self._orders = (subject, archive, options, any_core())
+        self._start_args = (subject, archive, options, any_core())
         for index in range(options.replicas):
             self._actors.append(actor.remote())
-            self._answers.append(Replica(str(index), status=_UNPLACED))
+            self._states.append(Replica(str(index), status=_UNPLACED))
 
     def _replicas(self) -> list[Replica]:
         if not self._ray.is_initialized():  # Any other call would start a new cluster.
-            return [Replica(old.name, failure="Ray was shut down.") for old in self._answers]
-        # An actor that waits for a node answers late, so each has one question open at a time.
+            return [Replica(old.name, failure="Ray was shut down.") for old in self._states]
+        # An actor that waits for a node answers late, so each has one call open at a time.
         for index, actor in enumerate(self._actors):
-            if index not in self._questions:
-                self._questions[index] = actor.describe.remote()
-        asked = list(self._questions.values())
+            if index not in self._pending:
+                self._pending[index] = actor.describe.remote()
+        asked = list(self._pending.values())
         answered, _ = self._ray.wait(asked, num_returns=len(asked), timeout=0.5)
-        for index in [i for i, question in self._questions.items() if question in answered]:
+        for index in [i for i, call in self._pending.items() if call in answered]:
             try:
-                answer = self._ray.get(self._questions.pop(index))
-                self._answers[index] = answer or Replica(str(index))
+                answer = self._ray.get(self._pending.pop(index))
+                self._states[index] = answer or Replica(str(index))
                 if answer is None:  # It has a node now.
-                    self._questions[index] = self._actors[index].start.remote(*self._orders, index)
+                    self._pending[index] = self._actors[index].start.remote(
+                        *self._start_args, index
+                    )
             except self._ray.exceptions.RayError as error:
-                self._answers[index] = Replica(
+                self._states[index] = Replica(
                     str(index),
                     failure=f"Its actor ended. Is this runtime installed on every node? {error}",
                 )
-        return list(self._answers)
+        return list(self._states)
 
     def _log(self, replica: Replica) -> str:
         return str(self._ray.get(self._actors[int(replica.name)].log.remote(), timeout=5))
 
     def _remove(self) -> None:
         if self._actors and self._ray.is_initialized():
-            placed = [self._actors[int(a.name)] for a in self._answers if a.status != _UNPLACED]
+            placed = [self._actors[int(a.name)] for a in self._states if a.status != _UNPLACED]
             if stops := [actor.stop.remote() for actor in placed]:
                 self._ray.wait(stops, num_returns=len(stops), timeout=REMOVAL_TIMEOUT_S)
             for actor in self._actors:
                 self._ray.kill(actor)
-        self._actors, self._questions, self._answers = [], {}, []
-        self._orders = ()
+        self._actors, self._pending, self._states = [], {}, []
+        self._start_args = ()
 
 
 def _connect(address: str | None) -> Any:

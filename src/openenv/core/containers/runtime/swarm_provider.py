@@ -11,7 +11,7 @@ from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL, OWNER_LABEL
 from openenv.core.containers.runtime._docker import DockerEngineProvider, connect, unless_gone
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, Replica
-from openenv.core.containers.runtime._waiting import see_through, wait_until_gone
+from openenv.core.containers.runtime._waiting import run_uninterrupted, wait_until_gone
 from openenv.errors import ProviderError
 
 _ENDED = {"complete", "failed", "rejected"}
@@ -19,13 +19,20 @@ _KILLED = 137
 
 
 class DockerSwarmProvider(DockerEngineProvider):
-    """A service whose tasks each publish a port on their own node, behind a random token.
+    """Runs a service whose tasks each publish a port on their own node, behind a random token.
 
     The ingress mesh is not used, because a session must return to the replica that holds it.
-    With ``auto_init_swarm``, an engine outside any swarm becomes a swarm of one node.
-    ``overlay_network`` names a network to join, which is created if missing. It also takes
-    ``replicas`` (2), ``cpu_limit``, ``memory_limit``, ``env_vars``, ``start_timeout_s`` and
-    ``container_port``. ``start_container`` also takes ``constraints``, ``labels`` and ``command``.
+    ``start_container`` also takes ``constraints``, ``labels`` and ``command``.
+
+    Args:
+        auto_init_swarm: Make an engine outside any swarm a swarm of one node.
+        overlay_network: A network to join, which is created if missing.
+        replicas: How many servers to run. The default is 2, or 1 on a given port.
+        **options: ``cpu_limit`` and ``memory_limit`` (for each replica), ``env_vars``,
+            ``start_timeout_s`` and ``container_port``, on which the image's server listens (8000).
+
+    Raises:
+        ProviderError: An option is not valid.
     """
 
     _engine = "Docker Swarm"
@@ -78,7 +85,7 @@ class DockerSwarmProvider(DockerEngineProvider):
                 "Leave the port out, and each gets a free one."
             )
         if self._network and self._network not in [n.name for n in self._docker.networks.list()]:
-            see_through(
+            run_uninterrupted(
                 self._docker.networks.create,
                 self._network,
                 driver="overlay",
@@ -86,7 +93,7 @@ class DockerSwarmProvider(DockerEngineProvider):
                 labels=self._labels(),
             )
         published = {"TargetPort": self._container_port, "PublishMode": "host"}
-        see_through(
+        run_uninterrupted(
             self._docker.services.create,
             # Given a name, Swarm asks a registry before each task, even for a local image.
             self._image_id(subject) if nodes == 1 else subject,

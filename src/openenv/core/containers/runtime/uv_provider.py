@@ -28,11 +28,19 @@ _OUTER_ENVIRONMENT = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX")
 class UVProvider(ProcessProvider):
     """Installs a project's dependencies and this runtime apart from the caller's, and serves it.
 
-    ``project_path`` is a folder or an installed environment's name; the default is the client's
-    own. ``app`` (``module:name``) overrides its ``openenv.yaml``. A dependency on PyPI's
-    ``openenv`` is never installed, and the project's folder is not changed. A ``host`` beyond
-    loopback gets a random token. ``context_timeout_s`` is OpenEnv's name for ``start_timeout_s``.
-    It also takes ``replicas``, ``cpu_limit``, ``memory_limit`` and ``env_vars``.
+    A dependency on PyPI's ``openenv`` is never installed, and the project's folder is not changed.
+
+    Args:
+        project_path: A folder or an installed environment's name. The default is the client's own.
+        app: ``module:name``, which overrides the project's ``openenv.yaml``.
+        reload: Ignored with a warning, since it would end every session.
+        context_timeout_s: OpenEnv's name for ``start_timeout_s``.
+        **options: ``replicas``, ``cpu_limit`` and ``memory_limit`` (for each replica),
+            ``env_vars``, ``start_timeout_s`` and ``host``, which gets a random token if it is
+            beyond loopback.
+
+    Raises:
+        ProviderError: An option is not valid.
     """
 
     _engine = "uv"
