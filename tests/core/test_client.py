@@ -209,11 +209,11 @@ def test_a_forked_process_cannot_steal_its_parents_session(env):
         env.close()
 
     process = multiprocessing.get_context("fork").Process(target=child)
-    turns, ticket = env.async_client._connection.turns, Ticket(thread=0)
+    lock, ticket = env.async_client._connection.lock, Ticket(thread=0)
     with ThreadPoolExecutor(1) as pool:  # As if another thread were in a call.
-        wait_until(lambda: pool.submit(turns.try_enter, ticket).result())
+        wait_until(lambda: pool.submit(lock.try_acquire, ticket).result())
         process.start()
-    turns.leave(ticket)
+    lock.release(ticket)
     process.join()
     assert process.exitcode == 0
     assert env.step({}).observation.total == 1

@@ -10,15 +10,17 @@ from openenv.adapters.member import Member
 from openenv.adapters.opening import Target, open_members
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.client import flow
+from openenv.core.client_flows import ClientHolder
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
 
 
-class ServedEnv(gymnasium.Env[Any, Any]):
+class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
     """One session of a served environment. ``openenv.make`` builds it."""
 
     def __init__(self, member: Member, render_mode: str | None) -> None:
+        ClientHolder.__init__(self, member.flows.client)
         self._member = member
         self._closed = False
         self.observation_space = member.layout.observation_space
@@ -57,7 +59,7 @@ class ServedEnv(gymnasium.Env[Any, Any]):
         """End the session, and stop the server if it was started for this environment."""
         if not self._closed:
             self._closed = True
-            flow.run(self._member.client._close())
+            flow.run(self._member.flows.close())
 
     def _check_open(self) -> None:
         if self._closed:
@@ -88,7 +90,7 @@ def make(
     try:
         env = ServedEnv(member, render_mode)
     except BaseException:
-        flow.run(member.client._close())
+        flow.run(member.flows.close())
         raise
 
     # A closure, because specs get printed and logged, and the options may hold a token.

@@ -13,6 +13,7 @@ from openenv.adapters.derived_spaces import derive_spaces
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
 from openenv.core.client.flow import Flow
+from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import ServedDescription
@@ -83,7 +84,7 @@ class Member:
     def __init__(
         self, client: GenericEnvClient, given: Mapping[str, Any], spaces: Spaces | None
     ) -> None:
-        self.client = client
+        self.flows = ClientFlows(client)
         self.phase = Phase.NEW
         self.fields: Mapping[str, Any] = {}
         self._given, self._chosen_spaces = dict(given), spaces
@@ -92,12 +93,12 @@ class Member:
 
     def probe(self) -> Flow[Layout]:
         """Learn the spaces, which depend on the settings, in a session that is then dropped."""
-        described = yield from self._describe()
+        described = yield from self.flows.describe()
         declared = self._chosen_spaces or described.spaces
         if declared is not None and not described.settings and not self._given:
             return Layout(described, declared)
         needed = declared.settings if declared else {}
-        result = yield from self.client._play("reset", {**self._given, **needed})
+        result = yield from self.flows.play("reset", {**self._given, **needed})
         layout = yield from self._present_layout(result.observation)
         yield from self.start_afresh()
         return layout
@@ -106,7 +107,7 @@ class Member:
         """End the session. The next reset opens another, with the same settings."""
         self._fresh = True
         with contextlib.suppress(OpenEnvError):
-            yield from self.client._connection.close()
+            yield from self.flows.disconnect()
 
     def reset(
         self, seed: int | None, options: Mapping[str, Any] | None, *, carry_on: bool
@@ -154,7 +155,7 @@ class Member:
     def render(self) -> Flow[NDArray]:
         if self._fresh:
             raise ResetNeeded("There is nothing to draw yet. Call reset.")
-        picture: NDArray = yield from self.client._ask("render")
+        picture: NDArray = yield from self.flows.ask("render")
         return picture
 
     def action_mask(self) -> NDArray:
@@ -168,7 +169,7 @@ class Member:
     def _play(self, op: str, data: dict[str, Any]) -> Flow[StepResult[dict[str, Any]]]:
         before, self.phase = self.phase, Phase.UNKNOWN
         try:
-            return (yield from self.client._play(op, data))
+            return (yield from self.flows.play(op, data))
         except InvalidRequest:
             self.phase = before  # Refused, so nothing changed.
             raise
@@ -194,11 +195,8 @@ class Member:
             info |= _with_scalars(result.metadata)
         return shown, info
 
-    def _describe(self) -> Flow[ServedDescription]:
-        return self.client._ask("describe", then=ServedDescription.model_validate)
-
     def _present_layout(self, observation: Mapping[str, Any]) -> Flow[Layout]:
-        described = yield from self._describe()
+        described = yield from self.flows.describe()
         spaces = self._chosen_spaces or described.spaces or derive_spaces(described, observation)
         return Layout(described, spaces)
 

@@ -42,7 +42,7 @@ def open_members(
             client: GenericEnvClient = (
                 connect(targets[index], **options)
                 if index < len(targets)
-                else members[index % len(targets)].client._sibling()
+                else members[index % len(targets)].flows.sibling()
             )
             members.append(Member(client, given, spaces))
         _learn_layouts(members, settings, len(targets))
@@ -58,7 +58,7 @@ def _learn_layouts(
 ) -> None:
     if len(members) == 1:
         members[0].layout = flow.run(members[0].probe())
-        flow.run(members[0].client._connection.connect())
+        flow.run(members[0].flows.connect())
         return
     # One member speaks for all those that share its server and its settings.
     speakers: list[int] = []
@@ -76,7 +76,7 @@ def _learn_layouts(
             raise InvalidRequest(f"Member {index} has {difference} as member 0 has.")
     for member, speaker in zip(members, speaker_of, strict=True):
         member.layout = layouts[speaker]
-    _in_waves({at: member.client._connection.connect() for at, member in enumerate(members)})
+    _in_waves({at: member.flows.connect() for at, member in enumerate(members)})
 
 
 def _in_waves(flows: Mapping[int, flow.Flow[Any]]) -> dict[int, Any]:

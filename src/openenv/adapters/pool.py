@@ -52,7 +52,7 @@ def run_all(flows: Mapping[int, Flow[Any]]) -> dict[int, Any]:
 
 
 def close_all(members: Iterable[Member]) -> None:
-    run_all({index: member.client._close() for index, member in enumerate(members)})
+    run_all({index: member.flows.close() for index, member in enumerate(members)})
 
 
 class Pool:
@@ -62,12 +62,12 @@ class Pool:
     transition goes missing unnoticed, whatever fails and wherever Ctrl-C strikes.
     """
 
-    def __init__(self, members: list[Member], mode: AutoresetMode, restart: bool) -> None:
+    def __init__(self, members: list[Member], autoreset: AutoresetMode, restart: bool) -> None:
         self.members = members
         self.everyone = range(len(members))
         #: The observation that the trainer last saw from each member.
         self.latest: dict[int, Any] = {}
-        self._mode, self._restart = mode, restart
+        self._autoreset, self._restart = autoreset, restart
         self._batch = Batch[int]()
         self._owed: dict[int, Flow[Transition]] = {}
         self._arrived: dict[int, Transition | Exception] = {}
@@ -104,7 +104,7 @@ class Pool:
                 f"These members have results that were not collected: {str(busy)[1:-1]}. "
                 "Call recv for them, or reset."
             )
-        resets_now = self._mode is AutoresetMode.NEXT_STEP
+        resets_now = self._autoreset is AutoresetMode.NEXT_STEP
         flows = {}
         for index, action in zip(indices, actions, strict=True):
             member = self.members[index]
@@ -202,7 +202,7 @@ class Pool:
             result = Transition(self.latest[index], _cause(error), truncated=True)
             self._crashed.add(index)
             member.phase = Phase.ENDED
-        if member.phase is Phase.ENDED and self._mode is AutoresetMode.SAME_STEP:
+        if member.phase is Phase.ENDED and self._autoreset is AutoresetMode.SAME_STEP:
             cause = result.info if index in self._crashed else {}
             first = yield from self._reset(index, None, None, True)
             info = first.info | cause

@@ -13,20 +13,31 @@ from typing import Any
 from openenv.core.client import flow
 from openenv.core.client.from_source import locate, start_folder
 from openenv.core.client.pending import finish
+from openenv.core.client_flows import declared_action
 from openenv.core.env.models import Action
-from openenv.core.env.tool_models import CallToolAction
+from openenv.core.env.tool_models import CallToolAction, ListToolsAction
 from openenv.core.env_client import EnvClient
 from openenv.core.generic_client import GenericAction, GenericEnvClient
 from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.core.loading.sources import find_remote, hub_url
 from openenv.core.loading.targets import import_folder, installed_environments, installed_folder
-from openenv.core.mcp_client import MCPClientBase
+from openenv.core.mcp_client import MCPClientBase, MCPToolClient
 from openenv.errors import InvalidRequest
 
 __all__ = ["AutoAction", "AutoEnv"]
 
 _Name = str | os.PathLike[str]
 _HUB_SECONDS = 10
+#: The runtime's own clients and actions, which a project may import beside its own.
+_BASES = (
+    EnvClient,
+    GenericEnvClient,
+    MCPClientBase,
+    MCPToolClient,
+    Action,
+    CallToolAction,
+    ListToolsAction,
+)
 
 
 def _find(
@@ -48,9 +59,7 @@ def _defined_in(folder: Path, base: type[Any], module_name: str) -> type[Any]:
         found = {
             member
             for member in vars(importlib.import_module(place)).values()
-            if isinstance(member, type)
-            and issubclass(member, base)
-            and not member.__module__.startswith("openenv.")
+            if isinstance(member, type) and issubclass(member, base) and member not in _BASES
         }
         leaves = [one for one in found if not any(one in other.__mro__[1:] for other in found)]
         if len(leaves) == 1:
@@ -66,8 +75,7 @@ def _defined_in(folder: Path, base: type[Any], module_name: str) -> type[Any]:
 def _action_of(folder: Path) -> type[Any]:
     """Return the project's action, as its client declares it if it does."""
     client = _defined_in(folder, EnvClient, "client")
-    declared = client._models[0]
-    if isinstance(declared, type) and declared is not Any:
+    if declared := declared_action(client):
         return declared
     if issubclass(client, MCPClientBase):
         return CallToolAction

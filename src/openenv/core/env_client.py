@@ -10,18 +10,25 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
+from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from openenv.core._util.threads import in_thread
 from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.pending import Backlog, PendingCall, PendingClient, finish, in_event_loop
+from openenv.core.client.pending import (
+    DeferredCalls,
+    PendingCall,
+    PendingClient,
+    PendingResult,
+    finish,
+    in_event_loop,
+)
+from openenv.core.client.results import read_result
 from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
-from openenv.core.containers.launch import release
-from openenv.core.containers.runtime.base import ContainerProvider, Provider
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.validation import read_reply
 from openenv.core.protocol.dumping import dump_action
@@ -97,6 +104,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             )
         if isinstance(base_url, str):
             Address.parse(base_url)
+        # It has no effect here, but subclasses written for OpenEnv read it.
         self._mode = (mode or os.environ.get("OPENENV_CLIENT_MODE") or "simulation").lower()
         self._provider = provider
         self._servers = base_url
@@ -130,7 +138,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             from openenv.core.containers.runtime.local_process import LocalProcessProvider
 
             options["provider"] = LocalProcessProvider()
-        return PendingClient(cls._launch(target=target, **options), Backlog())
+        return PendingClient(cls._launch(target=target, **options), DeferredCalls())
 
     @classmethod
     def from_docker_image(
@@ -141,7 +149,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         ``image`` defaults to the environment's own. Options that the constructor takes go to
         it, and the rest, such as ``env_vars``, to the provider.
         """
-        return PendingClient(cls._launch(provider, image, **options), Backlog())
+        return PendingClient(cls._launch(provider, image, **options), DeferredCalls())
 
     @classmethod
     def _launch(
@@ -151,31 +159,14 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         target: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Flow[Self]:
-        from openenv.core.client.home import home_folder
+        from openenv.core.client.launching import start_server
 
         keywords = {
             name: options.pop(name) for name in (*_CLIENT_KEYWORDS, "arrays") if name in options
         }
-        if provider is None:
-            from openenv.core.containers.runtime.docker_provider import LocalDockerProvider
-
-            provider = LocalDockerProvider()
-        home = home_folder(cls)
-        if image is None and home and isinstance(provider, ContainerProvider):
-            from openenv.core.containers.images.build import default_image
-
-            image = default_image(home)
-        options |= {"image": image, "target": target or home}
-        if keywords.get("token"):
-            variables = options.get("env_vars") or {}
-            options["env_vars"] = {"OPENENV_TOKEN": keywords["token"], **variables}
-        lease = Lease(provider, started=False, arguments=options)
-        try:
-            url = yield Offload(lease.start)
-        except BaseException as error:
-            if not isinstance(error, Exception):  # Cancelled, with the start still in its thread.
-                in_thread(lambda: release(provider))
-            raise
+        provider, lease, url = yield from start_server(
+            cls, provider, image, target, keywords.get("token"), options
+        )
         try:
             # A subclass's constructor may take no provider, so the lease is attached afterwards.
             client = cls(base_url=url, **keywords)
@@ -195,17 +186,17 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """
         from openenv.core.client.from_source import start_from
 
-        return PendingClient(start_from(cls, name, **options), Backlog())
+        return PendingClient(start_from(cls, name, **options), DeferredCalls())
 
     # Playing
 
-    def reset(self, **options: Any) -> PendingCall[StepResult[ObservationT]]:
+    def reset(self, **options: Any) -> PendingResult[ObservationT]:
         """Start an episode. Settings among the options stay for this session's later resets."""
-        return self._dispatch(self._play("reset", options))
+        return self._dispatch_result(self._play("reset", options))
 
-    def step(self, action: ActionT, **ignored: Any) -> PendingCall[StepResult[ObservationT]]:
+    def step(self, action: ActionT, **ignored: Any) -> PendingResult[ObservationT]:
         """Apply an action, exactly once. Extra keywords are ignored, as in OpenEnv."""
-        return self._dispatch(self._play("step", self._step_payload(action)))
+        return self._dispatch_result(self._play("step", self._step_payload(action)))
 
     def state(self) -> PendingCall[StateT]:
         return self._dispatch(self._ask("state", then=self._parse_state))
@@ -222,23 +213,23 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     # Branching
 
-    def fork(self) -> PendingCall[Self]:
+    def fork(self) -> PendingClient[Self]:
         """Return a new client whose session continues from exactly this state, independently."""
 
         def adopt(session: Any) -> Any:
             client = self._sibling()
-            client._connection.adopt(session)
+            client._connection.base.adopt(session)
             return client
 
-        return self._dispatch(self._ask("fork", then=adopt), PendingClient)
+        return self._dispatch_client(self._ask("fork", then=adopt))
 
     def snapshot(self) -> PendingCall[str]:
         """Have the server keep this exact state, and return a handle for ``restore``."""
         return self._dispatch(self._ask("snapshot"))
 
-    def restore(self, handle: str) -> PendingCall[StepResult[ObservationT]]:
+    def restore(self, handle: str) -> PendingResult[ObservationT]:
         """Return to a snapshot, and return the result of that moment (None before any reset)."""
-        return self._dispatch(self._play("restore", finish(handle)))
+        return self._dispatch_result(self._play("restore", finish(handle)))
 
     def release(self, handle: str) -> PendingCall[None]:
         """Free a snapshot."""
@@ -256,13 +247,13 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     _base_url = base_url
 
-    def connect(self) -> PendingCall[Self]:
+    def connect(self) -> PendingClient[Self]:
         """Open the session now, rather than on first use."""
-        return self._dispatch(self._connected(self), PendingClient)
+        return self._dispatch_client(self._connected(self))
 
-    def new_session(self) -> PendingCall[Self]:
+    def new_session(self) -> PendingClient[Self]:
         """Return a client with a new session, on the same server or on the next replica."""
-        return self._dispatch(self._connected(None), PendingClient)
+        return self._dispatch_client(self._connected(None))
 
     def disconnect(self) -> PendingCall[None]:
         """End the session, and leave a server that this client started running."""
@@ -272,19 +263,19 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """End the session. A server that was started for it stops once no client uses it."""
         return self._dispatch(self._close())
 
-    def sync(self) -> SyncEnvClient[ActionT, ObservationT, StateT]:
+    def sync(self) -> SyncEnvClient[ActionT, ObservationT, StateT, Self]:
         """Return this client with calls that block, inside an event loop too."""
         return SyncEnvClient(self)
 
     async def __aenter__(self) -> Self:
-        await PendingCall(self._enter(), self._backlog)
+        await PendingCall(self._enter(), self._deferred)
         return self
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
     def __enter__(self) -> Self:
-        self._backlog.block_on(self._enter())
+        self._deferred.block_on(self._enter())
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -296,7 +287,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """Turn an action into the fields to send."""
         if isinstance(action, dict):
             return dict(action)
-        if not hasattr(action, "__pydantic_serializer__") and not dataclasses.is_dataclass(action):
+        if not isinstance(action, BaseModel) and not dataclasses.is_dataclass(action):
             if isinstance(action, Mapping):
                 return dict(action)
             expected = getattr(self._models[0], "__name__", "Any").replace("Any", "action model")
@@ -307,23 +298,30 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def _parse_result(self, payload: dict[str, Any]) -> StepResult[ObservationT]:
         """Turn ``{"observation": {...}, "reward": ..., "done": ...}`` into a result."""
-        reward, done = payload.get("reward"), payload.get("done", False)
-        truncated = payload.get("truncated", False)
-        fields = {"reward": reward, "done": done, "truncated": truncated, **payload["observation"]}
-        observation = read_reply(self._models[1], fields, "observation")
-        return StepResult(observation, reward, done, payload.get("metadata"), truncated)
+        return read_result(payload, self._models[1])
 
     def _parse_state(self, payload: dict[str, Any]) -> StateT:
         """Turn the state's fields into a state."""
         state: StateT = read_reply(self._models[2], payload, "state")
         return state
 
-    # Flows. The adapters drive `_play` in batches.
+    # Flows. Other packages reach them through `ClientFlows`.
 
     def _dispatch(self, work: Flow[T], kind: type[PendingCall[T]] = PendingCall) -> PendingCall[T]:
+        """Run a flow now or, inside an event loop, return it as something to await."""
         if in_event_loop():
-            return kind(work, self._backlog)
-        return typing.cast("PendingCall[T]", self._backlog.block_on(work))
+            return kind(work, self._deferred)
+        return typing.cast("PendingCall[T]", self._deferred.block_on(work))
+
+    def _dispatch_client(self, work: Flow[Self]) -> PendingClient[Self]:
+        return typing.cast("PendingClient[Self]", self._dispatch(work, PendingClient))
+
+    if TYPE_CHECKING:
+
+        def _dispatch_result(self, work: Flow[StepResult[T]]) -> PendingResult[T]: ...
+
+    else:
+        _dispatch_result = _dispatch  # Only the type differs, and a step is spared a call.
 
     def _play(self, op: str, data: Any) -> Flow[StepResult[ObservationT]]:
         payload = yield from self._connection.call(Request(op, 0, data, False, self._plain))
@@ -381,7 +379,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             return urls
 
         self._connection = Connection(candidates, options, lambda: lease.token if lease else None)
-        self._backlog = Backlog(self._connection.turns.would_deadlock)
+        self._deferred = DeferredCalls(self._connection.lock.would_deadlock)
         if lease is not None:
             lease.hold()
         # Finalizers run last-made first: the session ends before its server does.

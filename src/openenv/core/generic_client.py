@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from openenv.core.client.results import read_result
 from openenv.core.client_types import StepResult
 from openenv.core.env_client import EnvClient
 
@@ -23,7 +24,7 @@ class GenericEnvClient(EnvClient[dict[str, Any], dict[str, Any], dict[str, Any]]
         self._plain = not arrays
 
     def _parse_result(self, payload: dict[str, Any]) -> StepResult[dict[str, Any]]:
-        return StepResult(payload["observation"], payload.get("reward"), payload.get("done", False))
+        return read_result(payload)
 
     def _parse_state(self, payload: dict[str, Any]) -> dict[str, Any]:
         return payload

@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 
 from openenv.core.client.flow import Flow
 from openenv.core.client.pending import PendingCall
+from openenv.core.client.results import read_result
 from openenv.core.client_types import StepResult
 from openenv.core.env.models import Observation, State
 from openenv.core.env.tool_models import (
@@ -17,7 +18,6 @@ from openenv.core.env.tool_models import (
     ListToolsObservation,
     Tool,
 )
-from openenv.core.env.validation import read_reply
 from openenv.core.env_client import EnvClient
 from openenv.errors import EnvError
 
@@ -62,12 +62,7 @@ class MCPClientBase(EnvClient[Any, Any, State]):
             kind = CallToolObservation
         elif fields.keys() - {"metadata"} == {"tools"}:
             kind = ListToolsObservation
-        outcome: dict[str, Any] = {
-            "reward": payload.get("reward"),
-            "done": payload.get("done", False),
-            "truncated": payload.get("truncated", False),
-        }
-        return StepResult(read_reply(kind, outcome | fields, "observation"), **outcome)
+        return read_result(payload, kind)
 
     def _tools(self, use_cache: bool = True) -> Flow[list[Tool]]:
         if self._tools_cache is None or not use_cache:

@@ -11,7 +11,7 @@ from openenv.core.client.flow import Flow, Wait, after, earliest, passed
 from openenv.core.client.http import HttpConnection, fetch
 from openenv.core.client.links import HttpLink, WebSocketLink
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Patience
+from openenv.core.client.stream import Address, LinkDown, Overdue, WaitLimits
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import (
     MIB,
@@ -38,9 +38,9 @@ def backoff(attempt: int) -> float:
     return 0.0 if attempt == 0 else min(1.0, 0.002 * 2.0 ** min(attempt, 10)) * jitter
 
 
-def read_greeting(link: WebSocketLink, patience: Patience) -> Flow[dict[str, Any]]:
+def read_greeting(link: WebSocketLink, limits: WaitLimits) -> Flow[dict[str, Any]]:
     try:
-        reply = codec.Decoder(Reply, 0).decode((yield from link.greeting(patience)))
+        reply = codec.Decoder(Reply, 0).decode((yield from link.greeting(limits)))
         if reply.error is not None:
             raise error_from_wire(reply.error)
     except BaseException:
@@ -50,7 +50,7 @@ def read_greeting(link: WebSocketLink, patience: Patience) -> Flow[dict[str, Any
     return greeting
 
 
-class NativeSession:
+class BinarySession:
     def __init__(
         self,
         address: Address,
@@ -73,14 +73,14 @@ class NativeSession:
         self._pending: bytes | None = None
 
     @property
-    def behind(self) -> bool:
+    def awaits_reply(self) -> bool:
         """Whether an abandoned call has yet to be answered."""
         return self._pending is not None
 
-    def exchange(self, request: Request, deadline: float | None) -> Flow[Reply]:
+    def call(self, request: Request, deadline: float | None) -> Flow[Reply]:
         if self._pending is not None:
             try:
-                yield from self._settle(deadline)
+                yield from self._await_reply(deadline)
             except OpenEnvError as error:
                 if error.code != TOO_LARGE:
                     raise
@@ -95,7 +95,7 @@ class NativeSession:
             raise too_large(self.greeting["max_message_bytes"])
         self._pending, link = message, self.link
         if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
-            # The usual call, in as little code as can be. `_settle` takes over at any point.
+            # The usual call, in as little code as can be. `_await_reply` takes over at any point.
             until = monotonic() + self._prompt_seconds
             if deadline is not None and deadline < until:
                 until = deadline
@@ -104,15 +104,15 @@ class NativeSession:
                 if answered and (reply := link.receive()) is not None:
                     return self._accept(reply)
             except LinkDown:
-                pass  # A broken link stays broken, so `_settle` meets this again.
+                pass  # A broken link stays broken, so `_await_reply` meets this again.
             except BaseException as error:
-                self._distrust_link(error)
+                self._drop_link_if_interrupted(error)
                 raise
-        return (yield from self._settle(deadline))
+        return (yield from self._await_reply(deadline))
 
-    def sibling(self, session_id: str) -> NativeSession:
+    def sibling(self, session_id: str) -> BinarySession:
         """Return the session that a fork of this one made."""
-        session = NativeSession(
+        session = BinarySession(
             self.address, self.options, self.greeting | {"session_id": session_id}
         )
         session.settings = self.settings
@@ -128,7 +128,7 @@ class NativeSession:
                     link.send(codec.encode(Request("close")))
                     if not wait:
                         return
-                    yield from link.exchange(b"", Patience(after(timeout)))
+                    yield from link.round_trip(b"", WaitLimits(after(timeout)))
             # The link closes when the session ends, but also when it merely breaks.
             with contextlib.suppress(LinkDown, OpenEnvError):
                 yield from self._ask("DELETE", timeout)
@@ -141,10 +141,10 @@ class NativeSession:
             self.link.close()
             self.link = None
 
-    def _settle(self, deadline: float | None) -> Flow[Reply]:
+    def _await_reply(self, deadline: float | None) -> Flow[Reply]:
         """Get the pending request's reply, over as many links as that takes."""
         assert self._pending is not None
-        patience = Patience(deadline, self.options.ping_interval, self._check_working)
+        limits = WaitLimits(deadline, self.options.ping_interval, self._check_working)
         give_up: float | None = None
         attempt, linked_at = 0, 0.0
         if len(self._pending) > _RELAYED_FRAME_LIMIT and self._needs_http():
@@ -157,7 +157,7 @@ class NativeSession:
                     linked_at = monotonic()
                     if self.greeting["busy"]:  # A long step outlasts any number of links.
                         give_up, attempt = None, min(attempt, 4)
-                message = yield from self.link.exchange(self._pending, patience)
+                message = yield from self.link.round_trip(self._pending, limits)
                 break
             except (LinkDown, OpenEnvError) as failure:
                 if isinstance(failure, OpenEnvError):
@@ -178,11 +178,11 @@ class NativeSession:
                 yield Wait(None, False, earliest(after(backoff(attempt)), give_up, deadline))
                 attempt += 1
             except BaseException as error:
-                self._distrust_link(error)
+                self._drop_link_if_interrupted(error)
                 raise
         return self._accept(message)
 
-    def _distrust_link(self, error: BaseException) -> None:
+    def _drop_link_if_interrupted(self, error: BaseException) -> None:
         """A signal's handler can raise anything, between a read and its bookkeeping too."""
         ours = isinstance(error, Overdue | OpenEnvError)
         if not ours and isinstance(error, Exception | KeyboardInterrupt | SystemExit):
@@ -232,15 +232,13 @@ class NativeSession:
             self.greeting["busy"] = False
             connection = yield from HttpConnection.open(self.address, self.options, deadline)
             return HttpLink(connection, self._headers)
-        patience = Patience(deadline)
+        limits = WaitLimits(deadline)
         try:
-            link = yield from WebSocketLink.open(
-                self.address, self.options, self._headers, patience
-            )
-            if not link.native:
+            link = yield from WebSocketLink.open(self.address, self.options, self._headers, limits)
+            if not link.binary:
                 link.close()
                 raise SessionLost(f"Another kind of server now answers at {self.address}.")
-            self.greeting = yield from read_greeting(link, patience)
+            self.greeting = yield from read_greeting(link, limits)
         except Overdue:
             raise LinkDown("the server did not answer in time") from None
         return link

@@ -1,13 +1,14 @@
 """A first-come, first-served lock for flows, whichever thread or loop drives them.
 
-Ctrl-C can strike on the way into any call, ``leave`` included. So a caller enters and leaves
-inside one ``try``, and leaves again if anything is raised.
+Ctrl-C can strike on the way into any call, ``release`` included. So a caller acquires and
+releases inside one ``try``, and releases again if anything is raised.
 """
 
 from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -26,24 +27,24 @@ class Ticket(msgspec.Struct, eq=False):
     admitted: Future[None] | None = None
 
 
-class Turns:
+class FifoLock:
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
-        # Reentrant, as the collector may close an abandoned flow in the middle of `leave`.
+        # Reentrant, as the collector may close an abandoned flow in the middle of `release`.
         self._mutex = threading.RLock()
         #: The holder, and then those waiting.
         self._queue: deque[Ticket] = deque()
 
-    def try_enter(self, ticket: Ticket) -> bool:
+    def try_acquire(self, ticket: Ticket) -> bool:
         with self._mutex:
             if self._queue:
                 return False
             self._queue.append(ticket)
             return True
 
-    def enter(self, ticket: Ticket, deadline: float | None = None) -> Flow[bool]:
+    def acquire(self, ticket: Ticket, deadline: float | None = None) -> Flow[bool]:
         """Wait for a turn. Return false, and leave the line, if the deadline came first."""
         ticket.admitted = Future()
         with self._mutex:
@@ -52,10 +53,10 @@ class Turns:
                 return True
         if (yield Join(ticket.admitted, deadline)):
             return True
-        self.leave(ticket)
+        self.release(ticket)
         return False
 
-    def leave(self, ticket: Ticket) -> None:
+    def release(self, ticket: Ticket) -> None:
         """Give up a turn or a place in line, if the ticket has either."""
         with self._mutex:
             queue = self._queue
@@ -64,16 +65,16 @@ class Turns:
             if queue and (successor := queue[0].admitted) is not None and not successor.done():
                 successor.set_result(None)
 
-    def taken_for(self, work: Flow[T]) -> Flow[T]:
-        """Run a flow in a turn of its own."""
+    def holding(self, work: Callable[[], Flow[T]]) -> Flow[T]:
+        """Take the lock, run the flow that ``work`` returns, and release the lock."""
         ticket = Ticket()
         try:
-            if not self.try_enter(ticket):
-                yield from self.enter(ticket)
-            result = yield from work
-            self.leave(ticket)
+            if not self.try_acquire(ticket):
+                yield from self.acquire(ticket)
+            result = yield from work()
+            self.release(ticket)
         except BaseException:
-            self.leave(ticket)
+            self.release(ticket)
             raise
         return result
 

@@ -13,36 +13,36 @@ import weakref
 from collections import defaultdict
 from time import monotonic
 
-from openenv.core.client.binary_session import NativeSession
-from openenv.core.client.fifo_lock import Ticket, Turns
+from openenv.core.client.binary_session import BinarySession
+from openenv.core.client.fifo_lock import FifoLock, Ticket
 from openenv.core.client.flow import Batch
 from openenv.core.client.http import fetch
 from openenv.core.client.opening import Session
 from openenv.core.client.stream import Address
 
 #: How often idle links are read for the server's pings.
-_TEND_SECONDS = 2.0
+_PING_CHECK_SECONDS = 2.0
 
 
 def _interval(session: Session) -> float | None:
-    if isinstance(session, NativeSession) and session.options.ping_interval:
+    if isinstance(session, BinarySession) and session.options.ping_interval:
         return min(session.options.ping_interval, float(session.greeting["session_timeout_s"]) / 4)
     return None
 
 
-class _Keeper:
+class _HeartbeatThread:
     def __init__(self) -> None:
-        self._sessions: dict[int, tuple[weakref.ref[Session], Turns]] = {}
+        self._sessions: dict[int, tuple[weakref.ref[Session], FifoLock]] = {}
         self._last_beat: dict[tuple[Address, str | None], float] = {}
         self._beats: Batch[tuple[Address, str | None]] = Batch()
-        self._pause = _TEND_SECONDS
+        self._pause = _PING_CHECK_SECONDS
         self._wake = threading.Event()
         self._start = threading.Lock()
         self._running = False
 
-    def watch(self, session: Session, turns: Turns) -> None:
-        self._sessions[id(session)] = weakref.ref(session), turns
-        if (_interval(session) or _TEND_SECONDS) < self._pause:
+    def watch(self, session: Session, lock: FifoLock) -> None:
+        self._sessions[id(session)] = weakref.ref(session), lock
+        if (_interval(session) or _PING_CHECK_SECONDS) < self._pause:
             self._wake.set()
         with self._start:
             if not self._running:
@@ -62,23 +62,23 @@ class _Keeper:
             self._wake.wait(max(0.0, until - monotonic()))
 
     def _round(self) -> None:
-        groups: defaultdict[tuple[Address, str | None], list[NativeSession]] = defaultdict(list)
-        for reference, turns in list(self._sessions.copy().values()):
+        groups: defaultdict[tuple[Address, str | None], list[BinarySession]] = defaultdict(list)
+        for reference, lock in list(self._sessions.copy().values()):
             session = reference()
             if session is None:
                 continue
-            if turns.try_enter(ticket := Ticket()):
+            if lock.try_acquire(ticket := Ticket()):
                 try:
                     if session.link is not None:
-                        session.link.tend()
+                        session.link.answer_pings()
                 finally:
-                    turns.leave(ticket)
-            if isinstance(session, NativeSession) and _interval(session):
+                    lock.release(ticket)
+            if isinstance(session, BinarySession) and _interval(session):
                 groups[session.address, session.options.token].append(session)
         self._last_beat = {key: self._last_beat.get(key, monotonic()) for key in groups}
-        pause = _TEND_SECONDS
+        pause = _PING_CHECK_SECONDS
         for key, sessions in groups.items():
-            interval = min(_interval(one) or _TEND_SECONDS for one in sessions)
+            interval = min(_interval(one) or _PING_CHECK_SECONDS for one in sessions)
             pause = min(pause, interval)
             if monotonic() - self._last_beat[key] >= interval * 0.9 and key not in self._beats:
                 self._last_beat[key] = monotonic()
@@ -88,7 +88,7 @@ class _Keeper:
         self._pause = pause
 
 
-keeper = _Keeper()
+heartbeat_thread = _HeartbeatThread()
 if hasattr(os, "register_at_fork"):
     # A forked child has neither the thread nor any claim on its parent's sessions.
-    os.register_at_fork(after_in_child=keeper.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=heartbeat_thread.__init__)  # type: ignore[misc]

@@ -12,7 +12,7 @@ import h11
 
 from openenv.core.client.flow import Flow, after
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Patience, Stream
+from openenv.core.client.stream import Address, LinkDown, Overdue, Stream, WaitLimits
 from openenv.core.protocol.messages import MIB, TOO_LARGE, error_from_wire
 from openenv.errors import ConnectionFailed, InvalidRequest, OpenEnvError, Unauthorized
 
@@ -80,7 +80,7 @@ class HttpConnection:
         return self._state.our_state is h11.DONE and self._state.their_state is h11.DONE
 
     def request(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes, patience: Patience
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes, limits: WaitLimits
     ) -> Flow[Response]:
         if self.reusable:
             self._state.start_next_cycle()
@@ -99,18 +99,18 @@ class HttpConnection:
         )
         events = (head, h11.Data(body), h11.EndOfMessage())
         if not self.stream.write(b"".join(self._state.send(event) or b"" for event in events)):
-            yield from self.stream.drain(patience)
+            yield from self.stream.drain(limits)
         try:
-            return (yield from self._response(patience))
+            return (yield from self._response(limits))
         except h11.RemoteProtocolError:
             raise LinkDown("the connection closed before a whole HTTP response") from None
 
-    def _response(self, patience: Patience) -> Flow[Response]:
+    def _response(self, limits: WaitLimits) -> Flow[Response]:
         response, chunks, size = Response(0, {}, b""), [], 0
         while True:
             event = self._state.next_event()
             if event is h11.NEED_DATA:
-                yield from self.stream.wait(patience)
+                yield from self.stream.wait(limits)
                 if (data := self.stream.read(1 << 17)) is not None:
                     self._state.receive_data(data)
             elif isinstance(event, h11.Response | h11.InformationalResponse):
@@ -142,11 +142,11 @@ def fetch(
     body: bytes = b"",
 ) -> Flow[Any]:
     """Make one request on a connection of its own, and return its JSON."""
-    patience = Patience(after(timeout))
-    connection = yield from HttpConnection.open(address, options, patience.deadline)
+    limits = WaitLimits(after(timeout))
+    connection = yield from HttpConnection.open(address, options, limits.deadline)
     with contextlib.closing(connection.stream):
         try:
-            response = yield from connection.request(method, path, headers or {}, body, patience)
+            response = yield from connection.request(method, path, headers or {}, body, limits)
         except Overdue:
             raise LinkDown(f"no answer within {timeout:g} s") from None
     if response.status != 200:

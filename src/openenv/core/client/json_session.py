@@ -10,7 +10,7 @@ from openenv.core.client.flow import Flow, after
 from openenv.core.client.http import fetch
 from openenv.core.client.links import WebSocketLink
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Patience
+from openenv.core.client.stream import Address, LinkDown, Overdue, WaitLimits
 from openenv.core.protocol.messages import TOO_LARGE, Reply, Request, error_from_wire
 from openenv.core.protocol.plain import to_plain
 from openenv.errors import (
@@ -45,18 +45,18 @@ def _reply_from(message: bytes | bytearray) -> Reply:
     return Reply(error=data)
 
 
-class ForeignSession:
+class JsonSession:
     def __init__(self, address: Address, options: ClientOptions, link: WebSocketLink) -> None:
         self.address, self.options = address, options
         self.link = link
         self.settings: dict[str, Any] | None = None
 
     @property
-    def behind(self) -> bool:
+    def awaits_reply(self) -> bool:
         """Whether an abandoned call has yet to be answered."""
         return self.link.unanswered > 0
 
-    def exchange(self, request: Request, deadline: float | None) -> Flow[Reply]:
+    def call(self, request: Request, deadline: float | None) -> Flow[Reply]:
         if request.op == "describe":
             return Reply(data=(yield from self._describe()))
         if request.op not in _OPERATIONS:
@@ -70,18 +70,18 @@ class ForeignSession:
             message = json.dumps(envelope, default=to_plain).encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
-        patience = Patience(deadline)
+        limits = WaitLimits(deadline)
         try:
             # Replies come in order, so the one to an abandoned call is the next to arrive.
             while self.link.unanswered:
                 try:
-                    yield from self.link.exchange(b"", patience)
+                    yield from self.link.round_trip(b"", limits)
                 except OpenEnvError as error:
                     if error.code != TOO_LARGE:
                         raise
-            reply = _reply_from((yield from self.link.exchange(message, patience)))
+            reply = _reply_from((yield from self.link.round_trip(message, limits)))
         except LinkDown as failure:
-            farewell = self.link.parting_words()
+            farewell = self.link.last_message()
             reply = Reply() if farewell is None else _reply_from(farewell)
             if reply.error is None:
                 raise SessionLost(
@@ -102,7 +102,7 @@ class ForeignSession:
                 owed = self.link.unanswered
                 self.link.send(b'{"type":"close"}')
                 if wait and not owed:  # The server frees the slot before it closes the socket.
-                    yield from self.link.exchange(b"", Patience(after(5)))
+                    yield from self.link.round_trip(b"", WaitLimits(after(5)))
         finally:
             self.drop_link()
 

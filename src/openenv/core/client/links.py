@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from openenv.core.client.flow import Flow
 from openenv.core.client.http import HttpConnection, reply_too_large
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Patience, Stream
+from openenv.core.client.stream import Address, LinkDown, Stream, WaitLimits
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import MEDIA_TYPE, SUBPROTOCOL
 
 
 class WebSocketLink:
-    def __init__(self, stream: Stream, buffered: bytes, limit: int, native: bool) -> None:
+    def __init__(self, stream: Stream, buffered: bytes, limit: int, binary: bool) -> None:
         #: Whether the server took up our subprotocol.
-        self.native = native
+        self.binary = binary
         #: Messages sent and not yet answered, which a cancelled call leaves behind.
         self.unanswered = 0
         self.sock = stream.sock
@@ -28,7 +28,7 @@ class WebSocketLink:
 
     @staticmethod
     def open(
-        address: Address, options: ClientOptions, headers: Mapping[str, str], patience: Patience
+        address: Address, options: ClientOptions, headers: Mapping[str, str], limits: WaitLimits
     ) -> Flow[WebSocketLink]:
         upgrade = {
             **headers,
@@ -38,31 +38,31 @@ class WebSocketLink:
             "sec-websocket-version": "13",
             "sec-websocket-protocol": SUBPROTOCOL,
         }
-        connection = yield from HttpConnection.open(address, options, patience.deadline)
+        connection = yield from HttpConnection.open(address, options, limits.deadline)
         try:
-            response = yield from connection.request("GET", "/ws", upgrade, b"", patience)
+            response = yield from connection.request("GET", "/ws", upgrade, b"", limits)
             if response.status != 101:
                 raise response.failure(address)
         except BaseException:
             connection.stream.close()
             raise
-        native = response.headers.get("sec-websocket-protocol") == SUBPROTOCOL
+        binary = response.headers.get("sec-websocket-protocol") == SUBPROTOCOL
         limit = options.max_message_bytes
-        return WebSocketLink(connection.stream, connection.leftover, limit, native)
+        return WebSocketLink(connection.stream, connection.leftover, limit, binary)
 
     def send(self, message: bytes) -> bool:
         """Start sending. Return whether all that remains is to wait for more to arrive."""
         self.unanswered += 1
-        opcode = frames.BINARY if self.native else frames.TEXT
+        opcode = frames.BINARY if self.binary else frames.TEXT
         sent = self._stream.write(frames.masked_frame(opcode, message))
         return sent and not self._early and not self._reader.buffer
 
-    def exchange(self, message: bytes, patience: Patience) -> Flow[bytes | bytearray]:
+    def round_trip(self, message: bytes, limits: WaitLimits) -> Flow[bytes | bytearray]:
         """Send ``message``, unless it is already under way, and return its reply."""
         if self.unanswered or not self.send(message):
-            yield from self._stream.drain(patience)
+            yield from self._stream.drain(limits)
         while (reply := self._take()) is None:
-            yield from self._stream.wait(patience)
+            yield from self._stream.wait(limits)
             if (whole := self.receive()) is not None:
                 return whole
         self.unanswered -= 1
@@ -71,7 +71,7 @@ class WebSocketLink:
         return reply[1]
 
     def receive(self) -> bytes | None:
-        """Read once. Return the reply if it came whole, and otherwise leave it to ``exchange``."""
+        """Read once. Return the reply if it came whole, or else leave it to ``round_trip``."""
         data = self._stream.read(self._reader.wanted)
         if data == b"":
             raise LinkDown("the server closed the connection")
@@ -80,11 +80,11 @@ class WebSocketLink:
         self.unanswered -= 1
         return reply
 
-    def greeting(self, patience: Patience) -> Flow[bytes | bytearray]:
+    def greeting(self, limits: WaitLimits) -> Flow[bytes | bytearray]:
         self.unanswered += 1
-        return self.exchange(b"", patience)
+        return self.round_trip(b"", limits)
 
-    def tend(self) -> None:
+    def answer_pings(self) -> None:
         """Answer pings on a link that no call is using. A failure waits for the next call."""
         try:
             self._reader.buffer += self._stream.read(self._reader.wanted) or b""
@@ -93,9 +93,9 @@ class WebSocketLink:
         except LinkDown:
             pass
 
-    def parting_words(self) -> bytes | bytearray | None:
+    def last_message(self) -> bytes | bytearray | None:
         """Return a message that arrived before the link broke, if one did."""
-        self.tend()
+        self.answer_pings()
         return self._early[0][1] if self._early else None
 
     def interrupt(self) -> None:
@@ -130,18 +130,18 @@ class HttpLink:
         self._headers = {**headers, "content-type": MEDIA_TYPE}
         self._used = False
 
-    def exchange(self, message: bytes, patience: Patience) -> Flow[bytes | bytearray]:
+    def round_trip(self, message: bytes, limits: WaitLimits) -> Flow[bytes | bytearray]:
         connection = self._connection
         if self._used and not connection.reusable:
             raise LinkDown("the connection cannot be used again")
         self._used = True
         path = "/sessions/current/call"
-        response = yield from connection.request("POST", path, self._headers, message, patience)
+        response = yield from connection.request("POST", path, self._headers, message, limits)
         if response.status != 200:
             raise response.failure(connection.address)
         return response.body
 
-    def tend(self) -> None:
+    def answer_pings(self) -> None:
         """HTTP has no pings to answer."""
 
     def close(self) -> None:

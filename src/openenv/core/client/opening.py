@@ -6,17 +6,17 @@ import base64
 import os
 from collections.abc import Callable, Sequence
 
-from openenv.core.client.binary_session import NativeSession, backoff, read_greeting
+from openenv.core.client.binary_session import BinarySession, backoff, read_greeting
 from openenv.core.client.flow import Flow, Wait, after, passed
 from openenv.core.client.http import fetch
-from openenv.core.client.json_session import ForeignSession
+from openenv.core.client.json_session import JsonSession
 from openenv.core.client.links import WebSocketLink
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Patience, Unreachable
+from openenv.core.client.stream import Address, LinkDown, Overdue, Unreachable, WaitLimits
 from openenv.core.protocol.messages import HEARTBEAT_HEADER, NONCE_HEADER
 from openenv.errors import CapacityReached, ConnectionFailed, Unsupported
 
-Session = NativeSession | ForeignSession
+Session = BinarySession | JsonSession
 
 
 def open_session(
@@ -63,12 +63,12 @@ def _open_at(address: Address, options: ClientOptions, headers: dict[str, str]) 
             raise Unsupported(
                 f'{address} keeps no sessions over HTTP. If it is OpenEnv\'s, use transport="ws".'
             ) from None
-        return NativeSession(address, options, greeting)
-    patience = Patience(after(timeout))
+        return BinarySession(address, options, greeting)
+    limits = WaitLimits(after(timeout))
     try:
-        link = yield from WebSocketLink.open(address, options, headers, patience)
-        if not link.native:
-            return ForeignSession(address, options, link)
-        return NativeSession(address, options, (yield from read_greeting(link, patience)), link)
+        link = yield from WebSocketLink.open(address, options, headers, limits)
+        if not link.binary:
+            return JsonSession(address, options, link)
+        return BinarySession(address, options, (yield from read_greeting(link, limits)), link)
     except Overdue:
         raise LinkDown(f"no answer within {timeout:g} s") from None

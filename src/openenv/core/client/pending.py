@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 from openenv.core._util.threads import in_thread
 from openenv.core.client import flow
@@ -15,6 +15,7 @@ from openenv.core.client.flow import Flow, Join
 from openenv.core.client_types import StepResult
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 def in_event_loop() -> bool:
@@ -25,18 +26,18 @@ def in_event_loop() -> bool:
 class Job:
     """A call that has been made and has not begun."""
 
-    def __init__(self, work: Flow[Any], backlog: Backlog) -> None:
-        self.work, self.backlog = work, backlog
+    def __init__(self, work: Flow[Any], deferred: DeferredCalls) -> None:
+        self.work, self.deferred = work, deferred
         self.thread = threading.get_ident()
         #: Nothing refers to the call any more, so it will never be awaited.
         self.dropped = False
         self.outcome: tuple[Any, BaseException | None] | None = None
         #: Set when a later call runs this one, so that it can still be awaited.
         self.done_by_another: Future[None] | None = None
-        backlog.jobs[self] = None
+        deferred.jobs[self] = None
 
     def claim(self) -> bool:
-        return self.backlog.jobs.pop(self, False) is None
+        return self.deferred.jobs.pop(self, False) is None
 
     def perform(self) -> Flow[Any]:
         try:
@@ -54,7 +55,7 @@ class Job:
         return self.outcome[0]
 
 
-class Backlog:
+class DeferredCalls:
     """One client's calls that have not begun, in the order in which they were made.
 
     A notebook cell may hold a bare ``env.reset()``. That must run before the step after it.
@@ -90,43 +91,43 @@ class Backlog:
                     job.done_by_another.set_result(None)
 
 
-class PendingCall(Coroutine[Any, Any, T], Generic[T]):
+class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
     """Await it or make a task of it. Reading an attribute of its result instead blocks."""
 
     __slots__ = ("_coroutine", "_job")
 
-    def __init__(self, work: Flow[T], backlog: Backlog) -> None:
-        self._job = Job(work, backlog)
-        self._coroutine: Coroutine[Any, Any, T] | None = None
+    def __init__(self, work: Flow[T_co], deferred: DeferredCalls) -> None:
+        self._job = Job(work, deferred)
+        self._coroutine: Coroutine[Any, Any, T_co] | None = None
 
-    def _flow(self) -> Flow[T]:
-        job, backlog = self._job, self._job.backlog
-        earlier = backlog.earlier(job) if len(backlog.jobs) > 1 and job in backlog.jobs else []
+    def _flow(self) -> Flow[T_co]:
+        job, deferred = self._job, self._job.deferred
+        earlier = deferred.earlier(job) if len(deferred.jobs) > 1 and job in deferred.jobs else []
         if job.claim():
             if earlier:
                 scheduled = _jobs_of_tasks()  # These start by themselves, in the loop's order.
-                yield from backlog.run([one for one in earlier if one not in scheduled])
+                yield from deferred.run([one for one in earlier if one not in scheduled])
             yield from job.perform()
         elif job.done_by_another is not None:
             yield Join(job.done_by_another)
-        result: T = job.result()
+        result: T_co = job.result()
         return result
 
-    def _wait(self) -> T:
+    def _wait(self) -> T_co:
         job = self._job
-        if job not in job.backlog.jobs:
-            result: T = job.result()
+        if job not in job.deferred.jobs:
+            result: T_co = job.result()
             return result
-        return job.backlog.block_on(self._flow(), until=job)
+        return job.deferred.block_on(self._flow(), until=job)
 
-    def _started(self) -> Coroutine[Any, Any, T]:
+    def _started(self) -> Coroutine[Any, Any, T_co]:
         if self._coroutine is None:
             from openenv.core.client.async_flow import run_async
 
             self._coroutine = run_async(self._flow())
         return self._coroutine
 
-    def __await__(self) -> Generator[Any, None, T]:
+    def __await__(self) -> Generator[Any, None, T_co]:
         self._coroutine = None if self._job.outcome else self._coroutine
         return self._started().__await__()
 
@@ -172,26 +173,69 @@ def _jobs_of_tasks() -> set[Job]:
     return {one._job for one in coroutines if isinstance(one, PendingCall)}
 
 
-class PendingClient(PendingCall[T]):
+if TYPE_CHECKING:
+
+    class PendingResult(StepResult[T], Coroutine[Any, Any, StepResult[T]]):
+        """What a checker sees of a reset, step or restore: a result that may also be awaited."""
+
+        def __await__(self) -> Generator[Any, None, StepResult[T]]: ...
+        def send(self, value: Any, /) -> Any: ...
+        def throw(self, *error: Any) -> Any: ...
+        def close(self) -> None: ...
+
+    # Each of these lets a pending client's method take its type from the client's.
+    class _HasSync(Protocol[T_co]):
+        @property
+        def sync(self) -> T_co: ...
+
+    class _HasReset(Protocol[T_co]):
+        @property
+        def reset(self) -> T_co: ...
+
+    class _HasStep(Protocol[T_co]):
+        @property
+        def step(self) -> T_co: ...
+
+    class _HasState(Protocol[T_co]):
+        @property
+        def state(self) -> T_co: ...
+
+else:
+    PendingResult = PendingCall
+
+
+class PendingClient(PendingCall[T_co]):
     """A call that gives a client. It also works in ``with`` and ``async with``."""
 
     __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def sync(self: PendingClient[_HasSync[T]]) -> T: ...
+        @property
+        def reset(self: PendingClient[_HasReset[T]]) -> T: ...
+        @property
+        def step(self: PendingClient[_HasStep[T]]) -> T: ...
+        @property
+        def state(self: PendingClient[_HasState[T]]) -> T: ...
 
     def close(self) -> Any:
         """Close the client if there is one by now, and otherwise give the call up."""
         outcome = self._job.outcome
         return outcome[0].close() if outcome and outcome[1] is None else super().close()
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> T_co:
         client: Any = self._wait()
-        return client.__enter__()
+        entered: T_co = client.__enter__()
+        return entered
 
     def __exit__(self, *error: object) -> None:
         self._job.result().__exit__(*error)
 
-    async def __aenter__(self) -> T:
+    async def __aenter__(self) -> T_co:
         client: Any = await self
-        entered: T = await client.__aenter__()
+        entered: T_co = await client.__aenter__()
         return entered
 
     async def __aexit__(self, *error: object) -> None:

@@ -99,7 +99,7 @@ class Address:
 
 
 @dataclass
-class Patience:
+class WaitLimits:
     """How long to wait on a stream: until ``deadline``, with a check after each silence."""
 
     deadline: float | None
@@ -127,9 +127,9 @@ class Stream:
         self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
         return self._push()
 
-    def drain(self, patience: Patience) -> Flow[None]:
+    def drain(self, limits: WaitLimits) -> Flow[None]:
         while not self._push():
-            yield from self.wait(patience, write=True)
+            yield from self.wait(limits, write=True)
 
     def read(self, size: int = 65536) -> bytes | None:
         """Return what has arrived, None if nothing has, or no bytes at the end."""
@@ -146,8 +146,8 @@ class Stream:
             data += self._tls.recv(decrypted)
         return data
 
-    def wait(self, patience: Patience, write: bool = False) -> Flow[None]:
-        deadline, silence = patience.deadline, patience.silence
+    def wait(self, limits: WaitLimits, write: bool = False) -> Flow[None]:
+        deadline, silence = limits.deadline, limits.silence
         while True:
             until = deadline if silence is None else monotonic() + silence
             if silence is not None and deadline is not None:
@@ -159,9 +159,9 @@ class Stream:
                 return
             if passed(deadline):
                 raise Overdue
-            if patience.check is not None:
+            if limits.check is not None:
                 try:
-                    yield from patience.check()
+                    yield from limits.check()
                 except LinkDown:
                     if not polling.ready([(self.sock, write)], 0):
                         raise

@@ -1,20 +1,21 @@
-"""Stands between a client and its connection, and writes a row for each call that matters."""
+"""A transport wrapper that writes a row for each call that matters."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from openenv.core.client.connection import Connection
-from openenv.core.client.fifo_lock import Turns
 from openenv.core.client.flow import Flow
+from openenv.core.client.results import read_result
+from openenv.core.client.transport import TransportWrapper
 from openenv.core.env.description import ServedDescription
 from openenv.core.protocol import codec
-from openenv.core.protocol.messages import Request, check_nesting, too_deep
+from openenv.core.protocol.messages import Reply, Request, check_nesting, too_deep
 from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._format import Failure, Row
 from openenv.recording._values import MAX_ARRAY_BYTES, digest, fields_of
@@ -46,45 +47,42 @@ def _as_sent(request: Request) -> Any:
     return data
 
 
-class Tap:
-    def __init__(self, connection: Connection, writer: Writer, observations: bool) -> None:
-        self.connection = connection
+class RecordingTransport(TransportWrapper):
+    """Passes each call on, and writes a row for those that a replay must make again.
+
+    Args:
+        writer: Takes the rows.
+        observations: Whether rows hold whole observations beside their digests.
+        has_session: Tells whether the client still has a session, after a call has failed.
+    """
+
+    def __init__(self, writer: Writer, observations: bool, has_session: Callable[[], bool]) -> None:
+        self._has_session = has_session
         self.has_stepped = False
         self._writer, self._observations = writer, observations
-        # One recorded call can take several exchanges, and rows must keep the server's order.
-        self._turns = Turns()
         self._description = ServedDescription()
         self._episodes = self._episode = self._step = 0
         self._seed: object = None
         #: For each handle, the call that made it, its episode and its step.
         self._snapshots: dict[str, tuple[int, int, int]] = {}
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.connection, name)
-
-    def would_deadlock(self) -> bool:
-        return self._turns.would_deadlock() or self.connection.turns.would_deadlock()
-
-    def call(self, request: Request) -> Flow[Any]:
-        return self._turns.taken_for(self._call(request))
-
-    def _call(self, request: Request) -> Flow[Any]:
+    def call(self, request: Request) -> Flow[Reply]:
         if request.op in _PASSED_ON or not self._writer.is_open:
-            return (yield from self.connection.call(request))
-        return (yield from self._recorded(request))
+            return self.inner.call(request)
+        return self._recorded(request)
 
-    def _recorded(self, request: Request) -> Flow[Any]:
+    def _recorded(self, request: Request) -> Flow[Reply]:
         if self._writer.failure is not None:
             raise self._write_error("The call was not made")
         if request.op == "release" and request.data not in self._snapshots:
-            return (yield from self.connection.call(request))
+            return (yield from self.inner.call(request))
         row = self._begin(request)
         try:
             if request.op == "reset":
                 reply = yield from self._reset(request, row)
             else:
-                reply = yield from self.connection.call(request)
-            yield from self._note_reply(request, reply, row)
+                reply = yield from self.inner.call(request)
+            yield from self._note_reply(request, reply.data, row)
         except CapacityReached:
             raise  # Nothing changed, and another server may have room.
         except BaseException as error:
@@ -120,7 +118,7 @@ class Tap:
                 columns |= {"episode": episode, "step": step}
         return Row.model_construct(call=call, op=op, **columns)
 
-    def _reset(self, request: Request, row: Row) -> Flow[Any]:
+    def _reset(self, request: Request, row: Row) -> Flow[Reply]:
         if not self._episodes:
             yield from self._describe()
         options, description = row.options or {}, self._description
@@ -134,14 +132,14 @@ class Tap:
             row.seed = draw_seed(self._seed)
             seeded = msgspec.structs.replace(request, data={**options, "seed": row.seed})
             try:
-                return (yield from self.connection.call(seeded))
+                return (yield from self.inner.call(seeded))
             except InvalidRequest:
                 row.seed = None  # The seed may be what was refused, and the caller gave none.
-        return (yield from self.connection.call(request))
+        return (yield from self.inner.call(request))
 
     def _describe(self) -> Flow[None]:
-        reply = yield from self.connection.call(Request("describe"))
-        self._description = ServedDescription.model_validate(reply)
+        reply = yield from self.inner.call(Request("describe"))
+        self._description = ServedDescription.model_validate(reply.data)
         self._writer.header.environment = self._description.name
 
     def _note_reply(self, request: Request, reply: Any, row: Row) -> Flow[None]:
@@ -154,7 +152,7 @@ class Tap:
         if request.plain:
             # The JSON form has lost dtypes and shapes. OpenEnv's wire has no other.
             with contextlib.suppress(Unsupported):
-                reply = yield from self.connection.call(Request("result"))
+                reply = (yield from self.inner.call(Request("result"))).data
         if row.op != "step":
             yield from self._describe()
         if row.op == "reset":
@@ -162,16 +160,20 @@ class Tap:
             row.options = {k: v for k, v in (row.options or {}).items() if k not in settings}
             self._episodes = row.episode
             self._seed = self._seed if row.seed is None else row.seed
-        row.reward = reply.get("reward")
-        row.done, row.truncated = bool(reply.get("done")), bool(reply.get("truncated"))
-        observation = reply["observation"]
+        result = read_result(reply)
+        row.reward, row.done, row.truncated = (
+            result.reward,
+            bool(result.done),
+            bool(result.truncated),
+        )
+        observation = result.observation
         row.digests = {name: digest(value) for name, value in fields_of(observation).items()}
         row.observation = observation if self._observations else None
         self._episode, self._step = row.episode, row.step
 
     def _failure(self, error: BaseException) -> Failure:
         return Failure.answered(error) or Failure(
-            kind="lost" if self.connection.session is None else "interrupted",
+            kind="interrupted" if self._has_session() else "lost",
             type=type(error).__name__,
             message=str(error),
         )

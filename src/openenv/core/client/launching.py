@@ -1,0 +1,59 @@
+"""Starts the server of the environment to which a client class belongs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from openenv.core._util.threads import in_thread
+from openenv.core.client.flow import Flow, Offload
+from openenv.core.client.lease import Lease
+from openenv.core.containers.launch import release
+from openenv.core.containers.runtime.base import ContainerProvider, Provider
+from openenv.core.loading.manifest import MANIFEST_NAME
+
+
+def home_folder(client_cls: type) -> Path | None:
+    """Return the folder with the manifest beside the class's module, or beside a base's."""
+    for base in client_cls.__mro__:
+        file = getattr(sys.modules.get(base.__module__), "__file__", None)
+        if file and Path(file).with_name(MANIFEST_NAME).is_file():
+            return Path(file).resolve().parent
+    return None
+
+
+def start_server(
+    client_cls: type,
+    provider: Provider | None,
+    image: str | None,
+    target: str | os.PathLike[str] | None,
+    token: str | None,
+    options: dict[str, Any],
+) -> Flow[tuple[Provider, Lease, str]]:
+    """Start a server, and return its provider, the lease that stops it, and its URL.
+
+    The provider defaults to Docker, and the image and the target to those of ``client_cls``.
+    ``options`` go to the provider, and what it raises is passed on.
+    """
+    if provider is None:
+        from openenv.core.containers.runtime.docker_provider import LocalDockerProvider
+
+        provider = LocalDockerProvider()
+    home = home_folder(client_cls)
+    if image is None and home and isinstance(provider, ContainerProvider):
+        from openenv.core.containers.images.build import default_image
+
+        image = default_image(home)
+    options = options | {"image": image, "target": target or home}
+    if token:
+        options["env_vars"] = {"OPENENV_TOKEN": token, **(options.get("env_vars") or {})}
+    lease = Lease(provider, started=False, arguments=options)
+    try:
+        url = yield Offload(lease.start)
+    except BaseException as error:
+        if not isinstance(error, Exception):  # Cancelled, with the start still in its thread.
+            in_thread(lambda: release(provider))
+        raise
+    return provider, lease, url

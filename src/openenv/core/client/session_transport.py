@@ -1,0 +1,149 @@
+"""The transport that reaches a server: it opens sessions, and reports the ones that are lost."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from openenv.core.client import flow
+from openenv.core.client.binary_session import BinarySession
+from openenv.core.client.fifo_lock import FifoLock
+from openenv.core.client.flow import Flow
+from openenv.core.client.heartbeats import heartbeat_thread
+from openenv.core.client.opening import Session, open_session
+from openenv.core.client.options import ClientOptions
+from openenv.core.client.stream import Overdue
+from openenv.core.client.transport import Transport
+from openenv.core.protocol.messages import Reply, Request, error_from_wire
+from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
+
+#: Operations that say nothing about an episode, so that a new session can answer them.
+_ABOUT_THE_ENVIRONMENT = ("describe", "metadata")
+
+
+class SessionTransport(Transport):
+    """Holds one session at a time. Once it is lost, calls raise ``SessionLost`` until a reset.
+
+    Args:
+        candidates: Gives the URLs to try, each time that a session is opened.
+        options: The client's timeouts, limits and credentials.
+        providers_token: Gives the token of a server that was started for the client.
+        lock: The client's lock, which the heartbeat thread takes to read an idle link.
+    """
+
+    def __init__(
+        self,
+        candidates: Callable[[], Flow[Sequence[str]]],
+        options: ClientOptions,
+        providers_token: Callable[[], str | None],
+        lock: FifoLock,
+    ) -> None:
+        self.options = options
+        self.session: Session | None = None
+        self._candidates = candidates
+        self._providers_token = providers_token
+        self._lock = lock
+        #: Why the last episode is gone. Only a reset that succeeds clears it.
+        self._loss: OpenEnvError | None = None
+        self._restarting = False
+        self._closings = 0
+        self._settings: dict[str, Any] | None = None
+
+    def call(self, request: Request) -> Flow[Reply]:
+        if request.op == "reset":
+            return self._reset(request)
+        if self._loss is None or request.op in _ABOUT_THE_ENVIRONMENT:
+            return self._send(request)
+        raise SessionLost(
+            f"{self._loss} Call reset to start a new episode.", details=self._loss.details
+        )
+
+    def connect(self) -> Flow[None]:
+        if self.session is None:
+            yield from self._open()
+
+    def close(self, *, idle: bool = True) -> Flow[None]:
+        session, self.session = self.session, None
+        self._settings, self._restarting = None, False
+        self._closings += 1
+        if session is not None:
+            self._loss = SessionLost("This client closed its session.")
+            heartbeat_thread.forget(session)
+            yield from session.close(idle=idle)
+
+    def adopt(self, session: Session) -> None:
+        """Use a session that is already open, such as a fork's, and keep it alive."""
+        self.session = session
+        heartbeat_thread.watch(session, self._lock)
+
+    def abandon(self, *, idle: bool) -> None:
+        """End the session without waiting for the server, and raise nothing."""
+        session, self.session = self.session, None
+        if session is not None:
+            self._loss = SessionLost("This client's session was ended as the program exits.")
+            heartbeat_thread.forget(session)
+            with contextlib.suppress(Exception):
+                flow.run(session.close(idle=idle, wait=False))
+
+    def lose(self, session: Session, error: OpenEnvError) -> None:
+        """Stop using a session without ending it. Later calls give ``error`` as the reason."""
+        heartbeat_thread.forget(session)
+        session.drop_link()
+        if self.session is session:
+            self.session, self._restarting = None, True
+            self._loss = SessionLost(str(error), details=error.details)
+            if session.settings is not None:
+                self._settings = session.settings
+
+    def _send(self, request: Request) -> Flow[Reply]:
+        session = self.session or (yield from self._open())
+        timeout = self.options.message_timeout
+        try:
+            reply = yield from session.call(request, timeout and monotonic() + timeout)
+            if reply.error is not None:
+                raise error_from_wire(reply.error)
+        except Overdue:
+            raise CallTimeout(
+                f"No reply to {request.op} came within message_timeout_s ({timeout:g} s). It "
+                "runs at most once, and the next call waits for it to finish."
+            ) from None
+        except OpenEnvError as error:
+            if isinstance(error, SessionLost | StepTimeout) or error.details.get("session_over"):
+                self.lose(session, error)
+            raise
+        if request.op == "fork" and isinstance(session, BinarySession):
+            reply.data = session.sibling(reply.data["session_id"])
+        return reply
+
+    def _reset(self, request: Request) -> Flow[Reply]:
+        # If the session turns out to have ended earlier, this is the reset that starts afresh.
+        may_retry, closings = self.session is not None, self._closings
+        behind = self.session is not None and self.session.awaits_reply
+        while True:
+            request.settings = self._settings if self._loss else None
+            try:
+                reply = yield from self._send(request)
+            except (SessionLost, StepTimeout) as error:
+                ours = error.details.get("during_call") and not behind
+                closed = closings != self._closings
+                if not may_retry or ours or closed or isinstance(error, CallTimeout):
+                    raise
+                may_retry = False
+                self._restarting = not error.details.get("unreachable")
+            else:
+                self._loss, self._restarting = None, False
+                return reply
+
+    def _open(self) -> Flow[Session]:
+        session = yield from open_session(self._servers, restarting=self._restarting)
+        self.adopt(session)
+        return session
+
+    def _servers(self) -> Flow[tuple[Sequence[str], ClientOptions]]:
+        urls = yield from self._candidates()
+        # A provider has its token only once it has started.
+        token = self.options.token or self._providers_token()
+        return urls, dataclasses.replace(self.options, token=token)

@@ -1,0 +1,107 @@
+"""The way into a client for this project's own adapters and tools. It is not public."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from openenv.core.client.flow import Flow
+from openenv.core.client.opening import Session
+from openenv.core.client.pending import finish
+from openenv.core.client.transport import TransportWrapper
+from openenv.core.client_types import StepResult
+from openenv.core.env.description import ServedDescription
+from openenv.core.env_client import EnvClient
+from openenv.core.protocol.messages import Request
+from openenv.core.sync_client import SyncEnvClient
+
+ClientT = TypeVar("ClientT", bound=EnvClient[Any, Any, Any])
+WrapperT = TypeVar("WrapperT", bound=TransportWrapper)
+
+
+class ClientFlows(Generic[ClientT]):
+    """A client's calls as flows, for ``flow.run`` or a ``Batch``, and its stack of transports.
+
+    The flows raise what the client's own methods raise. This object keeps the client alive, so a
+    transport must not hold one: a client that is dropped would then keep its session.
+    """
+
+    def __init__(self, client: ClientT) -> None:
+        self.client = client
+
+    @property
+    def session(self) -> Session | None:
+        """The open session, with its address and options, if there is one."""
+        return self.client._connection.session
+
+    def play(self, op: str, data: Any) -> Flow[StepResult[Any]]:
+        """Send a ``reset``, ``step`` or ``restore``, and parse its result as the client does."""
+        return self.client._play(op, data)
+
+    def ask(self, op: str, data: Any = None) -> Flow[Any]:
+        """Send any operation, and return its data: in JSON form, if the client asks for that."""
+        return self.client._ask(op, data)
+
+    def call(self, request: Request) -> Flow[Any]:
+        """Send a request as it is, and return its reply's data."""
+        return self.client._connection.call(request)
+
+    def describe(self) -> Flow[ServedDescription]:
+        """Return the environment's description, with this session's settings."""
+        return self.client._ask("describe", then=ServedDescription.model_validate)
+
+    def connect(self) -> Flow[None]:
+        """Open a session, unless one is open."""
+        return self.client._connection.connect()
+
+    def disconnect(self) -> Flow[None]:
+        """End the session, and leave a server that the client started running."""
+        return self.client._connection.close()
+
+    def close(self) -> Flow[None]:
+        """End the session, and stop a server that no other client uses."""
+        return self.client._close()
+
+    def sibling(self) -> ClientT:
+        """Return a new client of the same servers, with no session yet and no wrappers."""
+        return self.client._sibling()
+
+    def session_check(self) -> Callable[[], bool]:
+        """Return a test of whether a session is open. A transport may hold it."""
+        base = self.client._connection.base
+        return lambda: base.session is not None
+
+    def wrap(self, wrapper: TransportWrapper) -> None:
+        """Send the client's later calls through ``wrapper``, and then through earlier wrappers."""
+        self.client._connection.wrap(wrapper)
+
+    def unwrap(self, wrapper: TransportWrapper) -> None:
+        """Remove a wrapper, if the client has it."""
+        self.client._connection.unwrap(wrapper)
+
+    def wrapper(self, kind: type[WrapperT]) -> WrapperT | None:
+        """Return the client's outermost wrapper of this class, if it has one."""
+        found = (one for one in self.client._connection.wrappers() if isinstance(one, kind))
+        return next(found, None)
+
+
+class ClientHolder:
+    """A base for an adapter that plays through one client, so that ``client_of`` finds it."""
+
+    def __init__(self, client: EnvClient[Any, Any, Any]) -> None:
+        self._held_client = client
+
+
+def client_of(env: object) -> EnvClient[Any, Any, Any] | None:
+    """Return the client behind a blocking client, a pending one or an adapter, or else None."""
+    found: object = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
+    inner = getattr(found, "unwrapped", found)  # Gymnasium's way through its wrappers.
+    if isinstance(inner, ClientHolder):
+        return inner._held_client
+    return found if isinstance(found, EnvClient) else None
+
+
+def declared_action(client_cls: type[EnvClient[Any, Any, Any]]) -> type[Any] | None:
+    """Return the action class among a client's type arguments, if it names one."""
+    declared = client_cls._models[0]
+    return declared if isinstance(declared, type) and declared is not Any else None
