@@ -14,6 +14,7 @@ from benchmarks.latency import SUBJECTS
 from benchmarks.report import table
 from openenv.core import GenericEnvClient
 from openenv.core.client.flow import Batch
+from openenv.core.client_flows import ClientFlows
 from openenv.core.connecting import connect
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply
@@ -49,7 +50,8 @@ def _step_all(clients: list[GenericEnvClient], action: dict[str, int], seconds: 
     done, steps, until = [False] * len(clients), 0, time.perf_counter() + seconds
     while not steps or time.perf_counter() < until:
         for index, client in enumerate(clients):
-            batch.start(index, client._play(*(("reset", {}) if done[index] else ("step", action))))
+            op, data = ("reset", {}) if done[index] else ("step", action)
+            batch.start(index, ClientFlows(client).play(op, data))
         for index, result in batch.collect().items():
             if isinstance(result, Exception):
                 raise result

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from openenv.conformance import behaviour_checks, shape_checks, wire_check
 from openenv.conformance.outcomes import Failure, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
-from openenv.core.client.binary_session import NativeSession
+from openenv.core.client.binary_session import BinarySession
+from openenv.core.client_flows import ClientFlows
 from openenv.core.connecting import connect
 from openenv.core.loading.manifest import load_manifest
 from openenv.core.loading.targets import find_folder, is_reference, is_remote
@@ -75,10 +76,10 @@ def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitSta
     variables = None if "://" in target else {"OPENENV_SHUTDOWN_TIMEOUT": "0"}
     owner = connect(target, env_vars=variables, token=token, connect_timeout_s=plan.timeout).sync()
     stack.callback(owner.close)
-    session = owner.async_client._connection.session
+    session = ClientFlows(owner.async_client).session
     assert session is not None
     subject = Subject(
-        str(session.address), session.options, plan, isinstance(session, NativeSession)
+        str(session.address), session.options, plan, isinstance(session, BinarySession)
     )
     owner.disconnect()  # The server may have room for only one session.
     return subject
