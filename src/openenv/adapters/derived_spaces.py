@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from openenv.core._util.json_schema import resolve_ref
 from openenv.core.env import spaces
 from openenv.core.env.description import ServedDescription
 from openenv.core.env.models import Action, Observation
@@ -63,9 +64,8 @@ def _model_space(
 def _space(schema: Schema, model: Schema, path: str, example: Any) -> spaces.Space:
     if "$ref" in schema:
         # Each definition is used up on the way down, which ends a model that contains itself.
-        definitions = dict(model.get("$defs", {}))
-        target = definitions.pop(schema["$ref"].rpartition("/")[2], {})
-        return _space(target, {"$defs": definitions}, path, example)
+        ref = resolve_ref(schema, model.get("$defs"))
+        return _space(ref.target or {}, {"$defs": ref.remaining}, path, example)
     if "enum" in schema or "const" in schema:
         return spaces.Choice(values=schema.get("enum") or [schema["const"]])
     match schema.get("type"):

@@ -42,6 +42,11 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         return first.observation, first.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Apply an action, and return the observation, reward, terminated, truncated and info.
+
+        Raises:
+            InvalidRequest: The action does not fit, or no episode is running.
+        """
         self._check_open()
         result = flow.run(self._member.step(self._member.encode(action)))
         return result.observation, result.reward, result.terminated, result.truncated, result.info
@@ -82,9 +87,17 @@ def make(
 ) -> ServedEnv:
     """Return a ``gymnasium.Env`` for any target, starting its server if it needs one.
 
-    ``settings`` are reset options that hold for every episode. ``spaces`` replaces what the
-    environment declares. ``client_options`` holds the client's keywords, such as ``token``, and
-    ``env_vars`` for a server that is started.
+    Args:
+        target: An installed environment's name, a folder, a URL, ``docker:IMAGE`` or ``gym:ID``.
+        render_mode: ``"rgb_array"``, if the environment can draw.
+        spaces: Replaces the spaces that the environment declares.
+        client_options: The client's keywords, such as ``token``, and ``env_vars`` for a server
+            that is started.
+        **settings: Reset options that hold for every episode.
+
+    Raises:
+        InvalidRequest: A setting is refused, or is a seed.
+        Unsupported: The spaces cannot be worked out, or the render mode is not on offer.
     """
     (member,) = open_members([target], [settings], spaces, client_options)
     try:

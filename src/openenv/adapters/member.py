@@ -39,6 +39,8 @@ class Phase(enum.Enum):
 
 
 class Transition(NamedTuple):
+    """The outcome of a reset or a step, in Gymnasium's terms."""
+
     observation: Any
     info: dict[str, Any]
     reward: float = 0.0
@@ -78,6 +80,14 @@ class Layout:
 
 
 class Member:
+    """One session, with the phase of its episode. Its calls are flows.
+
+    Args:
+        client: A client that keeps arrays.
+        given: The reset options that hold for every episode.
+        spaces: Replaces the spaces that the environment declares.
+    """
+
     #: Set by ``probe``, or taken from a member that was probed.
     layout: Layout
 
@@ -143,6 +153,7 @@ class Member:
             raise InvalidRequest(f"Invalid action: {error}") from None
 
     def step(self, fields: dict[str, Any]) -> Flow[Transition]:
+        """Send the fields that ``encode`` returned, and return the transition."""
         result = yield from self._play("step", fields)
         observation, info = self._read(result)
         done, truncated = bool(result.done), bool(result.truncated)

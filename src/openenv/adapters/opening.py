@@ -60,22 +60,20 @@ def _learn_layouts(
         members[0].layout = flow.run(members[0].probe())
         flow.run(members[0].flows.connect())
         return
-    # One member speaks for all those that share its server and its settings.
-    speakers: list[int] = []
-    speaker_of = []
+    # One member is probed for all those that share its server and its settings.
+    probed: list[int] = []
+    probed_for = []
     for index, given in enumerate(settings):
-        alike = (
-            at for at in speakers if (index - at) % servers == 0 and equal(settings[at], given)
-        )
-        speaker_of.append(next(alike, index))
-        if speaker_of[-1] == index:
-            speakers.append(index)
-    layouts: dict[int, Layout] = _in_waves({at: members[at].probe() for at in speakers})
-    for index in speakers:
+        alike = (at for at in probed if (index - at) % servers == 0 and equal(settings[at], given))
+        probed_for.append(next(alike, index))
+        if probed_for[-1] == index:
+            probed.append(index)
+    layouts: dict[int, Layout] = _in_waves({at: members[at].probe() for at in probed})
+    for index in probed:
         if difference := layouts[0].difference(layouts[index]):
             raise InvalidRequest(f"Member {index} has {difference} as member 0 has.")
-    for member, speaker in zip(members, speaker_of, strict=True):
-        member.layout = layouts[speaker]
+    for member, source in zip(members, probed_for, strict=True):
+        member.layout = layouts[source]
     _in_waves({at: member.flows.connect() for at, member in enumerate(members)})
 
 

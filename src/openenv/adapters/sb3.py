@@ -112,10 +112,15 @@ def make_vec_env(
     seed: int | None = None,
     **arguments: Any,
 ) -> VecEnv:
-    """Return a ``VecEnv`` of ``n_envs`` sessions that reports its episodes' returns.
+    """Return a ``VecEnv`` that reports its episodes' returns.
 
-    It stands in for Stable-Baselines3's function of the same name. ``arguments`` are the
-    settings and keywords of ``openenv.make_vec``.
+    It stands in for Stable-Baselines3's function of the same name.
+
+    Args:
+        target: As for ``openenv.make_vec``.
+        n_envs: The number of sessions.
+        seed: Member ``i`` gets ``seed + i`` at its first reset.
+        **arguments: The settings and keywords of ``openenv.make_vec``.
     """
     envs = ServedVecEnv(make_vec(target, n_envs, "same_step", **arguments))
     if seed is not None:

@@ -97,7 +97,7 @@ class Rollout:
         try:
             result = self.client.reset(**(source.settings | row))
         except InvalidRequest as error:
-            if source.takes_any or not str(error).startswith("Unknown reset option"):
+            if source.takes_any or not _is_unknown_option(error):
                 raise
             source.takes_any = False
             return self._start(row)
@@ -121,6 +121,11 @@ class Rollout:
         except Exception as error:
             self._failure = self._failure or error
             raise
+
+
+def _is_unknown_option(error: InvalidRequest) -> bool:
+    # A server of release 0.1.0 sends no details, and only its wording, which is fixed, tells.
+    return "unknown_option" in error.details or str(error).startswith("Unknown reset option")
 
 
 def _has_content(prompt: Any) -> bool:
@@ -156,7 +161,17 @@ def environment_factory(
     """Return a class to pass as ``environment_factory``. Each instance has a session of its own.
 
     The model gets one tool, ``step``, with the action's fields, or else a tool environment's own
-    tools. ``text`` turns each result into what the model reads. ``settings`` go to every reset.
+    tools.
+
+    Args:
+        target: As for ``openenv.make``.
+        text: Turns each result into what the model reads.
+        token: The server's bearer token.
+        env_vars: Variables for a server that is started.
+        **settings: Options for every reset.
+
+    Raises:
+        InvalidRequest: A tool has a name that a rollout needs for itself.
     """
     root = connect(target, env_vars=env_vars, token=token, arrays=False).sync()
     try:

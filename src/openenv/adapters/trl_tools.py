@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from openenv.core._util.json_schema import resolve_ref
+
 _TYPES = {
     "string": str,
     "integer": int,
@@ -24,8 +26,7 @@ _MAX_DEPTH = 8
 def _resolved(schema: Any, root: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(schema, dict):
         return {}
-    name = schema.get("$ref", "").removeprefix("#/$defs/")
-    return {**root.get("$defs", {}).get(name, {}), **schema}
+    return {**(resolve_ref(schema, root.get("$defs")).target or {}), **schema}
 
 
 def _hint(schema: Any, root: Mapping[str, Any], depth: int = 0) -> Any:

@@ -53,6 +53,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return self._pool.collect(chosen, self._join_resets)
 
     def step(self, actions: Any) -> Steps:
+        """Step every member, and return Gymnasium's five values, each as a batch."""
         everyone = self._pool.everyone
         self._pool.start_steps(everyone, self._split(actions, self.num_envs))
         return self._pool.collect(everyone, self._join_steps)
@@ -190,12 +191,22 @@ def make_vec(
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedVectorEnv:
-    """Return a ``gymnasium.vector.VectorEnv`` of ``num_envs`` sessions.
+    """Return a ``gymnasium.vector.VectorEnv`` whose members are sessions that step in parallel.
 
-    Given several targets, it deals the members out to them in turn. Member ``i`` has
-    ``settings``, and ``member_settings[i]`` on top. With ``on_crash="restart"``, a member that
-    crashes reports a truncation with the cause in ``info["crash"]``, and gets a new session.
-    The other arguments are as for ``openenv.make``.
+    Args:
+        target: As for ``openenv.make``. Given several, it deals the members out to them in turn.
+        num_envs: The number of members. It defaults to one for each member setting or target.
+        autoreset_mode: Gymnasium's ``AutoresetMode``, or its name, such as ``"same_step"``.
+        on_crash: With ``"restart"``, a member that crashes reports a truncation with the cause
+            in ``info["crash"]``, and gets a new session.
+        member_settings: For each member, settings that go on top of ``settings``.
+        render_mode: As for ``openenv.make``.
+        spaces: As for ``openenv.make``.
+        client_options: As for ``openenv.make``.
+        **settings: Reset options that hold for every member's every episode.
+
+    Raises:
+        InvalidRequest: An argument or a setting is refused, or the members' spaces differ.
     """
     targets = [target] if isinstance(target, str | os.PathLike) else list(target)
     if not targets:

@@ -113,7 +113,20 @@ class AutoEnv:
     ) -> Any:
         """Return a client of ``base_url``, of a running Space, or of a server started for it.
 
-        ``skip_install`` gives a ``GenericEnvClient``, which imports none of the project's code.
+        Args:
+            name: An installed name, a folder, a git URL or a Space id.
+            base_url: A running server to use.
+            docker_image: An image to start.
+            container_provider: What starts the server.
+            wait_timeout: How many seconds the start may take.
+            env_vars: Variables for a server that is started.
+            trust_remote_code: Allow downloaded code to run.
+            skip_install: Give a ``GenericEnvClient``, which imports none of the project's code.
+            revision: The branch, tag or commit to download.
+            **keywords: The client's keywords.
+
+        Raises:
+            InvalidRequest: The project exports no client class, or several.
         """
         remote = find_remote(name, revision)
         own_server = docker_image or container_provider or env_vars
@@ -142,6 +155,7 @@ class AutoEnv:
 
     @classmethod
     def get_env_class(cls, name: _Name, *, trust_remote_code: bool = False) -> type[Any]:
+        """Return the client class of ``name``. The arguments are as for ``from_env``."""
         return _defined_in(_find(name, None, trust_remote_code)[0], EnvClient, "client")
 
     @classmethod
@@ -163,6 +177,13 @@ class AutoAction:
         revision: str | None = None,
         trust_remote_code: bool = False,
     ) -> type[Any]:
+        """Return the action class of ``name``, or ``GenericAction`` with ``skip_install``.
+
+        The arguments are as for ``AutoEnv.from_env``.
+
+        Raises:
+            InvalidRequest: The project exports no action class, or several.
+        """
         if skip_install:
             return GenericAction
         return _action_of(_find(name, revision, trust_remote_code)[0])

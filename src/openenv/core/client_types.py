@@ -12,7 +12,12 @@ ObservationT = TypeVar("ObservationT")
 class StepResult(Generic[ObservationT]):
     """The outcome of ``reset``, ``step`` or ``restore``.
 
-    ``done`` is true at any end of the episode, and ``truncated`` says that a limit caused it.
+    Attributes:
+        observation: What the agent sees.
+        reward: The reward for the last action, if there is one.
+        done: The episode has ended, for any reason.
+        metadata: The observation's free-form data, if it has any.
+        truncated: A limit ended the episode.
     """
 
     observation: ObservationT

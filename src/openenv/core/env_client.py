@@ -64,7 +64,25 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     With no event loop running, each call blocks and returns its result. Inside a loop it returns
     something to await. ``sync()`` gives calls that block anywhere. The client connects on first
-    use, and resumes its episode if the link drops. docs/client.md describes each keyword.
+    use, and resumes its episode if the link drops. Any call may raise ``ConnectionFailed``,
+    ``Unauthorized``, ``CapacityReached``, ``CallTimeout`` or ``SessionLost``.
+
+    Args:
+        base_url: The server's URL, or a function that returns the URLs of its replicas.
+        connect_timeout_s: How long opening a session may take.
+        message_timeout_s: How long to wait for a reply. None waits as long as the call runs.
+        max_message_size_mb: The largest reply to accept, in MiB.
+        websocket_ping_interval_s: The time between heartbeats. None turns them off.
+        websocket_ping_timeout_s: How long a check on a silent link may take.
+        provider: Starts the server if there is no ``base_url``, and stops it on closing.
+        mode: Accepted for OpenEnv's sake, with no effect.
+        headers: Extra HTTP headers for every request.
+        token: The server's bearer token.
+        transport: ``"ws"`` for a WebSocket, or ``"http"``.
+        reconnect_timeout_s: How long to try to resume over a broken link.
+
+    Raises:
+        InvalidRequest: There is neither a URL nor a provider, or an argument is malformed.
     """
 
     #: The type arguments, from which the three hooks are derived.
@@ -129,10 +147,11 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     def local(
         cls, target: str | os.PathLike[str] | None = None, **options: Any
     ) -> PendingClient[Self]:
-        """Start a private server process, which closing the client stops.
+        """Start a private server process, and return a client whose closing stops it.
 
-        ``target`` defaults to the client's own environment. The options are as for
-        ``from_docker_image``.
+        Args:
+            target: The environment to serve. It defaults to the client's own.
+            **options: As for ``from_docker_image``.
         """
         if options.get("provider") is None:
             from openenv.core.containers.runtime.local_process import LocalProcessProvider
@@ -144,10 +163,12 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     def from_docker_image(
         cls, image: str | None = None, provider: Provider | None = None, **options: Any
     ) -> PendingClient[Self]:
-        """Start a container, which closing the client removes.
+        """Start a container, and return a client whose closing removes it.
 
-        ``image`` defaults to the environment's own. Options that the constructor takes go to
-        it, and the rest, such as ``env_vars``, to the provider.
+        Args:
+            image: The image to run. It defaults to the environment's own.
+            provider: What runs it. It defaults to the local Docker.
+            **options: The constructor's keywords. Others, such as ``env_vars``, go to the provider.
         """
         return PendingClient(cls._launch(provider, image, **options), DeferredCalls())
 
@@ -180,9 +201,12 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     @classmethod
     def from_env(cls, name: str | os.PathLike[str], **options: Any) -> PendingClient[Self]:
-        """Start an environment from a folder, a git URL or a Hugging Face Space id.
+        """Start an environment from its source, and return a client whose closing stops it.
 
-        Downloaded code runs only with ``trust_remote_code=True``.
+        Args:
+            name: A folder, a git URL or a Hugging Face Space id.
+            **options: ``revision``, ``use_docker`` and those of ``from_docker_image``.
+                Downloaded code runs only with ``trust_remote_code=True``.
         """
         from openenv.core.client.from_source import start_from
 
@@ -191,14 +215,34 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     # Playing
 
     def reset(self, **options: Any) -> PendingResult[ObservationT]:
-        """Start an episode. Settings among the options stay for this session's later resets."""
+        """Start an episode, in a new session if the last was lost, and return its first result.
+
+        Args:
+            **options: A ``seed``, and the environment's own. Settings stay for later resets.
+
+        Raises:
+            InvalidRequest: An option was refused, and nothing changed.
+            EnvError: The environment raised an exception.
+        """
         return self._dispatch_result(self._play("reset", options))
 
     def step(self, action: ActionT, **ignored: Any) -> PendingResult[ObservationT]:
-        """Apply an action, exactly once. Extra keywords are ignored, as in OpenEnv."""
+        """Apply an action, exactly once, and return the result.
+
+        Args:
+            action: An action model, or a dict of its fields.
+            **ignored: Ignored, as in OpenEnv.
+
+        Raises:
+            InvalidRequest: The action was refused, and nothing changed.
+            EnvError: The environment raised an exception. The session goes on.
+            StepTimeout: The step ran past the server's limit, which ended the session.
+            SessionLost: The episode is gone. Call ``reset``.
+        """
         return self._dispatch_result(self._play("step", self._step_payload(action)))
 
     def state(self) -> PendingCall[StateT]:
+        """Return the episode's state, such as its id and its number of steps."""
         return self._dispatch(self._ask("state", then=self._parse_state))
 
     def describe(self) -> PendingCall[ServedDescription]:
@@ -208,13 +252,21 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         return self._dispatch(self._ask("describe", then=ServedDescription.model_validate))
 
     def render(self) -> PendingCall[NDArray]:
-        """Return a picture of this moment: uint8, of shape (height, width, 3)."""
+        """Return a picture of this moment: uint8, of shape (height, width, 3).
+
+        Raises:
+            Unsupported: The environment draws nothing.
+        """
         return self._dispatch(self._connection.call(Request("render")))
 
     # Branching
 
     def fork(self) -> PendingClient[Self]:
-        """Return a new client whose session continues from exactly this state, independently."""
+        """Return a new client whose session continues from exactly this state, independently.
+
+        Raises:
+            Unsupported: The server cannot copy this session.
+        """
 
         def adopt(session: Any) -> Any:
             client = self._sibling()
@@ -224,15 +276,26 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         return self._dispatch_client(self._ask("fork", then=adopt))
 
     def snapshot(self) -> PendingCall[str]:
-        """Have the server keep this exact state, and return a handle for ``restore``."""
+        """Have the server keep this exact state, and return a handle for ``restore``.
+
+        Raises:
+            Unsupported: The server cannot copy this session.
+        """
         return self._dispatch(self._ask("snapshot"))
 
     def restore(self, handle: str) -> PendingResult[ObservationT]:
-        """Return to a snapshot, and return the result of that moment (None before any reset)."""
+        """Return to a snapshot, and return the result of that moment (None before any reset).
+
+        Args:
+            handle: What ``snapshot`` returned. It can be restored any number of times.
+
+        Raises:
+            InvalidRequest: This session has no such snapshot.
+        """
         return self._dispatch_result(self._play("restore", finish(handle)))
 
     def release(self, handle: str) -> PendingCall[None]:
-        """Free a snapshot."""
+        """Free the snapshot for which ``snapshot`` returned ``handle``."""
         return self._dispatch(self._ask("release", finish(handle)))
 
     # Connecting and closing
@@ -324,6 +387,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         _dispatch_result = _dispatch  # Only the type differs, and a step is spared a call.
 
     def _play(self, op: str, data: Any) -> Flow[StepResult[ObservationT]]:
+        """Send a reset, step or restore, and parse its result with the subclass's hook."""
         payload = yield from self._connection.call(Request(op, 0, data, False, self._plain))
         if payload is None:
             return typing.cast("StepResult[ObservationT]", None)
@@ -348,7 +412,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             yield from new._connection.connect()
         except BaseException:
             if client is None:
-                new._let_go()
+                new._leave_lease()
             raise
         return new
 
@@ -356,17 +420,17 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         try:
             yield from self._connected(self)
         except BaseException:
-            self._let_go()  # Nothing will call __exit__.
+            self._leave_lease()  # Nothing will call __exit__.
             raise
 
     def _close(self) -> Flow[None]:
         try:
             yield from self._connection.close()
         except BaseException:
-            self._let_go()
+            self._leave_lease()
             raise
         if self._lease is not None:
-            yield Offload(self._let_go)
+            yield Offload(self._leave_lease)
 
     def _bind(self, options: ClientOptions) -> None:
         """Give this client a connection of its own, and a share in the lease."""
@@ -381,12 +445,15 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         self._connection = Connection(candidates, options, lambda: lease.token if lease else None)
         self._deferred = DeferredCalls(self._connection.lock.would_deadlock)
         if lease is not None:
-            lease.hold()
+            lease.add_holder()
         # Finalizers run last-made first: the session ends before its server does.
-        self._let_go: Callable[[], object] = weakref.finalize(self, lease.let_go) if lease else bool
+        self._leave_lease: Callable[[], object] = (
+            weakref.finalize(self, lease.remove_holder) if lease else bool
+        )
         weakref.finalize(self, self._connection.abandon)
 
     def _sibling(self) -> Self:
+        """Return a copy of this client with a connection of its own, and no session yet."""
         client = copy.copy(self)
         client._bind(self._connection.options)
         return client

@@ -14,9 +14,12 @@ class GenericAction(dict[str, Any]):
 
 
 class GenericEnvClient(EnvClient[dict[str, Any], dict[str, Any], dict[str, Any]]):
-    """Dicts in and out. What it returns survives ``json.dumps``.
+    """A client for any server, with dicts in and out. What it returns survives ``json.dumps``.
 
-    With ``arrays=True`` it keeps NumPy arrays and bytes instead, which is far faster for images.
+    Args:
+        *args: As for ``EnvClient``.
+        arrays: Keep NumPy arrays and bytes instead, which is far faster for images.
+        **keywords: As for ``EnvClient``.
     """
 
     def __init__(self, *args: Any, arrays: bool = False, **keywords: Any) -> None:

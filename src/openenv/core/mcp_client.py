@@ -53,6 +53,14 @@ class MCPClientBase(EnvClient[Any, Any, State]):
     use_production_mode = True
 
     def list_tools(self, use_cache: bool = True) -> PendingCall[list[Tool]]:
+        """Return the environment's tools.
+
+        Args:
+            use_cache: False asks the server again.
+
+        Raises:
+            EnvError: The server could not list them.
+        """
         return self._dispatch(self._tools(use_cache))
 
     def _parse_result(self, payload: dict[str, Any]) -> StepResult[Any]:
@@ -89,16 +97,28 @@ class MCPToolClient(MCPClientBase):
     """Calls tools by name, in the same session as ``reset``, ``step`` and ``state``."""
 
     def call_tool(self, tool: str | None = None, /, **arguments: Any) -> PendingCall[Any]:
-        """Return the tool's result, or raise ``EnvError`` with the reason that it failed."""
+        """Call a tool, and return its result.
+
+        Args:
+            tool: The tool's name. If it is left out, the keyword ``name`` gives it.
+            **arguments: The tool's arguments.
+
+        Raises:
+            EnvError: The tool failed, or there is no such tool.
+            TypeError: No name was given.
+        """
         if tool is None and "name" not in arguments:
             raise TypeError("call_tool needs the name of a tool.")
         name = arguments.pop("name") if tool is None else tool
         return self._dispatch(self._called(name, arguments))
 
     def get_tool(self, name: str) -> PendingCall[Tool | None]:
+        """Return the tool called ``name``, or None."""
         return self._dispatch(self._named(name))
 
     def has_tool(self, name: str) -> PendingCall[bool]:
+        """Return whether there is a tool called ``name``."""
+
         def found() -> Flow[bool]:
             return (yield from self._named(name)) is not None
 

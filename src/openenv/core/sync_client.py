@@ -37,48 +37,66 @@ class _Calls(Protocol[ObservationT]):
 
 
 class SyncEnvClient(Generic[ActionT, ObservationT, StateT, ClientT]):
-    """What ``EnvClient.sync()`` returns. A subclass's own methods, async or not, block too."""
+    """What ``EnvClient.sync()`` returns. A subclass's own methods, async or not, block too.
+
+    Each method takes and raises the same as ``EnvClient``'s.
+
+    Args:
+        client: The client to wrap, which stays at hand as ``async_client``.
+    """
 
     def __init__(self, client: ClientT) -> None:
         self.async_client = client
         self._calls = cast("_Calls[ObservationT]", client)
 
     def reset(self, *args: Any, **options: Any) -> StepResult[ObservationT]:
+        """Start an episode, and return its first result."""
         return finish(self._calls.reset(*args, **options))
 
     def step(self, action: ActionT, **keywords: Any) -> StepResult[ObservationT]:
+        """Apply an action, exactly once, and return the result."""
         return finish(self._calls.step(action, **keywords))
 
     def state(self) -> StateT:
+        """Return the episode's state."""
         state: StateT = finish(self._calls.state())
         return state
 
     def describe(self) -> ServedDescription:
+        """Return the environment's description, with this session's settings."""
         return finish(self._calls.describe())
 
     def render(self) -> NDArray:
+        """Return a picture of this moment: uint8, of shape (height, width, 3)."""
         return finish(self._calls.render())
 
     def fork(self) -> Self:
+        """Return a new client whose session continues from exactly this state."""
         return type(self)(finish(self._calls.fork()))
 
     def new_session(self) -> Self:
+        """Return a client with a new session, on the same server or on the next replica."""
         return type(self)(finish(self._calls.new_session()))
 
     def snapshot(self) -> str:
+        """Have the server keep this exact state, and return a handle for ``restore``."""
         return finish(self._calls.snapshot())
 
     def restore(self, handle: str) -> StepResult[ObservationT]:
+        """Return to a snapshot, and return the result of that moment."""
         return finish(self._calls.restore(handle))
 
     def connect(self) -> Self:
+        """Open the session now, rather than on first use, and return this client."""
         finish(self._calls.connect())
         return self
 
     def close(self) -> None:
+        """End the session. A server that was started for it stops once no client uses it."""
         finish(self._calls.close())
 
     def sync(self) -> Self:
+        """Return this client, whose calls already block."""
         return self
 
     def __enter__(self) -> Self:

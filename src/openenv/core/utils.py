@@ -13,5 +13,9 @@ T = TypeVar("T")
 
 
 def run_async_safely(coro: Coroutine[Any, Any, T]) -> T:
-    """Block until a coroutine has finished, inside a running event loop too."""
+    """Block until a coroutine has finished, inside a running event loop too.
+
+    Returns:
+        The coroutine's result. What it raises is passed on.
+    """
     return finish(coro)

@@ -32,10 +32,15 @@ class Recorder:
 
     @property
     def path(self) -> Path:
+        """The recording's folder."""
         return self._writer.folder
 
     def close(self) -> None:
-        """Stop recording, and mark the recording as whole."""
+        """Stop recording, and mark the recording as whole.
+
+        Raises:
+            OpenEnvError: The mark could not be written.
+        """
         self._close(keep=True)
 
     def __enter__(self) -> Self:
@@ -64,9 +69,16 @@ def record(
 ) -> Recorder:
     """Record what ``env`` does from its next ``reset`` until the recorder is closed.
 
-    ``env`` is a client, or what ``openenv.make`` returned. A reset with no seed gets one.
-    ``observations`` stores each observation in full beside its digests.
-    ``target`` is stored to tell a replay what was played, where the server's name does not.
+    A reset with no seed gets one.
+
+    Args:
+        env: A client, or what ``openenv.make`` returned.
+        directory: The folder to write.
+        observations: Store each observation in full beside its digests.
+        target: Stored to tell a replay what was played, where the server's name does not.
+
+    Raises:
+        InvalidRequest: ``env`` is no client or is being recorded, or the folder is in use.
     """
     client = client_of(env)
     if client is None:

@@ -52,6 +52,7 @@ class ReplayReport:
 
     @property
     def matches(self) -> bool:
+        """Whether no difference was found."""
         return self.difference is None
 
 
@@ -63,10 +64,17 @@ def replay(
     video: str | os.PathLike[str] | None = None,
     token: str | None = None,
 ) -> ReplayReport:
-    """Play a recording again on ``target``, or else on the installed environment that it names.
+    """Play a recording again, and return a report with the first difference, if there is one.
 
-    ``ignore`` names fields that are expected to differ, such as ``metadata.time``. ``video`` is
-    a GIF or MP4 to write on the way.
+    Args:
+        directory: The recording's folder.
+        target: What to play on. It defaults to the installed environment that was recorded.
+        ignore: Fields that are expected to differ, such as ``metadata.time``.
+        video: A GIF or MP4 to write on the way.
+        token: The server's bearer token.
+
+    Raises:
+        InvalidRequest: The recording cannot be read, or names no installed environment.
     """
     recording = Reader(directory)
     rows = recording.rows()
@@ -74,10 +82,10 @@ def replay(
         raise InvalidRequest(f"{recording.path} was cut off before its first whole row.")
     report = ReplayReport(os.fspath(target or installed_target(recording.header)))
     with contextlib.ExitStack() as stack:
-        film = stack.enter_context(VideoWriter(video)) if video else None
+        video_writer = stack.enter_context(VideoWriter(video)) if video else None
         client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
         ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        player = _Player(stack.enter_context(client.sync()), report, ignored, film)
+        player = _Player(stack.enter_context(client.sync()), report, ignored, video_writer)
         for line, row in itertools.chain([first], rows):
             player.play(line, row)
             if not report.matches:
@@ -88,10 +96,21 @@ def replay(
 
 
 class _Player:
+    """Makes each row's call, and notes the first difference in the report."""
+
     def __init__(
-        self, env: SyncEnvClient, report: ReplayReport, ignored: set[str], film: VideoWriter | None
+        self,
+        env: SyncEnvClient,
+        report: ReplayReport,
+        ignored: set[str],
+        video_writer: VideoWriter | None,
     ) -> None:
-        self._env, self._report, self._ignored, self._film = env, report, ignored, film
+        self._env, self._report, self._ignored, self._video_writer = (
+            env,
+            report,
+            ignored,
+            video_writer,
+        )
         self._handles: dict[int | None, str] = {}
         #: Snapshots of states that this replay never reached.
         self._unknown_snapshots: set[int | None] = set()
@@ -145,8 +164,8 @@ class _Player:
         yield from compare_failures(row.error, failure)
         if result is None or row.error is not None:
             return
-        if self._film is not None:
-            self._film.capture(self._env)
+        if self._video_writer is not None:
+            self._video_writer.capture(self._env)
         if row.op == "reset":
             recorded, settings = row.settings or {}, self._env.describe().settings
             self._note_new("settings", settings.keys() - recorded.keys())

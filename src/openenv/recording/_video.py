@@ -33,8 +33,14 @@ class _Encoder(Protocol):
 class VideoWriter:
     """A new ``.gif`` or ``.mp4`` file. The first picture sets its size.
 
-    Without ``fps`` it runs at the ``render_fps`` of the environment that is first captured.
     A video that is closed with no picture in it is removed.
+
+    Args:
+        path: The file to write.
+        fps: Frames a second. It defaults to the ``render_fps`` of what is first captured.
+
+    Raises:
+        InvalidRequest: The file exists or has another suffix, or the video extra is missing.
     """
 
     def __init__(self, path: str | os.PathLike[str], fps: float | None = None) -> None:
@@ -74,6 +80,7 @@ class VideoWriter:
                 self._encoder.write(_fitted(frame, self._shape))
 
     def close(self) -> None:
+        """Finish the file, or raise ``OpenEnvError`` if it cannot be written."""
         if self._file.closed:
             return
         with self._reporting(), self._file:

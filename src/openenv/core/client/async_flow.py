@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 async def run_async(flow: Flow[T]) -> T:
+    """Drive a flow to its end without blocking the loop, and return its result."""
     try:
         need = next(flow)
         while True:

@@ -39,6 +39,7 @@ def backoff(attempt: int) -> float:
 
 
 def read_greeting(link: WebSocketLink, limits: WaitLimits) -> Flow[dict[str, Any]]:
+    """Return the server's first message, or close the link and raise its refusal."""
     try:
         reply = codec.Decoder(Reply, 0).decode((yield from link.greeting(limits)))
         if reply.error is not None:
@@ -51,6 +52,15 @@ def read_greeting(link: WebSocketLink, limits: WaitLimits) -> Flow[dict[str, Any
 
 
 class BinarySession:
+    """Numbers each request, so that one sent again over a new link is not run again.
+
+    Args:
+        address: The server that holds the session.
+        options: The client's timeouts, limits and credentials.
+        greeting: The server's first message, with the session's id and limits.
+        link: An open link, if there is one. Otherwise the first call opens one.
+    """
+
     def __init__(
         self,
         address: Address,
@@ -78,6 +88,13 @@ class BinarySession:
         return self._pending is not None
 
     def call(self, request: Request, deadline: float | None) -> Flow[Reply]:
+        """Send a request, and return its reply, which may hold an error.
+
+        Raises:
+            InvalidRequest: The request cannot be encoded, or is too large.
+            Overdue: The deadline passed. The next call first waits for this one's reply.
+            SessionLost: The session has ended, or its server stayed out of reach.
+        """
         if self._pending is not None:
             try:
                 yield from self._await_reply(deadline)
@@ -137,6 +154,7 @@ class BinarySession:
                 self.drop_link()
 
     def drop_link(self) -> None:
+        """Close the link, and leave the session to be resumed."""
         if self.link is not None:
             self.link.close()
             self.link = None
@@ -198,6 +216,7 @@ class BinarySession:
             raise error
 
     def _accept(self, message: bytes | bytearray) -> Reply:
+        """Decode a reply, and check that it answers the pending request."""
         expected = self._seq + 1
         try:
             reply = self._decoder.decode(message)
@@ -224,6 +243,7 @@ class BinarySession:
         return self.options.transport == "http" or (large and self.greeting["mode"] != "handover")
 
     def _resume(self, limit: float | None) -> Flow[WebSocketLink | HttpLink]:
+        """Open a new link to this session, or raise ``LinkDown``."""
         # Even the last attempt gets long enough to succeed.
         deadline = earliest(
             after(self.options.connect_timeout), limit and max(limit, monotonic() + 1)

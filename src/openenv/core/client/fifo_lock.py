@@ -28,16 +28,20 @@ class Ticket(msgspec.Struct, eq=False):
 
 
 class FifoLock:
+    """Lets one caller at a time hold it, in the order in which they asked."""
+
     def __init__(self) -> None:
         self.clear()
 
     def clear(self) -> None:
+        """Forget the holder and all who wait, as a forked process must."""
         # Reentrant, as the collector may close an abandoned flow in the middle of `release`.
         self._mutex = threading.RLock()
         #: The holder, and then those waiting.
         self._queue: deque[Ticket] = deque()
 
     def try_acquire(self, ticket: Ticket) -> bool:
+        """Take the lock if it is free, and return whether it was."""
         with self._mutex:
             if self._queue:
                 return False
@@ -45,7 +49,7 @@ class FifoLock:
             return True
 
     def acquire(self, ticket: Ticket, deadline: float | None = None) -> Flow[bool]:
-        """Wait for a turn. Return false, and leave the line, if the deadline came first."""
+        """Wait for the lock. Return false, and stop waiting, if the deadline came first."""
         ticket.admitted = Future()
         with self._mutex:
             self._queue.append(ticket)
@@ -57,7 +61,7 @@ class FifoLock:
         return False
 
     def release(self, ticket: Ticket) -> None:
-        """Give up a turn or a place in line, if the ticket has either."""
+        """Give up the lock or a place in line, if the ticket has either."""
         with self._mutex:
             queue = self._queue
             if ticket in queue:

@@ -99,7 +99,7 @@ def run(flow: Flow[T]) -> T:
         result: T = end.value
         return result
     except BaseException:
-        flow.close()  # If Ctrl-C struck here, the flow still holds its client's turn.
+        flow.close()  # If Ctrl-C struck here, the flow still holds its client's lock.
         raise
 
 
@@ -109,7 +109,7 @@ class Batch(Generic[KeyT]):
     #: A future has no socket to wait on, so it is checked this often.
     _CHECK_SECONDS = 0.001
     #: How long a flow that could go on may be left waiting for a slower one.
-    _NAP_SECONDS = 0.02
+    _MAX_SLEEP_SECONDS = 0.02
     #: This many flows are each woken as soon as they can go on.
     _FEW = 8
 
@@ -140,8 +140,8 @@ class Batch(Generic[KeyT]):
         deadline = after(timeout)
         while len(self._finished) < count:
             if count == len(self) and len(self._waiting) > self._FEW:
-                self._nap(deadline)
-            self._turn(deadline)
+                self._sleep_for_most(deadline)
+            self._poll(deadline)
             if passed(deadline):
                 break
         return {key: self._finished.pop(key) for key in list(self._finished)[:count]}
@@ -153,17 +153,17 @@ class Batch(Generic[KeyT]):
         self._finished.clear()
         self._sockets = polling.Watchlist()
 
-    def _nap(self, deadline: float | None) -> None:
+    def _sleep_for_most(self, deadline: float | None) -> None:
         """Sleep until most replies should be in, and read them while the last are being made.
 
         Waking for each would interrupt the simulators, and waking after all would idle a core.
         """
         _, need, _ = list(self._waiting.values())[len(self._waiting) * 5 // 8]
         if isinstance(need, Wait) and need.sock is not None:
-            until = earliest(deadline, self._next_check, after(self._NAP_SECONDS))
+            until = earliest(deadline, self._next_check, after(self._MAX_SLEEP_SECONDS))
             polling.ready([(need.sock, need.write)], remaining(until))
 
-    def _turn(self, deadline: float | None) -> None:
+    def _poll(self, deadline: float | None) -> None:
         """Wait once, and advance every flow that can go on. It costs only as much as those."""
         until = self._next_check if deadline is None else min(deadline, self._next_check)
         for key in self._sockets.ready(max(0.0, until - monotonic())):

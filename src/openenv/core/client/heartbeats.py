@@ -31,6 +31,8 @@ def _interval(session: Session) -> float | None:
 
 
 class _HeartbeatThread:
+    """Sends each server one heartbeat for all its sessions, and answers idle links' pings."""
+
     def __init__(self) -> None:
         self._sessions: dict[int, tuple[weakref.ref[Session], FifoLock]] = {}
         self._last_beat: dict[tuple[Address, str | None], float] = {}
@@ -41,6 +43,7 @@ class _HeartbeatThread:
         self._running = False
 
     def watch(self, session: Session, lock: FifoLock) -> None:
+        """Keep a session alive. Its link is read only while ``lock`` is free."""
         self._sessions[id(session)] = weakref.ref(session), lock
         if (_interval(session) or _PING_CHECK_SECONDS) < self._pause:
             self._wake.set()

@@ -27,6 +27,8 @@ def reply_too_large(limit: int) -> OpenEnvError:
 
 @dataclass
 class Response:
+    """A whole HTTP response."""
+
     status: int
     headers: dict[str, str]
     body: bytes
@@ -59,6 +61,8 @@ class Response:
 
 
 class HttpConnection:
+    """One HTTP/1.1 connection, whose requests carry the client's headers and token."""
+
     def __init__(self, stream: Stream, address: Address, options: ClientOptions) -> None:
         self.stream = stream
         self.address, self._options = address, options

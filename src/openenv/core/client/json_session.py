@@ -46,6 +46,8 @@ def _reply_from(message: bytes | bytearray) -> Reply:
 
 
 class JsonSession:
+    """Speaks to a server that does not know the binary wire, such as OpenEnv's."""
+
     def __init__(self, address: Address, options: ClientOptions, link: WebSocketLink) -> None:
         self.address, self.options = address, options
         self.link = link
@@ -57,6 +59,13 @@ class JsonSession:
         return self.link.unanswered > 0
 
     def call(self, request: Request, deadline: float | None) -> Flow[Reply]:
+        """Send a request, and return its reply, which may hold an error.
+
+        Raises:
+            Unsupported: The JSON wire has no such operation.
+            Overdue: The deadline passed. The next call first waits for this one's reply.
+            SessionLost: The link broke.
+        """
         if request.op == "describe":
             return Reply(data=(yield from self._describe()))
         if request.op not in _OPERATIONS:
@@ -94,6 +103,7 @@ class JsonSession:
         return reply
 
     def close(self, *, idle: bool = True, wait: bool = True) -> Flow[None]:
+        """End the session by closing its socket."""
         if not idle:
             self.link.interrupt()
             return

@@ -19,6 +19,8 @@ def _release_if_ours(provider: Provider, pid: int) -> None:
 
 
 class Lease:
+    """Counts the clients of a provider's servers, and stops them when the last one leaves."""
+
     def __init__(
         self, provider: Provider, started: bool, arguments: Mapping[str, Any] | None = None
     ) -> None:
@@ -31,7 +33,7 @@ class Lease:
         self._ended = False
         self._release: Callable[[], object] | None = None
         if started:
-            self._take_charge()
+            self._arrange_release()
 
     @property
     def token(self) -> str | None:
@@ -41,14 +43,14 @@ class Lease:
 
     def start(self) -> str:
         url = launch(self._provider, **self._arguments)
-        self._take_charge()
+        self._arrange_release()
         return url
 
-    def hold(self) -> None:
+    def add_holder(self) -> None:
         with self._mutex:
             self._holders += 1
 
-    def let_go(self) -> None:
+    def remove_holder(self) -> None:
         with self._mutex:
             self._holders -= 1
             if self._holders == 0:
@@ -72,6 +74,6 @@ class Lease:
         first = turn % max(1, len(urls))
         return urls[first:] + urls[:first]
 
-    def _take_charge(self) -> None:
+    def _arrange_release(self) -> None:
         # Also runs at exit, so that a client nobody closed leaves nothing behind.
         self._release = weakref.finalize(self, _release_if_ours, self._provider, os.getpid())

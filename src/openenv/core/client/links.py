@@ -15,6 +15,8 @@ from openenv.core.protocol.messages import MEDIA_TYPE, SUBPROTOCOL
 
 
 class WebSocketLink:
+    """One WebSocket. Its methods raise ``LinkDown`` once it has broken."""
+
     def __init__(self, stream: Stream, buffered: bytes, limit: int, binary: bool) -> None:
         #: Whether the server took up our subprotocol.
         self.binary = binary
@@ -30,6 +32,7 @@ class WebSocketLink:
     def open(
         address: Address, options: ClientOptions, headers: Mapping[str, str], limits: WaitLimits
     ) -> Flow[WebSocketLink]:
+        """Connect to ``/ws``, offering the binary wire, or raise the server's refusal."""
         upgrade = {
             **headers,
             "upgrade": "websocket",
@@ -125,6 +128,8 @@ class WebSocketLink:
 
 
 class HttpLink:
+    """One HTTP connection, on which each message is a POST."""
+
     def __init__(self, connection: HttpConnection, headers: Mapping[str, str]) -> None:
         self._connection = connection
         self._headers = {**headers, "content-type": MEDIA_TYPE}

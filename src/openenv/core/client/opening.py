@@ -22,7 +22,14 @@ Session = BinarySession | JsonSession
 def open_session(
     servers: Callable[[], Flow[tuple[Sequence[str], ClientOptions]]], *, restarting: bool
 ) -> Flow[Session]:
-    """A refused connection fails at once, unless a server that we had may be ``restarting``."""
+    """Open a session on the first of ``servers`` that gives one.
+
+    A refused connection fails at once, unless a server that we had may be ``restarting``.
+
+    Raises:
+        CapacityReached: The servers that answered are full.
+        ConnectionFailed: None answered.
+    """
     urls, options = yield from servers()
     # With the same nonce, a retry gets the session whose greeting was lost.
     headers = {

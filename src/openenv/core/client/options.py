@@ -13,6 +13,8 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+")
 
 @dataclass(frozen=True)
 class ClientOptions:
+    """A client's transport, credentials and limits. Bad ones raise ``InvalidRequest``."""
+
     transport: str
     token: str | None
     headers: Mapping[str, str]

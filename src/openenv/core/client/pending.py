@@ -19,12 +19,13 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 def in_event_loop() -> bool:
+    """Return whether this thread is running an event loop."""
     asyncio = sys.modules.get("asyncio")  # A blocking program need never import it.
     return asyncio is not None and asyncio._get_running_loop() is not None
 
 
-class Job:
-    """A call that has been made and has not begun."""
+class DeferredCall:
+    """A call that was made inside an event loop, and has yet to be awaited."""
 
     def __init__(self, work: Flow[Any], deferred: DeferredCalls) -> None:
         self.work, self.deferred = work, deferred
@@ -34,12 +35,14 @@ class Job:
         self.outcome: tuple[Any, BaseException | None] | None = None
         #: Set when a later call runs this one, so that it can still be awaited.
         self.done_by_another: Future[None] | None = None
-        deferred.jobs[self] = None
+        deferred.calls[self] = None
 
     def claim(self) -> bool:
-        return self.deferred.jobs.pop(self, False) is None
+        """Take the call off the list. Return false if another has already done so."""
+        return self.deferred.calls.pop(self, False) is None
 
     def perform(self) -> Flow[Any]:
+        """Run the call, and keep its result or its error."""
         try:
             self.outcome = (yield from self.work), None
         except BaseException as error:
@@ -59,66 +62,75 @@ class DeferredCalls:
     """One client's calls that have not begun, in the order in which they were made.
 
     A notebook cell may hold a bare ``env.reset()``. That must run before the step after it.
+
+    A program with no event loop never adds to this list.
     """
 
     def __init__(self, would_deadlock: Callable[[], bool] = lambda: False) -> None:
-        self.jobs: dict[Job, None] = {}
+        self.calls: dict[DeferredCall, None] = {}
         self._would_deadlock = would_deadlock
 
-    def block_on(self, work: Flow[T], until: Job | None = None) -> T:
+    def block_on(self, work: Flow[T], until: DeferredCall | None = None) -> T:
+        """Run the calls deferred before ``until``, and then ``work``, by blocking.
+
+        Raises:
+            RuntimeError: Blocking would stall a call that this thread's loop has begun.
+        """
         if self._would_deadlock():
             raise RuntimeError(
                 "Another call of this client is under way on this thread's event loop, which "
                 "a blocking call would stall. Await this one too."
             )
-        if self.jobs:
+        if self.calls:
             flow.run(self.run(self.earlier(until)))
         return flow.run(work)
 
-    def earlier(self, until: Job | None) -> list[Job]:
+    def earlier(self, until: DeferredCall | None) -> list[DeferredCall]:
         """The calls before ``until`` that are this thread's, or that nobody holds."""
-        before = itertools.takewhile(lambda job: job is not until, list(self.jobs))
-        return [job for job in before if job.dropped or job.thread == threading.get_ident()]
+        before = itertools.takewhile(lambda call: call is not until, list(self.calls))
+        return [call for call in before if call.dropped or call.thread == threading.get_ident()]
 
     @staticmethod
-    def run(jobs: list[Job]) -> Flow[None]:
-        for job in jobs:
-            if job.claim():
-                job.done_by_another = Future()
+    def run(calls: list[DeferredCall]) -> Flow[None]:
+        for call in calls:
+            if call.claim():
+                call.done_by_another = Future()
                 try:
-                    yield from job.perform()
+                    yield from call.perform()
                 finally:
-                    job.done_by_another.set_result(None)
+                    call.done_by_another.set_result(None)
 
 
 class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
     """Await it or make a task of it. Reading an attribute of its result instead blocks."""
 
-    __slots__ = ("_coroutine", "_job")
+    __slots__ = ("_call", "_coroutine")
 
     def __init__(self, work: Flow[T_co], deferred: DeferredCalls) -> None:
-        self._job = Job(work, deferred)
+        self._call = DeferredCall(work, deferred)
         self._coroutine: Coroutine[Any, Any, T_co] | None = None
 
     def _flow(self) -> Flow[T_co]:
-        job, deferred = self._job, self._job.deferred
-        earlier = deferred.earlier(job) if len(deferred.jobs) > 1 and job in deferred.jobs else []
-        if job.claim():
+        call, deferred = self._call, self._call.deferred
+        earlier = (
+            deferred.earlier(call) if len(deferred.calls) > 1 and call in deferred.calls else []
+        )
+        if call.claim():
             if earlier:
-                scheduled = _jobs_of_tasks()  # These start by themselves, in the loop's order.
+                scheduled = _calls_of_tasks()  # These start by themselves, in the loop's order.
                 yield from deferred.run([one for one in earlier if one not in scheduled])
-            yield from job.perform()
-        elif job.done_by_another is not None:
-            yield Join(job.done_by_another)
-        result: T_co = job.result()
+            yield from call.perform()
+        elif call.done_by_another is not None:
+            yield Join(call.done_by_another)
+        result: T_co = call.result()
         return result
 
     def _wait(self) -> T_co:
-        job = self._job
-        if job not in job.deferred.jobs:
-            result: T_co = job.result()
+        call = self._call
+        if call not in call.deferred.calls:
+            result: T_co = call.result()
             return result
-        return job.deferred.block_on(self._flow(), until=job)
+        return call.deferred.block_on(self._flow(), until=call)
 
     def _started(self) -> Coroutine[Any, Any, T_co]:
         if self._coroutine is None:
@@ -128,7 +140,7 @@ class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
         return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T_co]:
-        self._coroutine = None if self._job.outcome else self._coroutine
+        self._coroutine = None if self._call.outcome else self._coroutine
         return self._started().__await__()
 
     def send(self, value: Any) -> Any:
@@ -136,11 +148,11 @@ class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
 
     def throw(self, *error: Any) -> Any:
         if self._coroutine is None:
-            self._job.claim()
+            self._call.claim()
         return self._started().throw(*error)
 
     def close(self) -> None:
-        self._job.claim()
+        self._call.claim()
         if self._coroutine is not None:
             self._coroutine.close()
 
@@ -155,7 +167,7 @@ class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
         return result[key]
 
     def __repr__(self) -> str:
-        outcome = self._job.outcome
+        outcome = self._call.outcome
         return (
             "<call to await>"
             if outcome is None
@@ -163,14 +175,14 @@ class PendingCall(Coroutine[Any, Any, T_co], Generic[T_co]):
         )
 
     def __del__(self) -> None:
-        self._job.dropped = True
+        self._call.dropped = True
 
 
-def _jobs_of_tasks() -> set[Job]:
+def _calls_of_tasks() -> set[DeferredCall]:
     if not in_event_loop():
         return set()
     coroutines = (task.get_coro() for task in sys.modules["asyncio"].all_tasks())
-    return {one._job for one in coroutines if isinstance(one, PendingCall)}
+    return {one._call for one in coroutines if isinstance(one, PendingCall)}
 
 
 if TYPE_CHECKING:
@@ -222,7 +234,7 @@ class PendingClient(PendingCall[T_co]):
 
     def close(self) -> Any:
         """Close the client if there is one by now, and otherwise give the call up."""
-        outcome = self._job.outcome
+        outcome = self._call.outcome
         return outcome[0].close() if outcome and outcome[1] is None else super().close()
 
     def __enter__(self) -> T_co:
@@ -231,7 +243,7 @@ class PendingClient(PendingCall[T_co]):
         return entered
 
     def __exit__(self, *error: object) -> None:
-        self._job.result().__exit__(*error)
+        self._call.result().__exit__(*error)
 
     async def __aenter__(self) -> T_co:
         client: Any = await self
@@ -239,10 +251,10 @@ class PendingClient(PendingCall[T_co]):
         return entered
 
     async def __aexit__(self, *error: object) -> None:
-        await self._job.result().__aexit__(*error)
+        await self._call.result().__aexit__(*error)
 
     def __del__(self) -> None:
-        self._job.claim()
+        self._call.claim()
 
 
 @overload

@@ -38,6 +38,8 @@ def _basic(user: str, password: str | None) -> str:
 
 @dataclass(frozen=True)
 class Address:
+    """Where a server is, with any credentials that its URL held."""
+
     tls: bool
     host: str
     port: int
@@ -46,6 +48,7 @@ class Address:
 
     @staticmethod
     def parse(url: str) -> Address:
+        """Read a URL as people type it, or raise ``InvalidRequest``."""
         text = url.strip()
         try:
             parts = urlsplit(text if "://" in text else f"http://{text}")
@@ -108,6 +111,8 @@ class WaitLimits:
 
 
 class Stream:
+    """A non-blocking socket. Its methods raise ``LinkDown`` once it has broken."""
+
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
@@ -147,6 +152,7 @@ class Stream:
         return data
 
     def wait(self, limits: WaitLimits, write: bool = False) -> Flow[None]:
+        """Wait until the socket can be read or written, or raise ``Overdue``."""
         deadline, silence = limits.deadline, limits.silence
         while True:
             until = deadline if silence is None else monotonic() + silence
