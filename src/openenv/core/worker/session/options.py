@@ -127,7 +127,8 @@ class ResetOptions:
             known = {*fields, *self._named, *_STANDARD_OPTIONS}
             for name in options:
                 if name not in known:
-                    raise InvalidRequest(unknown_name("reset option", name, known))
+                    message = unknown_name("reset option", name, known)
+                    raise InvalidRequest(message, details={"unknown_option": name})
         return (
             {name: value for name, value in options.items() if name in fields},
             {name: value for name, value in options.items() if name not in fields},
