@@ -18,8 +18,7 @@ from openenv.errors import InvalidRequest
 from openenv.evaluation.episodes import Episode, play_episodes
 from openenv.evaluation.policies import load_policy
 from openenv.recording import VideoWriter, record
-from openenv.recording._transport import draw_seed
-from openenv.recording._writing import check_destination
+from openenv.recording.preparing import check_destination, draw_seed
 
 
 def _count(text: str) -> int:

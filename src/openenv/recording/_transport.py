@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -20,19 +18,11 @@ from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupp
 from openenv.recording._format import Failure, Row
 from openenv.recording._values import MAX_ARRAY_BYTES, digest, fields_of
 from openenv.recording._writing import Writer
+from openenv.recording.preparing import draw_seed
 
 _RECORDED = ("reset", "step", "snapshot", "restore", "release")
 #: These leave the session as it was. A fork's own calls are not recorded.
 _PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork")
-#: Small enough for a C int, NumPy's legacy generator, a double and a spreadsheet.
-_SEED_BITS = 31
-
-
-def draw_seed(previous: object = None) -> int:
-    """Follow from the previous seed, so that a program that seeds once stays repeatable."""
-    if previous is None:
-        return secrets.randbits(_SEED_BITS)
-    return int(hashlib.sha256(f"after {previous}".encode()).hexdigest(), 16) % (1 << _SEED_BITS)
 
 
 def _as_sent(request: Request) -> Any:

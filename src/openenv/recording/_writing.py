@@ -5,25 +5,11 @@ from __future__ import annotations
 import contextlib
 import datetime
 import os
-from pathlib import Path
 
 from openenv import __version__
 from openenv.errors import InvalidRequest
 from openenv.recording._format import HEADER_NAME, ROWS_NAME, Header, Row, write_row
-
-
-def _taken(folder: Path) -> InvalidRequest:
-    return InvalidRequest(f"{folder} already holds a recording. Name another folder.")
-
-
-def check_destination(directory: str | os.PathLike[str]) -> Path:
-    """Refuse a place where a recording would overwrite something."""
-    folder = Path(directory).expanduser()
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise InvalidRequest(f"{folder} is a file. A recording needs a folder.")
-    if any(os.path.lexists(folder / name) for name in (HEADER_NAME, ROWS_NAME)):
-        raise _taken(folder)
-    return folder
+from openenv.recording.preparing import already_recorded, check_destination
 
 
 class Writer:
@@ -35,7 +21,7 @@ class Writer:
             # Of two programs that got past the check together, only one creates this.
             self._file = (folder / ROWS_NAME).open("xb", buffering=0)
         except FileExistsError:
-            raise _taken(folder) from None
+            raise already_recorded(folder) from None
         except OSError as error:
             raise InvalidRequest(f"Cannot record in {folder}: {error.strerror}.") from None
         self.folder = folder.absolute()
