@@ -6,18 +6,9 @@ from typing import TYPE_CHECKING
 from openenv._conflicts import warn_of_conflicts
 from openenv._lazy import lazy_exports
 
-if TYPE_CHECKING:
-    from openenv.adapters.gym_env import make as make
-    from openenv.adapters.vector_env import make_vec as make_vec
-    from openenv.compat.auto import AutoAction as AutoAction
-    from openenv.compat.auto import AutoEnv as AutoEnv
-    from openenv.core.generic_client import GenericAction as GenericAction
-    from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
-    from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
-
 __version__ = "0.1.0"
 
-_HOMES = {
+_EXPORTS = {
     "AutoAction": "openenv.compat.auto",
     "AutoEnv": "openenv.compat.auto",
     "GenericAction": "openenv.core.generic_client",
@@ -26,7 +17,17 @@ _HOMES = {
     "make": "openenv.adapters.gym_env",
     "make_vec": "openenv.adapters.vector_env",
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _HOMES)
+
+if TYPE_CHECKING:
+    from openenv.adapters.gym_env import make as make
+    from openenv.adapters.vector_env import make_vec as make_vec
+    from openenv.compat.auto import AutoAction as AutoAction
+    from openenv.compat.auto import AutoEnv as AutoEnv
+    from openenv.core.generic_client import GenericAction as GenericAction
+    from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
+    from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
+else:
+    __all__ = list(_EXPORTS)
+    __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)
 
 warn_of_conflicts(sys.path)

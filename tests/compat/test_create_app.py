@@ -8,7 +8,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from openenv.core._openenv_names import HOMES
+from openenv.core._openenv_names import OPENENV_EXPORTS
 from openenv.core.env_server import (
     Action,
     ConcurrencyConfig,
@@ -67,7 +67,7 @@ def config_of(app):
 
 
 def test_every_name_imports():
-    for module, names in (IMPORTS | {"": " ".join(HOMES)}).items():
+    for module, names in (IMPORTS | {"": " ".join(OPENENV_EXPORTS)}).items():
         home = importlib.import_module(f"openenv.core.{module}".rstrip("."))
         assert [name for name in names.split() if not hasattr(home, name)] == []
 

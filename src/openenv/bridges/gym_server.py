@@ -19,7 +19,7 @@ from openenv.core.env.description import Description
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.env.spaces import Spaces
-from openenv.core.env_server.app import create_app
+from openenv.core.env_server.http_server import create_app
 from openenv.errors import InvalidRequest, Unsupported
 
 if TYPE_CHECKING:

@@ -19,13 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     flags = read_flags(args)
     gc.disable()  # These imports make many objects, and next to no garbage.
-    from openenv.core.env_server import app  # noqa: F401  (every environment needs it)
+    from openenv.core.env_server import http_server  # noqa: F401  (every environment needs it)
     from openenv.core.env_server.serving import run_server
     from openenv.core.worker.template import early_fork
 
     gc.freeze()
     gc.enable()
-    with early_fork.before_import():
+    with early_fork.after_import():
         served = load_app(args.target)
     run_server(served, flags)
     return 0

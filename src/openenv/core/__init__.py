@@ -3,19 +3,21 @@
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
-from openenv.core._openenv_names import HOMES as _OPENENV_HOMES
+from openenv.core._openenv_names import OPENENV_EXPORTS
 
-if TYPE_CHECKING:
-    from openenv.core.client_types import StepResult as StepResult
-    from openenv.core.env_client import EnvClient as EnvClient
-    from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
-    from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
-
-_HOMES = {
+_EXPORTS = {
     "EnvClient": "openenv.core.env_client",
     "GenericEnvClient": "openenv.core.generic_client",
     "StepResult": "openenv.core.client_types",
     "SyncEnvClient": "openenv.core.sync_client",
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _OPENENV_HOMES | _HOMES)
+
+if TYPE_CHECKING:
+    from openenv.core._openenv_names import *  # noqa: F403
+    from openenv.core.client_types import StepResult as StepResult
+    from openenv.core.env_client import EnvClient as EnvClient
+    from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
+    from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
+else:
+    __all__ = list(_EXPORTS)
+    __getattr__, __dir__ = lazy_exports(__name__, OPENENV_EXPORTS | _EXPORTS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -21,3 +22,12 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name="openenv-call").start()
     return future
+
+
+def in_event_loop() -> bool:
+    """Return whether this thread is running an asyncio event loop."""
+    asyncio = sys.modules.get("asyncio")  # A blocking program need never import it.
+    try:
+        return asyncio is not None and asyncio.get_running_loop() is not None
+    except RuntimeError:
+        return False

@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
+from openenv.core._util.json_schema import resolve_ref
 from openenv.core.env.models import Settings
 from openenv.core.env.spaces import Spaces
 
 
 def inline_root(schema: dict[str, Any]) -> dict[str, Any]:
     """Bring a model's fields to the top, where one that contains itself has only a reference."""
-    name, definitions = str(schema.get("$ref")).removeprefix("#/$defs/"), schema.get("$defs")
-    root = definitions.get(name) if isinstance(definitions, dict) else None
-    if not isinstance(root, dict):
+    root = resolve_ref(schema, schema.get("$defs")).target
+    if root is None:
         return schema
     return root | {key: schema[key] for key in schema if key != "$ref"}
 

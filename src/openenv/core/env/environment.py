@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -14,6 +15,23 @@ from openenv.core.env.models import EnvironmentMetadata
 ActionT = TypeVar("ActionT", default=Any)
 ObservationT = TypeVar("ObservationT", default=Any)
 StateT = TypeVar("StateT", default=Any)
+_MethodT = TypeVar("_MethodT", bound=Callable[..., Any])
+
+_default_async_methods: list[Callable[..., Any]] = []
+
+
+def default_async(method: _MethodT) -> _MethodT:
+    """Mark a base class's ``reset_async`` or ``step_async`` as one that no author wrote."""
+    _default_async_methods.append(method)
+    return method
+
+
+def preferred_method(env: Any, name: str) -> Callable[..., Any]:
+    """Return the method ``{name}_async`` if the author wrote one, and otherwise ``name``."""
+    found = getattr(type(env), f"{name}_async", None)
+    written = found and found not in _default_async_methods
+    method: Callable[..., Any] = getattr(env, f"{name}_async" if written else name)
+    return method
 
 
 class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
@@ -36,10 +54,12 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
         """Apply one action, which the server has already validated."""
         raise NotImplementedError(f"{type(self).__name__} does not implement step")
 
+    @default_async
     async def reset_async(self, *args: Any, **options: Any) -> ObservationT:
         """Where overridden, the server calls this in place of ``reset``."""
         return self.reset(*args, **options)
 
+    @default_async
     async def step_async(self, action: ActionT, *args: Any, **options: Any) -> ObservationT:
         """Where overridden, the server calls this in place of ``step``."""
         return self.step(action, *args, **options)

@@ -6,24 +6,9 @@ A client imports its models from here too, so the server's names load only on fi
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
-from openenv.core._openenv_names import HOMES as _OPENENV_HOMES
+from openenv.core._openenv_names import OPENENV_EXPORTS
 
-if TYPE_CHECKING:
-    from openenv.core.env.arrays import NDArray as NDArray
-    from openenv.core.env.description import Description as Description
-    from openenv.core.env.description import LegalActions as LegalActions
-    from openenv.core.env.description import Score as Score
-    from openenv.core.env.environment import Environment as Environment
-    from openenv.core.env.models import Action as Action
-    from openenv.core.env.models import EnvironmentMetadata as EnvironmentMetadata
-    from openenv.core.env.models import Observation as Observation
-    from openenv.core.env.models import Settings as Settings
-    from openenv.core.env.models import State as State
-    from openenv.core.env.spaces import Spaces as Spaces
-    from openenv.core.env_server.app import create_app as create_app
-    from openenv.core.env_server.serving import serve as serve
-
-_HOMES = {
+_EXPORTS = {
     "Action": "openenv.core.env.models",
     "Description": "openenv.core.env.description",
     "Environment": "openenv.core.env.environment",
@@ -35,8 +20,25 @@ _HOMES = {
     "Settings": "openenv.core.env.models",
     "Spaces": "openenv.core.env.spaces",
     "State": "openenv.core.env.models",
-    "create_app": "openenv.core.env_server.app",
+    "create_app": "openenv.core.env_server.http_server",
     "serve": "openenv.core.env_server.serving",
 }
-__all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _OPENENV_HOMES | _HOMES)
+
+if TYPE_CHECKING:
+    from openenv.core._openenv_names import *  # noqa: F403
+    from openenv.core.env.arrays import NDArray as NDArray
+    from openenv.core.env.description import Description as Description
+    from openenv.core.env.description import LegalActions as LegalActions
+    from openenv.core.env.description import Score as Score
+    from openenv.core.env.environment import Environment as Environment
+    from openenv.core.env.models import Action as Action
+    from openenv.core.env.models import EnvironmentMetadata as EnvironmentMetadata
+    from openenv.core.env.models import Observation as Observation
+    from openenv.core.env.models import Settings as Settings
+    from openenv.core.env.models import State as State
+    from openenv.core.env.spaces import Spaces as Spaces
+    from openenv.core.env_server.http_server import create_app as create_app
+    from openenv.core.env_server.serving import serve as serve
+else:
+    __all__ = list(_EXPORTS)
+    __getattr__, __dir__ = lazy_exports(__name__, OPENENV_EXPORTS | _EXPORTS)

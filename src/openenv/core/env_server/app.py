@@ -1,4 +1,4 @@
-"""``create_app``: puts an environment behind FastAPI."""
+"""Assembles the front's FastAPI app: its runtime, access guard and routes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import State
-from openenv.core.env_server._openenv_arguments import takes_openenv_arguments
 from openenv.core.env_server.access import AccessGuard
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.routes.episodes import episode_router
@@ -23,6 +22,7 @@ from openenv.core.env_server.routes.mcp import mcp_router
 from openenv.core.env_server.routes.sessions import serve_binary, session_router
 from openenv.core.env_server.routes.tasks import task_router
 from openenv.core.env_server.runtime import Runtime
+from openenv.core.env_server.types import ConcurrencyConfig
 from openenv.core.protocol.messages import SUBPROTOCOL
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -45,14 +45,14 @@ def _is_production(mode: str | None) -> bool:
     return chosen == "production"
 
 
-@takes_openenv_arguments
-def create_app(
+def build_app(
     factory: Callable[[], Any],
     action_cls: type[Any],
     observation_cls: type[Any],
     env_name: str | None = None,
     max_concurrent_envs: int | None = None,
     *,
+    concurrency_config: ConcurrencyConfig | None = None,
     state_cls: type[Any] | None = None,
     reset_observation_cls: type[Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -61,17 +61,14 @@ def create_app(
     mode: str | None = None,
     app: FastAPI | None = None,
 ) -> FastAPI:
-    """Return a FastAPI app that gives each session its own ``factory()``, in its own process.
-
-    Call it while a module is being imported: workers get the factory by importing that module.
-
-    ``max_concurrent_envs`` is the capacity, ``settings`` holds defaults for reset options, and
-    ``isolation="none"`` runs sessions in the server's process. The server's flags and
-    ``OPENENV_*`` variables override these and ``session_timeout``.
-
-    ``mode="production"`` takes away ``/reset``, ``/step``, ``/state`` and MCP's ``reset`` and
-    ``state``. ``app`` is an app of your own to add the routes to. OpenEnv's arguments work too.
-    """
+    """Return the app without the playground. ``create_app`` documents arguments and errors."""
+    if concurrency_config is not None:
+        if max_concurrent_envs is not None:
+            raise ValueError("Pass max_concurrent_envs or concurrency_config, not both.")
+        if "max_concurrent_envs" in concurrency_config.model_fields_set:
+            max_concurrent_envs = concurrency_config.max_concurrent_envs
+        if session_timeout is None:
+            session_timeout = concurrency_config.session_timeout
     if not callable(factory):
         name = type(factory).__name__
         raise TypeError(f"Each session needs its own {name}: pass the class, not an instance.")
@@ -112,11 +109,6 @@ def create_app(
         with contextlib.suppress(WebSocketDisconnect):
             await (serve_binary if ours else serve_json)(runtime, websocket)
 
-    if os.environ.get("ENABLE_WEB_INTERFACE", "").strip().lower() in ("true", "1", "yes"):
-        # That module builds on this one.
-        from openenv.core.env_server.web_interface import add_playground
-
-        add_playground(app)
     return app
 
 

@@ -14,9 +14,8 @@ from typing import Any, TypeVar
 
 from openenv._hints import missing_extra
 from openenv.core._util.awaiting import Awaiter
-from openenv.core._util.threads import in_thread
-from openenv.core.client.pending import in_event_loop
-from openenv.core.env.environment import Environment
+from openenv.core._util.threads import in_event_loop, in_thread
+from openenv.core.env.environment import Environment, default_async
 from openenv.core.env.grading import settled
 from openenv.core.env.models import Observation
 from openenv.core.env.tool_models import (
@@ -29,6 +28,7 @@ from openenv.core.env.tool_models import (
     ToolError,
     ToolErrorType,
 )
+from openenv.core.env.tools import HasTools
 from openenv.errors import Unsupported
 
 if importlib.util.find_spec("fastmcp") is None:
@@ -84,7 +84,7 @@ def _kind_of(message: str) -> ToolErrorType:
     return ToolErrorType.EXECUTION_ERROR
 
 
-class MCPEnvironment(Environment[Any, Any, Any]):
+class MCPEnvironment(Environment[Any, Any, Any], HasTools):
     """Implement ``reset`` and ``state``, and pass a ``FastMCP`` server to this constructor.
 
     ``step`` answers the two tool actions, and gives any other action to ``_step_impl``.
@@ -122,6 +122,7 @@ class MCPEnvironment(Environment[Any, Any, Any]):
             return self._handle_call_tool(action, timeout_s=timeout_s)
         return self._step_impl(action, timeout_s=timeout_s, **kwargs)
 
+    @default_async
     async def step_async(self, action: Any, timeout_s: float | None = None, **kwargs: Any) -> Any:
         if isinstance(action, ListToolsAction):
             return await self._async_handle_list_tools()
@@ -229,7 +230,6 @@ class MCPEnvironment(Environment[Any, Any, Any]):
     # Life in a worker
 
     def _serve_with(self, awaiter: Awaiter, production: bool) -> None:
-        """The runner calls this once. From then on, tools run on the session's event loop."""
         self._worker = awaiter, threading.get_ident()
         vars(self).setdefault("_mode", "production" if production else "simulation")
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from starlette.types import Receive, Scope, Send
 
-from openenv.core.env_server.app import create_app
+from openenv.core.env_server._openenv_arguments import AppOptions, takes_openenv_arguments
+from openenv.core.env_server.app import build_app
+from openenv.core.env_server.types import ConcurrencyConfig
 
 __all__ = ["add_playground", "create_web_interface_app"]
 
@@ -47,14 +50,39 @@ _HEADERS = {
 }
 
 
+@takes_openenv_arguments
 def create_web_interface_app(
-    *args: Any, view: str | os.PathLike[str] | None = None, **kwargs: Any
+    factory: Callable[[], Any],
+    action_cls: type[Any],
+    observation_cls: type[Any],
+    env_name: str | None = None,
+    max_concurrent_envs: int | None = None,
+    *,
+    view: str | os.PathLike[str] | None = None,
+    concurrency_config: ConcurrencyConfig | None = None,
+    state_cls: type[Any] | None = None,
+    **options: Unpack[AppOptions],
 ) -> FastAPI:
-    """Return ``create_app(*args, **kwargs)`` with the playground at ``/web``.
+    """Return the app of ``create_app``, with the playground at ``/web``.
 
-    ``view`` is a folder whose ``view.js`` draws the environment in its own way.
+    It takes every argument of ``create_app``, and raises the same errors.
+
+    Args:
+        view: A folder whose ``view.js`` draws the environment in its own way.
+
+    Raises:
+        FileNotFoundError: ``view`` holds no ``view.js``.
     """
-    app = create_app(*args, **kwargs)
+    app = build_app(
+        factory,
+        action_cls,
+        observation_cls,
+        env_name,
+        max_concurrent_envs,
+        concurrency_config=concurrency_config,
+        state_cls=state_cls,
+        **options,
+    )
     add_playground(app, view)
     return app
 
@@ -63,6 +91,14 @@ def add_playground(app: FastAPI, view: str | os.PathLike[str] | None = None) -> 
     """Serve the playground at ``/web`` of an app from ``create_app``.
 
     Its files, those of ``view`` too, need no token. A second call only sets the view.
+
+    Args:
+        app: An app that ``create_app`` returned.
+        view: A folder whose ``view.js`` draws the environment in its own way.
+
+    Raises:
+        TypeError: ``app`` did not come from ``create_app``.
+        FileNotFoundError: ``view`` holds no ``view.js``.
     """
     if not hasattr(app.state, "openenv"):
         raise TypeError("The playground needs an app that create_app returned.")

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from openenv.core.env.definition import EnvDefinition
-from openenv.core.loading.targets import import_object, load_app
+from openenv.core.loading.targets import PACKAGE_FOLDER, import_object, load_app
 
 #: What a script is called in the template, so that its `__main__` block does not run.
 _SCRIPT_NAME = "__openenv_main__"
@@ -48,7 +48,8 @@ class _StartedServing(BaseException):
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "openenv"
+    """Whether a frame runs a file of this package, as ``warnings`` tells a library's frames."""
+    return frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
 
 
 def _reference(value: Any) -> str | None:

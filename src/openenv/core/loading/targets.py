@@ -18,6 +18,8 @@ from openenv.core.loading.folder_imports import load_folder
 from openenv.core.loading.manifest import MANIFEST_NAME, OBJECT_NAME, load_manifest
 from openenv.errors import InvalidRequest, OpenEnvError
 
+#: How the path of each file of the ``openenv`` package begins.
+PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 #: Targets of the form ``prefix:argument``, and the function that builds the app for each.
 _APP_BUILDERS = {"gym": "openenv.bridges.gym_server:create_gym_app"}
 
@@ -98,7 +100,7 @@ def _import_failure(what: object, error: BaseException) -> InvalidRequest:
     """Name the cause, and the last line of the user's own code that was on the way to it."""
     libraries = (
         *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-        str(Path(__file__).parents[2]) + os.sep,
+        PACKAGE_FOLDER,
         "<",
     )
     frames = traceback.extract_tb(error.__traceback__)

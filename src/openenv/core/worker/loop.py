@@ -12,7 +12,8 @@ from openenv.core._util import polling
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import Reply, Request, too_large
-from openenv.core.worker.branching import CopyOperations, ResumeAsCopy, SessionBinding
+from openenv.core.worker.binding import SessionBinding
+from openenv.core.worker.copying.operations import CopyOperations, ResumeAsCopy
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig

@@ -4,6 +4,17 @@ from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
 
+_EXPORTS = {
+    "ContainerProvider": f"{__name__}.base",
+    "DockerSwarmProvider": f"{__name__}.swarm_provider",
+    "KubernetesProvider": f"{__name__}.kubernetes_provider",
+    "LocalDockerProvider": f"{__name__}.docker_provider",
+    "LocalProcessProvider": f"{__name__}.local_process",
+    "RayProvider": f"{__name__}.ray_provider",
+    "RuntimeProvider": f"{__name__}.base",
+    "UVProvider": f"{__name__}.uv_provider",
+}
+
 if TYPE_CHECKING:
     from openenv.core.containers.runtime.base import ContainerProvider as ContainerProvider
     from openenv.core.containers.runtime.base import RuntimeProvider as RuntimeProvider
@@ -21,16 +32,6 @@ if TYPE_CHECKING:
         DockerSwarmProvider as DockerSwarmProvider,
     )
     from openenv.core.containers.runtime.uv_provider import UVProvider as UVProvider
-
-_HOMES = {
-    "ContainerProvider": f"{__name__}.base",
-    "DockerSwarmProvider": f"{__name__}.swarm_provider",
-    "KubernetesProvider": f"{__name__}.kubernetes_provider",
-    "LocalDockerProvider": f"{__name__}.docker_provider",
-    "LocalProcessProvider": f"{__name__}.local_process",
-    "RayProvider": f"{__name__}.ray_provider",
-    "RuntimeProvider": f"{__name__}.base",
-    "UVProvider": f"{__name__}.uv_provider",
-}
-__all__ = list(_HOMES)
-__getattr__ = lazy_exports(__name__, _HOMES)
+else:
+    __all__ = list(_EXPORTS)
+    __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)

@@ -19,7 +19,7 @@ import msgspec
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
-from openenv.core.worker import forking
+from openenv.core.worker import processes
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
@@ -238,7 +238,7 @@ class ThreadLauncher:
 
 def kill_group(pid: int) -> None:
     """Kill a worker and whatever it started."""
-    forking.kill_descendants(pid)
+    processes.kill_descendants(pid)
     with contextlib.suppress(OSError):
         if hasattr(os, "killpg"):
             os.killpg(pid, 9)

@@ -12,10 +12,10 @@ from typing import Any
 
 from openenv import __version__
 from openenv._hints import unknown_name
-from openenv.core._util.awaiting import Awaiter
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import inline_root
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
+from openenv.core.env.tools import SessionTools
 from openenv.core.protocol import jsonrpc
 from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.messages import Reply, Request
@@ -30,11 +30,6 @@ _ABOUT = {
     "step": "Take one action, and return the observation, the reward and whether it is done.",
     "state": "Return facts about the current episode, without changing it.",
 }
-
-
-def has_tools(env: Any) -> bool:
-    """Whether ``env`` is an ``MCPEnvironment``, a class that lives in a layer above this one."""
-    return hasattr(env, "_async_call_tool")
 
 
 def takes_a_step(message: Any) -> bool:
@@ -63,13 +58,12 @@ def _reset_schema(description: Mapping[str, Any]) -> dict[str, Any]:
 class McpSession:
     def __init__(
         self,
-        env: Any,
+        tools: SessionTools | None,
         definition: EnvDefinition,
         operations: Mapping[str, Callable[[Request], Reply]],
-        awaiter: Awaiter,
     ) -> None:
-        self._env, self._definition = env, definition
-        self._operations, self._awaiter = operations, awaiter
+        self._tools, self._definition = tools, definition
+        self._operations = operations
         self._standard = False
 
     def answer(self, message: Any) -> dict[str, Any]:
@@ -112,7 +106,7 @@ class McpSession:
     def _session_tools(self) -> list[str]:
         """The session's own operations that this client may call as tools."""
         names = ["step"] if self._definition.production else list(_ABOUT)
-        if not has_tools(self._env):
+        if self._tools is None:
             return names
         if not self._standard:
             return []  # OpenEnv's clients hand every tool to a model, and reset by other means.
@@ -125,8 +119,8 @@ class McpSession:
             {"name": name, "description": _ABOUT[name], "inputSchema": self._schema_of(name)}
             for name in self._session_tools()
         ]
-        if has_tools(self._env):
-            for tool in self._awaiter.finish(self._env._async_list_tools()):
+        if self._tools is not None:
+            for tool in self._tools.list_tools():
                 fields = tool.model_dump(mode="json", by_alias=True, exclude_none=True)
                 tools.append({"description": "", **fields})
         return {"tools": tools}
@@ -171,8 +165,8 @@ class McpSession:
             value = self._run(name, arguments)
             content = [{"type": "text", "text": dump_json(value).decode()}]
             fields = {"structured_content": value, "meta": None, "data": value}
-        elif has_tools(self._env) and name not in RESERVED_TOOL_NAMES:
-            result = self._awaiter.finish(self._env._async_call_tool(name, arguments))
+        elif self._tools is not None and name not in RESERVED_TOOL_NAMES:
+            result = self._tools.call_tool(name, arguments)
             content = [
                 block.model_dump(mode="json", by_alias=True, exclude_none=True)
                 for block in result.content

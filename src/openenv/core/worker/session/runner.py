@@ -11,26 +11,19 @@ from pydantic import ValidationError
 from openenv.core._util.awaiting import Awaiter
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import Description, ServedDescription
-from openenv.core.env.environment import Environment
+from openenv.core.env.environment import Environment, preferred_method
 from openenv.core.env.models import Action, Observation
 from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
+from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
 from openenv.core.protocol.dumping import dump, dump_keeping_pixels
 from openenv.core.protocol.messages import Reply, Request
-from openenv.core.worker.session.mcp import McpSession, has_tools, takes_a_step
+from openenv.core.worker.session.mcp import McpSession, takes_a_step
 from openenv.core.worker.session.options import ResetOptions
 from openenv.core.worker.session.tasks import ask_about_tasks
 from openenv.errors import EnvError, InvalidRequest, Unsupported
 
 Operation = Callable[[Request], Reply]
-
-
-def _preferred(env: Any, name: str) -> Callable[..., Any]:
-    """Return ``name_async`` if the author wrote one, and otherwise ``name``."""
-    found = getattr(type(env), f"{name}_async", None)
-    written = found and not getattr(found, "__module__", "").startswith("openenv.core.")
-    method: Callable[..., Any] = getattr(env, f"{name}_async" if written else name)
-    return method
 
 
 @functools.cache
@@ -71,10 +64,12 @@ class Runner:
             return
         try:
             env = self.awaiter.finish(self._definition.factory())
-            self._reset_env, self._step_env = _preferred(env, "reset"), _preferred(env, "step")
-            if has_tools(env):
-                env._serve_with(self.awaiter, self._definition.production)
-            self._mcp = McpSession(env, self._definition, self.operations, self.awaiter)
+            self._reset_env = preferred_method(env, "reset")
+            self._step_env = preferred_method(env, "step")
+            tools = None
+            if isinstance(env, HasTools):
+                tools = SessionTools(env, self.awaiter, self._definition.production)
+            self._mcp = McpSession(tools, self._definition, self.operations)
             settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
         except Exception as error:
@@ -134,7 +129,7 @@ class Runner:
         if (
             kind is not None
             and not issubclass(declared, kind)
-            and (has_tools(self._env) or declared in (Action, *TOOL_ACTIONS.values()))
+            and (isinstance(self._env, HasTools) or declared in (Action, *TOOL_ACTIONS.values()))
         ):
             try:
                 return validate(kind, fields)
@@ -181,7 +176,7 @@ class Runner:
         """
         if isinstance(value, Observation) and (
             issubclass(expected, type(value))
-            or has_tools(self._env)
+            or isinstance(self._env, HasTools)
             or self._definition.action_cls in TOOL_ACTIONS.values()
         ):
             return value

@@ -14,7 +14,7 @@ import msgspec
 
 from openenv._logging import log_to_stderr
 from openenv.core.loading.origin import Origin, rebuild
-from openenv.core.worker import forking
+from openenv.core.worker.copying.process import connections
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.template.loop import fork_hazard, run_template, run_worker
@@ -72,7 +72,7 @@ def boot(boot_config: BootConfig) -> NoReturn:
         sock.set_inheritable(False)
     front = Channel(sock)
     status_table = StatusTable(boot_config.table_rows, boot_config.table_location)
-    connections = set() if boot_config.descriptor is None else forking.connections()
+    known_connections = set() if boot_config.descriptor is None else connections()
     os.environ[BOOTING] = "1"
     why = "importing its module does not call create_app"
     try:
@@ -88,7 +88,7 @@ def boot(boot_config: BootConfig) -> NoReturn:
     if boot_config.descriptor is None:
         front.send(Kind.READY)
         run_worker(definition, status_table, front, boot_config.cannot_fork)
-    if not boot_config.force_fork and (found := fork_hazard(connections)):
+    if not boot_config.force_fork and (found := fork_hazard(known_connections)):
         front.send(Kind.FAILED, msgspec.msgpack.encode(["unsafe", found]))
         os.killpg(0, signal.SIGKILL)  # With any program that the import started.
     run_template(definition, status_table, front)

@@ -1,34 +1,33 @@
-"""Lets the template skip importing the libraries that ``openenv serve`` has just imported.
+"""Saves the template from importing what ``openenv serve`` has just imported.
 
-The command copies itself before it loads any of the environment. That copy is as good as a fresh
-interpreter, and waits to be made the template. Linux only.
+The command forks once it has loaded the app, before it has an event loop or a listening socket.
+That copy waits to be made the template. Linux only.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import signal
 import socket
 import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
 import msgspec
 
 from openenv.core._util.proc_stat import stat_fields
-from openenv.core.worker import forking
+from openenv.core.worker import processes
+from openenv.core.worker.copying.process import connections, inheritable_descriptors
 from openenv.core.worker.template.boot import BootConfig, boot
+from openenv.core.worker.template.loop import fork_hazard
 
 #: Importing Gymnasium sets these, and nothing that the copy has already imported reads them.
 _HARMLESS_VARIABLES = ("PYGAME_", "SDL_")
 _TITLE = b"python openenv.core.workers"
 _PR_SET_NAME = 15
-_WAITS = ("wait", "wait3", "wait4", "waitid", "waitpid")
 
 _waiting: list[EarlyFork] = []
 
@@ -44,17 +43,17 @@ def _variables() -> dict[str, str]:
 class EarlyFork:
     """The copy, as the front sees it: with as much of ``Popen`` as a launcher needs."""
 
-    def __init__(self) -> None:
-        self.variables = _variables()
+    def __init__(self, to_close: list[int]) -> None:
         self._ended = False
         self._sock, theirs = socket.socketpair()
         with theirs:
-            self._pid = forking.fork()
+            self._pid = processes.fork()
             if not self._pid:
                 self._sock.close()
-                _await_boot_config(theirs)
+                _await_boot_config(theirs, to_close)
 
     def give(self, boot_config: BootConfig) -> None:
+        """Send the copy its configuration, its descriptors and the front's limit on files."""
         import resource
 
         assert boot_config.descriptor is not None
@@ -91,18 +90,30 @@ def _command_line() -> range:
     return range(int(fields[45]), int(fields[46])) if len(fields) > 46 else range(0)
 
 
+def _can_rename() -> bool:
+    try:
+        return bool(_command_line())
+    except OSError:
+        return False
+
+
 def _rename() -> None:
-    """A signal for ``openenv serve``, from pkill say, must not end sessions in mid-step."""
+    """Change the name that ``ps`` shows, which a fork can do only by overwriting its arguments.
+
+    A signal for ``openenv serve``, from pkill say, must not end sessions in mid-step.
+    """
     place = _command_line()
     ctypes.memmove(place.start, _TITLE[: len(place) - 1].ljust(len(place), b"\0"), len(place))
     ctypes.CDLL(None).prctl(_PR_SET_NAME, b"python", 0, 0, 0)
 
 
-def _await_boot_config(sock: socket.socket) -> NoReturn:
+def _await_boot_config(sock: socket.socket, to_close: list[int]) -> NoReturn:
     try:
         os.setsid()  # Ctrl-C reaches the front alone.
         _rename()
-        forking.close_inherited()
+        for descriptor in to_close:
+            with contextlib.suppress(OSError):  # The import may have closed it.
+                os.close(descriptor)
         with sock, sock.makefile("rb") as stream:
             _, descriptors, _, _ = socket.recv_fds(sock, 1, 2)
             line = stream.readline()
@@ -116,48 +127,31 @@ def _await_boot_config(sock: socket.socket) -> NoReturn:
         os._exit(1)
 
 
-def _discarding(wait: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap one of ``os``'s waits, so that a wait for any child never includes the copy."""
-
-    @functools.wraps(wait)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        # Each means "any child" by no argument or by one below 1, but wait3 takes only options.
-        if wait.__name__ == "wait3" or not args or args[0] < 1:
-            discard()
-        return wait(*args, **kwargs)
-
-    return wrapper
-
-
 @contextlib.contextmanager
-def before_import() -> Iterator[None]:
-    """Make the copy. An import in the block may wait for all its children, and so give it up."""
-    _make()
-    originals = {name: getattr(os, name) for name in _WAITS if _waiting}
-    wrappers = {name: _discarding(wait) for name, wait in originals.items()}
-    vars(os).update(wrappers)
-    try:
-        yield
-    finally:
-        for name, wrapper in wrappers.items():
-            if getattr(os, name) is wrapper:  # The import may have put in its own, as gevent does.
-                setattr(os, name, originals[name])
-
-
-def _make() -> None:
-    """Make the copy, if this process can be copied and holds no token for sessions to find."""
+def after_import() -> Iterator[None]:
+    """Make the copy once the block has imported the app, if it would equal a fresh interpreter."""
     # With standard input closed, one of the copy's sockets would take its number.
-    can_copy = sys.platform == "linux" and threading.active_count() == 1 and sys.stdin is not None
-    if can_copy and "OPENENV_TOKEN" not in os.environ:
+    if sys.platform != "linux" or sys.stdin is None or not _can_rename():
+        yield
+        return
+    variables = _variables()
+    known_connections, from_launcher = connections(), inheritable_descriptors()
+    yield
+    if (
+        "OPENENV_TOKEN" not in os.environ  # Sessions could read it in the copy.
+        # An app that sets OMP_NUM_THREADS, say, needs the libraries to be imported after that.
+        and _variables() == variables
+        # Threads, connections and children that the import made belong to the front.
+        and fork_hazard(known_connections) is None
+        and not processes.has_children()
+    ):
         with contextlib.suppress(OSError):
-            if _command_line():
-                _waiting.append(EarlyFork())
+            _waiting.append(EarlyFork(from_launcher))
 
 
 def take(boot_config: BootConfig) -> EarlyFork | None:
     """Make the copy the template. Return None if a fresh interpreter has to be that instead."""
-    # An app that sets OMP_NUM_THREADS, say, needs the libraries to be imported after that.
-    if _waiting and _waiting[0].variables == _variables():
+    if _waiting:
         with contextlib.suppress(OSError):
             _waiting[0].give(boot_config)
             return _waiting.pop()
@@ -166,6 +160,7 @@ def take(boot_config: BootConfig) -> EarlyFork | None:
 
 
 def discard() -> None:
+    """Kill the copy, if there is one that has not become the template."""
     while _waiting:
         copy = _waiting.pop()
         copy.kill()

@@ -21,7 +21,14 @@ import msgspec
 from openenv.core._util import polling
 from openenv.core._util.proc_stat import stat_fields
 from openenv.core.env.definition import EnvDefinition
-from openenv.core.worker import forking
+from openenv.core.worker import processes
+from openenv.core.worker.copying.process import (
+    connections,
+    file_offsets,
+    inherited_connections,
+    reopen_files,
+    reseed,
+)
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
@@ -47,8 +54,8 @@ def run_worker(
     except BaseException:
         traceback.print_exc()
     finally:
-        forking.flush_output()
-        forking.kill_descendants(os.getpid())
+        processes.flush_output()
+        processes.kill_descendants(os.getpid())
         os._exit(status & 0xFF)
 
 
@@ -57,12 +64,12 @@ def fork_hazard(known_connections: set[int]) -> str | None:
     threads = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
     if threads:
         return f"starts a thread ({', '.join(threads)})"
-    return "opens a socket or pipe" if forking.connections() - known_connections else None
+    return "opens a socket or pipe" if connections() - known_connections else None
 
 
 def run_template(definition: EnvDefinition, status_table: StatusTable, front: Channel) -> NoReturn:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    forking.inherited_connections.update(forking.connections() - {front.sock.fileno()})
+    inherited_connections.update(connections() - {front.sock.fileno()})
     wakeup_reader, wakeup_writer = socket.socketpair()
     wakeup_writer.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -70,7 +77,7 @@ def run_template(definition: EnvDefinition, status_table: StatusTable, front: Ch
     # Only the front decides when this process ends, or nothing would reap the workers.
     signal.signal(signal.SIGTERM, lambda *_: None)
     warm_up(definition)
-    offsets = forking.file_offsets()
+    offsets = file_offsets()
     with contextlib.suppress(EOFError, ConnectionError):
         front.send(Kind.READY)
         while True:
@@ -83,7 +90,7 @@ def run_template(definition: EnvDefinition, status_table: StatusTable, front: Ch
                 (control,) = front.receive().sockets
                 # If the fork fails, the front sees the channel close and reports that.
                 with control, contextlib.suppress(BlockingIOError, MemoryError):
-                    if forking.fork() == 0:
+                    if processes.fork() == 0:
                         _leave_template([front.sock, wakeup_reader, wakeup_writer], offsets)
                         run_worker(definition, status_table, Channel(control), None)
     _end_descendants()
@@ -102,8 +109,8 @@ def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> No
         score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         os.write(score, b"500")
         os.close(score)
-    forking.reseed()
-    forking.reopen_files(offsets)
+    reseed()
+    reopen_files(offsets)
 
 
 def _reap() -> list[tuple[int, int]]:
@@ -119,7 +126,7 @@ def _reap() -> list[tuple[int, int]]:
 
 def _end_descendants() -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
-    while forking.has_children():
+    while processes.has_children():
         if time.monotonic() > deadline:
             # Killing a child makes its own children ours, for the next round.
             for entry in Path("/proc").glob("[0-9]*"):

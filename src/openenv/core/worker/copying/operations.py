@@ -7,44 +7,26 @@ session's sockets and sequence numbers over from the worker, which then exits.
 from __future__ import annotations
 
 import contextlib
-import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
 
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
-from openenv.core.worker import forking
+from openenv.core.worker import processes
+from openenv.core.worker.binding import SessionBinding
+from openenv.core.worker.copying.copier import SessionCopier
 from openenv.core.worker.ipc.channel import MAX_SOCKETS, Channel, Kind
 from openenv.core.worker.ipc.status_table import PID, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import ReplyCache
 from openenv.core.worker.session.runner import Operation, Runner
-from openenv.errors import CapacityReached, InvalidRequest, Unsupported
-
-logger = logging.getLogger("openenv")
-
-
-@dataclass
-class SessionBinding:
-    """All that ties a process to a session, as opposed to the environment's state."""
-
-    config: WorkerConfig
-    control: Channel
-    reply_cache: ReplyCache
-    link: Link | None = None
-    #: The request being answered, and whether it came through the front.
-    request: bytes | bytearray | None = None
-    relayed: bool = False
-
-    def sockets(self) -> list[socket.socket]:
-        return [self.control.sock, *([self.link.sock] if self.link else [])]
+from openenv.errors import CapacityReached, InvalidRequest
 
 
 class ResumeAsCopy(BaseException):
@@ -75,7 +57,7 @@ class CopyOperations:
         self._runner = runner
         self._status_table = status_table
         self._binding = binding
-        self._cannot_fork = cannot_fork
+        self._copier = SessionCopier(runner, cannot_fork)
         # A snapshot exits once every holder of its socket, forks included, has let go.
         self._snapshots: dict[str, socket.socket] = {}
         self._just_restored = False
@@ -88,7 +70,7 @@ class CopyOperations:
 
     def _fork(self, request: Request) -> Reply:
         binding = self._binding()
-        with self._prepared():
+        with self._copier.prepared([*binding.sockets(), *self._snapshots.values()]):
             ours, fronts = socket.socketpair()
             control = Channel(ours)
             binding.control.send(Kind.FORK, sockets=[fronts])
@@ -97,10 +79,10 @@ class CopyOperations:
                 ours.close()
                 raise error_from_wire(msgspec.msgpack.decode(payload))
             config = WorkerConfig.decode(payload)
-            if forking.clone():
+            if self._copier.copy():
                 self._close_all(binding.sockets())
                 self._status_table.row(config.row).cells[PID] = os.getpid()
-                self._reopen_or_exit()
+                self._copier.resume_copy(self._binding().config.label)
                 raise ResumeAsCopy(SessionBinding(config, control, ReplyCache()))
             ours.close()
         return Reply(data={"session_id": config.session_id})
@@ -113,9 +95,9 @@ class CopyOperations:
                 "Release one, or raise the server's --max-snapshots."
             )
         handle = secrets.token_urlsafe(12)
-        with self._prepared():
+        with self._copier.prepared([*binding.sockets(), *self._snapshots.values()]):
             ours, sleepers = socket.socketpair()
-            if forking.clone():
+            if self._copier.copy():
                 self._close_all([ours, *binding.sockets(), *self._snapshots.values()])
                 self._sleep(Channel(sleepers))
             sleepers.close()
@@ -157,44 +139,17 @@ class CopyOperations:
                     "raised (see the server's log). The episode is as it was."
                 ) from None
         self._close_all(sockets)
-        try:
-            self._runner.call_hook("before_fork")  # The replacement has opened its own.
-        except Exception:
-            logger.exception("session %s: before_fork raised", binding.config.label)
-        forking.flush_output()
+        self._copier.retire(binding.config.label)
+        processes.flush_output()
         os._exit(0)
 
     def _find(self, handle: object) -> socket.socket:
-        if self._cannot_fork:
-            raise Unsupported(self._cannot_fork)
+        self._copier.check_supported()
         if not isinstance(handle, str) or handle not in self._snapshots:
             raise InvalidRequest(
                 "Unknown snapshot handle. It was released, or it belongs to another session."
             )
         return self._snapshots[handle]
-
-    @contextlib.contextmanager
-    def _prepared(self) -> Iterator[None]:
-        """Make the process safe to copy, and afterwards let the original carry on."""
-        if self._cannot_fork:
-            raise Unsupported(self._cannot_fork)
-        original = os.getpid()
-        self._runner.call_hook("before_fork")
-        try:
-            awaiter = self._runner.awaiter
-            ours = [*self._binding().sockets(), *self._snapshots.values()]
-            harmless = {*awaiter.descriptors(), *(one.fileno() for one in ours)}
-            held = "a running asyncio task" if awaiter.has_tasks() else forking.obstacle(harmless)
-            if held:
-                raise Unsupported(
-                    f"This environment cannot be copied, because it holds {held}. Its author "
-                    "can release that in before_fork and reopen it in after_fork."
-                )
-            awaiter.close()
-            yield
-        finally:
-            if os.getpid() == original:
-                self._runner.call_hook("after_fork")
 
     @staticmethod
     def _close_all(sockets: list[socket.socket]) -> None:
@@ -202,29 +157,20 @@ class CopyOperations:
         for sock in sockets:
             sock.close()
 
-    def _reopen_or_exit(self) -> None:
-        try:
-            self._runner.call_hook("after_fork")
-        except Exception:
-            logger.exception(
-                "session %s: after_fork raised in a copy", self._binding().config.label
-            )
-            os._exit(1)
-
     def _sleep(self, channel: Channel) -> NoReturn:
         """Wait for restores, and make a copy for each. A copy leaves by ``ResumeAsCopy``."""
         try:
             while True:
                 (requester,) = channel.receive().sockets
                 with requester:
-                    if forking.clone():
+                    if self._copier.copy():
                         channel.close()
                         raise ResumeAsCopy(self._take_over(Channel(requester)))
         except (EOFError, OSError):
             os._exit(0)
 
     def _take_over(self, channel: Channel) -> SessionBinding:
-        self._reopen_or_exit()
+        self._copier.resume_copy(self._binding().config.label)
         channel.send(Kind.READY)
         sockets: list[socket.socket] = []
         while (message := channel.receive()).kind is Kind.ATTACH:

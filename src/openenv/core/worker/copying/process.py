@@ -3,32 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import random
 import stat
 import sys
 import threading
-import warnings
 from collections.abc import Collection
 
 # Imported now, as a copy that imported it later would seed it differently from the original.
 import numpy.random
 
-
-def flush_output() -> None:
-    """Keep a copy from printing the original's buffered text again."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
-
-
-def fork() -> int:
-    flush_output()
-    with warnings.catch_warnings():
-        # Python also counts the idle native threads of BLAS, which prepares for a fork itself.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
+from openenv.core.worker.processes import fork, has_children
 
 
 def clone() -> bool:
@@ -57,28 +42,6 @@ def clone() -> bool:
     return True
 
 
-def has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def kill_descendants(pid: int) -> None:
-    """Kill what a living process started, even in groups of their own. Linux lists them."""
-    found, parents = [], [pid]
-    while parents:
-        for listing in glob.glob(f"/proc/{parents.pop()}/task/*/children"):
-            with contextlib.suppress(OSError), open(listing) as file:
-                children = [int(child) for child in file.read().split()]
-                found += children
-                parents += children
-    for child in found:
-        with contextlib.suppress(OSError):
-            os.kill(child, 9)
-
-
 def reseed() -> None:
     """Give a new session global generators of its own. CPython has seen to ``random``."""
     # Given no seed, NumPy runs enough Python code to copy a few hundred kilobytes of pages.
@@ -97,10 +60,9 @@ def _descriptors() -> dict[int, int]:
     return modes
 
 
-def close_inherited() -> None:
-    """Close what this program's launcher left open. Python marks its own not to be inherited."""
-    for descriptor in filter(os.get_inheritable, _descriptors()):
-        os.close(descriptor)
+def inheritable_descriptors() -> list[int]:
+    """Return what this program's launcher left open. Python marks its own not to be inherited."""
+    return [descriptor for descriptor in _descriptors() if os.get_inheritable(descriptor)]
 
 
 def file_offsets() -> dict[int, int]:

@@ -77,7 +77,9 @@ def test_a_server_with_no_workers_keeps_no_copy(tmp_path):
 @pytest.mark.parametrize("ending", ["raise ValueError", "os.kill(os.getpid(), 9)"])
 def test_the_copy_ends_with_a_command_that_fails(tmp_path, ending):
     report = "import psutil; print(psutil.Process().children()[0].pid, flush=True)"
-    (tmp_path / "probe.py").write_text(APP.format(first=f"{report}; {ending}"))
+    # The command configures uvicorn after it has made the copy, and before it uses it.
+    first = f"import uvicorn\ndef fail(*args, **options): {report}; {ending}\nuvicorn.Config = fail"
+    (tmp_path / "probe.py").write_text(APP.format(first=first))
     result = subprocess.run(SERVE, cwd=tmp_path, capture_output=True, timeout=60)
     assert result.returncode != 0
     wait_until(lambda: not alive(int(result.stdout)))
@@ -108,3 +110,10 @@ def test_an_import_that_waits_for_one_child_keeps_the_copy(tmp_path):
         with GenericEnvClient(server.url) as env:
             worker = psutil.Process(env.reset().metadata["pid"])
             assert " ".join(worker.cmdline()).strip() == "python openenv.core.workers"
+
+
+def test_an_import_that_leaves_a_child_running_gets_a_fresh_template(tmp_path):
+    first = "import subprocess; helper = subprocess.Popen(['sleep', '5'])"
+    with serve(tmp_path, first=first) as server, GenericEnvClient(server.url) as env:
+        template = psutil.Process(env.reset().metadata["pid"]).parent()
+        assert "sleep" in [child.name() for child in template.children()]
