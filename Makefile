@@ -3,18 +3,25 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests start hundreds of interpreters, which should not each compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-atari-all test-containers test-torch lint bench constraints tools
+.PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
+.PHONY: lint docs bench constraints tools
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
 	$(BIN)/openenv run chess_env
 
-test: $(VENV)/.dev tools
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+test: $(VENV)/.dev
+	$(PYTEST) -m 'not slow and not extended'
+
+test-extended: $(VENV)/.dev tools
+	$(PYTEST) -m 'extended and not slow'
+
+test-all: test test-extended
 
 test-slow: $(VENV)/.dev tools
 	$(BIN)/pytest -m slow --ignore tests/torch --timeout 3600
@@ -34,6 +41,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/make_api.py
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ONLY)

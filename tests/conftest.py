@@ -11,3 +11,13 @@ def ctrl_c_interrupts():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep what needs a browser, OpenEnv or Stockfish out of `make test`, which installs none."""
+    for item in items:
+        arguments = item.callspec.params if hasattr(item, "callspec") else {}
+        needs_install = {"browser", "reference"}.intersection(item.fixturenames)
+        if needs_install or arguments.get("opponent") == "stockfish":
+            item.add_marker(pytest.mark.extended)

@@ -29,12 +29,14 @@ def anchors(page):
 
 
 @each_page("python")
+@pytest.mark.extended
 def test_the_code_runs(page, tmp_path):
     manual.save_files(page, tmp_path)
     manual.run_python(manual.code(page, "python"), tmp_path)
 
 
 @each_page("sh")
+@pytest.mark.extended
 def test_the_commands_run(page, tmp_path):
     manual.save_files(page, tmp_path)
     manual.run_shell(manual.code(page, "sh"), tmp_path)
@@ -116,6 +118,7 @@ def test_the_layout_lists_the_layers_that_lint_checks():
     assert listed == checked
 
 
+@pytest.mark.extended
 def test_the_tree_search_example_finds_the_mate():
     output = subprocess.check_output([sys.executable, ROOT / "examples/tree_search.py"], text=True)
     assert output.strip() == "White mates with a1a6"

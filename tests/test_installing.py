@@ -8,6 +8,8 @@ from uv import find_uv_bin
 
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.extended
+
 
 def run(*command, cwd):
     done = subprocess.run([str(part) for part in command], cwd=cwd, capture_output=True, text=True)

@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.extended
+
 IMPORTS = """\
 import asyncio
 from typing import assert_type
@@ -45,6 +47,16 @@ PROGRAMS = {
         AtariEnv.local().step(action).obsrvation.nope  # error: attr-defined
         with AtariEnv.from_docker_image() as started:
             assert_type(started, AtariEnv)
+    """,
+    "server": """
+        import openenv
+        from fastapi import FastAPI
+        from openenv.core.env_server import Environment, MCPEnvironment, create_app
+
+        assert_type(create_app(Environment, AtariAction, AtariObservation), FastAPI)
+        create_app(Environment, AtariAction, AtariObservation, env_name=1)  # error: call-overload
+        MCPEnvironment.nope  # error: attr-defined
+        openenv.mke  # error: attr-defined
     """,
     "awaited": """
         async def main() -> None:

@@ -31,6 +31,7 @@ CLASSIC = ["gym:CartPole-v1", "gym:Pendulum-v1", "Mirror-v0"]
         ("chess_env", {"opponent": "random"}),
     ],
 )
+@pytest.mark.extended
 def test_gymnasiums_checker_passes(served, closing, target, settings):
     check_env(closing(openenv.make(served(target), **settings)))
 

@@ -8,6 +8,8 @@ from atari_env.games import GAMES
 from atari_env.server.atari_environment import AtariEnvironment
 from tests.atari.reference import compare, gymnasium_dqn, v5_id
 
+pytestmark = pytest.mark.extended
+
 # Among them: paddles, a taller screen (air_raid), a start-up that draws random numbers (berzerk).
 TEN_GAMES = [
     "air_raid",

@@ -15,6 +15,8 @@ from atari_env.server.atari_environment import AtariEnvironment
 from openenv import cli
 from tests.support.servers import alive, wait_until
 
+pytestmark = pytest.mark.extended
+
 COMMAND = [sys.executable, "-m", "atari_env.evaluate"]
 
 

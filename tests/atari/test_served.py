@@ -28,6 +28,7 @@ def client(atari_url):
 
 @pytest.mark.parametrize("example", ["atari_async.py", "atari_sync.py"])
 @pytest.mark.parametrize("own_server", [False, True])
+@pytest.mark.extended
 def test_the_examples(atari_url, example, own_server):
     command = [sys.executable, EXAMPLES / example, *([] if own_server else [atari_url])]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -9,6 +9,8 @@ from openenv.errors import InvalidRequest
 from tests.authoring.support import openenv
 from tests.support.servers import running_command
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def url():

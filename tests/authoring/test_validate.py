@@ -10,6 +10,8 @@ from tests.authoring import faulty_wire
 from tests.authoring.support import openenv, write
 from tests.support.servers import running_server
 
+pytestmark = pytest.mark.extended
+
 TOKEN = "secret"
 
 

@@ -10,6 +10,8 @@ import pytest
 from tests.authoring.support import openenv, python, write
 from tests.support.servers import ROOT
 
+pytestmark = pytest.mark.extended
+
 PAGE = (ROOT / "docs/wrapping-a-benchmark.md").read_text()
 FILES = dict(re.findall(r"(?s)saves it as (\S+) -->\n```python\n(.*?)```", PAGE))
 COMMANDS = {line.split()[0]: shlex.split(line) for line in re.findall(r"(?m)^openenv (.*)", PAGE)}

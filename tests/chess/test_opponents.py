@@ -15,6 +15,8 @@ from chess_env.server import moonfish_search, stockfish
 from openenv.errors import InvalidRequest
 from tests.chess.games import ENDGAME, OPPONENTS, START, play, play_on
 
+pytestmark = pytest.mark.extended
+
 
 def engines():
     return [child for child in psutil.Process().children() if child.name() == "stockfish"]

@@ -68,12 +68,14 @@ def after(client, fen, move):
     [(name, 3) for name in PERFT]
     + [pytest.param(name, 4, marks=pytest.mark.slow) for name in PERFT if len(PERFT[name][1]) > 3],
 )
+@pytest.mark.extended
 def test_published_perft_counts(client, name, depth):
     fen, counts = PERFT[name]
     assert perft(client, fen, depth) == counts[:depth]
 
 
 @pytest.mark.parametrize("where", ["url", "local"])
+@pytest.mark.extended
 def test_the_example_plays_to_a_result(server, where):
     command = [sys.executable, EXAMPLE, *([server.url] if where == "url" else [])]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -165,6 +167,7 @@ def test_forks_and_snapshots_continue_the_same_game(client, opponent):
         assert play_on(client, moment, 4) == uninterrupted
 
 
+@pytest.mark.extended
 def test_closing_a_session_ends_its_engine(server, client):
     client.reset(opponent="stockfish")
     family = psutil.Process(server.pid).children(recursive=True)

@@ -18,6 +18,8 @@ from openenv.core.loading.sources import Remote, fetch, find_remote
 from openenv.errors import InvalidRequest, ProviderError
 from tests.compat.programs.clients import Chess
 
+pytestmark = pytest.mark.extended
+
 TRACE = "__import__('pathlib').Path(__import__('os').environ['TRACE']).touch()\n"
 
 

@@ -13,6 +13,8 @@ from openenv.core import CallToolAction, GenericEnvClient, MCPToolClient
 from openenv.errors import EnvError, StepTimeout, Unsupported
 from tests.support.servers import running_server
 
+pytestmark = pytest.mark.extended
+
 COUNTER = "tests.support.counter:app"
 
 

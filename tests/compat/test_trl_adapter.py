@@ -98,6 +98,7 @@ def test_awkward_schemas_become_signatures():
     assert method(None, from_="a1") == {"from": "a1"}
 
 
+@pytest.mark.extended
 def test_the_example_of_forked_rollouts():
     script = ROOT / "examples" / "chess_llm.py"
     output = subprocess.check_output([sys.executable, script, "--rollouts", "3"], text=True)

@@ -9,6 +9,8 @@ import pytest
 from openenv.core import GenericEnvClient
 from tests.support.servers import alive, running_command, wait_until
 
+pytestmark = pytest.mark.extended
+
 APP = """
 import os, resource
 {first}

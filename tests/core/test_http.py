@@ -16,6 +16,7 @@ def http(server):
         yield client
 
 
+@pytest.mark.extended
 def test_plain_curl_plays_a_game(server):
     assert (
         curl("-d", '{"start": 5, "limit": 2}', f"{server.url}/reset")["observation"]["total"] == 5

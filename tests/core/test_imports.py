@@ -1,5 +1,7 @@
 """Rules on imports that import-linter cannot state. Lazy and type-only imports count too."""
 
+import graphlib
+
 import grimp
 import pytest
 
@@ -39,3 +41,10 @@ def test_a_private_module_is_imported_only_within_its_package(imports):
 
     pairs = [(module, name) for module in imports for name in imports[module]]
     assert not [(module, name) for module, name in pairs if not is_open(name, module)]
+
+
+def test_no_modules_import_each_other_in_a_circle(imports):
+    # The top package holds the version, and names the rest only for its lazy exports.
+    graphlib.TopologicalSorter(
+        imports | {"openenv": set()}
+    ).prepare()  # Its CycleError names the circle.

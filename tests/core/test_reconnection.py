@@ -21,6 +21,7 @@ def check(number, result):
     assert observation.total == number * (number + 1) // 2
 
 
+@pytest.mark.extended
 def test_blocking_steps_are_all_right_through_random_cuts(server):
     with Relay(server.port, cut_within=30_000) as relay, CounterEnv(relay.url).sync() as env:
         env.reset()
@@ -29,6 +30,7 @@ def test_blocking_steps_are_all_right_through_random_cuts(server):
     assert relay.cuts > 80
 
 
+@pytest.mark.extended
 async def test_async_steps_are_all_right_through_random_cuts(server):
     with Relay(server.port, cut_within=30_000, seed=1) as relay:
         async with CounterEnv(relay.url) as env:
@@ -38,6 +40,7 @@ async def test_async_steps_are_all_right_through_random_cuts(server):
     assert relay.cuts > 80
 
 
+@pytest.mark.extended
 def test_every_operation_is_exact_when_handshakes_are_cut_too(route):
     server, keywords = route
     with Relay(server.port, cut_within=2_000) as relay:
@@ -190,6 +193,7 @@ async def test_a_cancelled_call_cannot_leak_its_reply(route):
         assert (observation.echo, observation.total) == ("mine", 2)
 
 
+@pytest.mark.extended
 async def test_idle_and_blocked_clients_keep_their_episodes():
     """The server's patience is cut to a second or two, so a short wait stands for an hour."""
     pings = ("--ws-ping-interval", "0.2", "--ws-ping-timeout", "0.2")

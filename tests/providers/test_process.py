@@ -21,6 +21,8 @@ from tests.providers.support import (
     where,
 )
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture
 def env_vars():

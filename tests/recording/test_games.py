@@ -14,6 +14,8 @@ from openenv.recording import Recording, record, replay
 from tests.recording.support import command, rows_of, save_rows
 from tests.support.servers import running_server
 
+pytestmark = pytest.mark.extended
+
 FIXTURES = Path(__file__).parent / "fixtures"
 
 

@@ -12,7 +12,7 @@ from tests.web.showcase import TARGET
 @pytest.fixture(scope="package")
 def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on PATH. `make test` installs it."
+    assert chromium, "These tests need chromium on PATH. `make test-all` installs it."
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
