@@ -18,8 +18,13 @@ PAGE = ROOT / "docs" / "api.md"
 #: The public names, by the module to import them from. A star stands for its `__all__`.
 PUBLIC = {
     "openenv": "*",
-    "openenv.core": "* MCPToolClient",
-    "openenv.core.env_server": "* MCPEnvironment create_web_interface_app",
+    "openenv.core": "*",
+    "openenv.core.mcp_client": "MCPToolClient",
+    "openenv.core.env_server": "*",
+    "openenv.core.env_server.mcp_environment": "MCPEnvironment",
+    "openenv.core.env_server.web_interface": "create_web_interface_app",
+    "openenv.core.inputs": "*",
+    "openenv.evaluation": "*",
     "openenv.core.spaces": "*",
     "openenv.errors": "*",
     "openenv.recording": "*",
@@ -65,12 +70,16 @@ def public_objects() -> Iterator[tuple[str, str, griffe.Object]]:
 def public_methods(definition: griffe.Object) -> list[griffe.Object]:
     """Return the methods and properties that a class itself defines for its users."""
     members = definition.members.values() if definition.is_class else ()
+    # An override with no text of its own keeps the contract that its base states.
+    bases = definition.mro() if definition.is_class else ()
+    inherited = {name for base in bases for name in base.members}
     return [
         one
         for one in members
         if not one.is_alias
         and not one.name.startswith("_")
         and (one.is_function or "property" in one.labels)
+        and (one.docstring or one.name not in inherited)
     ]
 
 

@@ -1,3 +1,4 @@
+import openenv
 from docs import make_api
 
 
@@ -14,3 +15,7 @@ def test_every_public_class_function_and_method_has_a_docstring():
         if not one.docstring
     }
     assert bare == set()
+
+
+def test_dir_lists_the_names_that_load_on_first_use():
+    assert {"make", "make_vec", "AutoEnv"} <= set(dir(openenv))

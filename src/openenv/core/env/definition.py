@@ -12,6 +12,8 @@ from openenv.core.env.validation import adapter_for
 
 @dataclass(frozen=True)
 class EnvDefinition:
+    """The factory and the models that ``create_app`` was given, from which a worker builds."""
+
     factory: Callable[[], Any]
     action_cls: type[Any]
     observation_cls: type[Any]

@@ -43,6 +43,7 @@ class Score(BaseModel):
     credit: str | None = None
 
     def normalise(self, score: float) -> float | None:
+        """Return the normalised score, or None without a ``baseline`` and a ``reference``."""
         if self.baseline is None or self.reference is None:
             return None
         return (score - self.baseline) / (self.reference - self.baseline)

@@ -47,11 +47,26 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
 
         Every declared setting arrives as a keyword argument. Any other parameter that the
         override names is an option for this episode alone, checked against its annotation.
+
+        Returns:
+            The first observation.
+
+        Raises:
+            InvalidRequest: To refuse the options. Any other exception reaches the client as an
+                ``EnvError``.
         """
         raise NotImplementedError(f"{type(self).__name__} does not implement reset")
 
     def step(self, action: ActionT) -> ObservationT:
-        """Apply one action, which the server has already validated."""
+        """Apply one action, which the server has already validated.
+
+        Returns:
+            The observation, with the step's ``reward``, ``done`` and ``truncated``.
+
+        Raises:
+            InvalidRequest: To refuse the action. Any other exception reaches the client as an
+                ``EnvError``.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not implement step")
 
     @default_async

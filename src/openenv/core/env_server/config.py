@@ -16,6 +16,8 @@ from openenv.errors import InvalidRequest
 
 
 class ServerConfig(BaseModel):
+    """A server's options, after flags, variables and ``create_app``'s arguments are merged."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     host: str = Field("127.0.0.1", description="the address to listen on")

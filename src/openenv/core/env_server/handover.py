@@ -15,6 +15,8 @@ EXTENSION = "openenv.handover"
 
 
 class HandoverProtocol(WebSocketsSansIOProtocol):
+    """uvicorn's WebSocket protocol, with a scope extension that gives the socket up."""
+
     _client_spoke = False
 
     def handle_connect(self, event: Request) -> None:

@@ -116,6 +116,7 @@ class MCPEnvironment(Environment[Any, Any, Any], HasTools):
         return add
 
     def step(self, action: Any, timeout_s: float | None = None, **kwargs: Any) -> Any:
+        """List the tools, call one within ``timeout_s``, or pass the action to ``_step_impl``."""
         if isinstance(action, ListToolsAction):
             return self._handle_list_tools()
         if isinstance(action, CallToolAction):
@@ -160,6 +161,7 @@ class MCPEnvironment(Environment[Any, Any, Any], HasTools):
 
     @property
     def supports_code_mode(self) -> bool:
+        """Whether ``execute_code`` works, which it always does."""
         return True
 
     def get_callables(self) -> dict[str, Callable[..., Any]]:

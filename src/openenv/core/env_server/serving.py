@@ -26,7 +26,12 @@ from openenv.errors import InvalidRequest, OpenEnvError
 def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
     """Serve ``app`` until interrupted, with the flags of ``openenv serve``.
 
-    They are read from ``argv``, or else from the command line.
+    Args:
+        app: What ``create_app`` returned.
+        argv: The flags. By default they are read from the command line.
+
+    Raises:
+        SystemExit: A flag is wrong, or the server cannot start.
     """
     parser = argparse.ArgumentParser(description=f"Serve {app.title}.")
     add_flags(parser)

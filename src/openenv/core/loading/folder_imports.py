@@ -28,6 +28,8 @@ _CONVENTIONAL = ("client", "models", "server")
 
 @dataclass
 class LoadedFolder:
+    """An environment's folder that has been made importable."""
+
     package: str
     #: What the package's ``__init__.py`` raised. A server may not need that file.
     failure: Exception | None = None

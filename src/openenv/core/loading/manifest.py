@@ -24,6 +24,8 @@ _KEYS = ("spec_version", "name", "app", "port")
 
 @dataclass(frozen=True)
 class Manifest:
+    """The keys of ``openenv.yaml`` that the runtime uses."""
+
     name: str
     app: str = "server.app:app"
     port: int = 8000

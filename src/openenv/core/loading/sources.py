@@ -35,6 +35,8 @@ def _without_credentials(text: str) -> str:
 
 @dataclass(frozen=True)
 class Remote:
+    """A git repository or a Hugging Face Space that holds an environment."""
+
     url: str
     revision: str | None = None
     subdirectory: str = ""

@@ -9,6 +9,8 @@ from openenv.errors import OpenEnvError
 
 
 class JsonRpcErrorCode(IntEnum):
+    """The error codes that a JSON-RPC response can carry."""
+
     PARSE_ERROR = -32700
     INVALID_REQUEST = -32600
     METHOD_NOT_FOUND = -32601
@@ -18,6 +20,8 @@ class JsonRpcErrorCode(IntEnum):
 
 
 class RpcError(Exception):
+    """A failure that is sent as a JSON-RPC error response."""
+
     def __init__(self, code: JsonRpcErrorCode, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code, self.data = code, data
@@ -28,6 +32,8 @@ class RpcError(Exception):
 
 
 class Call(NamedTuple):
+    """One JSON-RPC request or notification, checked."""
+
     method: str
     params: dict[str, Any]
 

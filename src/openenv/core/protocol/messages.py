@@ -25,6 +25,8 @@ OUT_OF_SEQUENCE = "SEQUENCE_ERROR"
 
 
 class Request(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One call from a client: the operation, its number and its argument."""
+
     op: str
     #: 1, 2, 3... within a session. 0 opts out of the exactly-once rule.
     seq: int = 0
@@ -40,6 +42,8 @@ class Request(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):
+    """The outcome of one request: its data or its error."""
+
     #: The request's number, or 0 if that number was not used up.
     seq: int = 0
     data: Any = None

@@ -34,6 +34,8 @@ class _Finished(BaseException):
 
 
 class Worker:
+    """Reads requests from the client's link or the front's channel, and sends their replies."""
+
     def __init__(
         self,
         definition: EnvDefinition,

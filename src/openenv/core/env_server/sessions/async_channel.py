@@ -10,6 +10,8 @@ from openenv.core.worker.ipc.channel import Channel, Kind, Message
 
 
 class AsyncChannel:
+    """Sends and receives a channel's messages without blocking the front's event loop."""
+
     def __init__(
         self,
         sock: socket.socket,

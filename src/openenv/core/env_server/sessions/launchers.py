@@ -34,6 +34,8 @@ ExitListener = Callable[[int, int], None]
 
 
 class Launcher(Protocol):
+    """Starts and kills workers for the supervisor, in one of the ways that isolation allows."""
+
     #: "fork", "spawn" or "none".
     isolation: str
 
@@ -91,6 +93,8 @@ async def _await_ready(sock: socket.socket) -> None:
 
 
 class ForkLauncher:
+    """Starts the template, and has it fork a worker for each session."""
+
     isolation = "fork"
 
     def __init__(
@@ -211,6 +215,8 @@ class SpawnLauncher:
 
 
 class ThreadLauncher:
+    """Runs each worker as a thread of the front, which isolates nothing and cannot be killed."""
+
     isolation = "none"
 
     def __init__(self, definition: EnvDefinition, status_table: StatusTable) -> None:

@@ -16,6 +16,8 @@ from openenv.core.worker.ipc.worker_config import WorkerConfig
 
 @dataclass(eq=False)
 class Session:
+    """What the front knows of one session: its worker, its channel and why it ended."""
+
     worker_config: WorkerConfig
     row: Row
     #: Its client said that it sends heartbeats, so silence means that the client is gone.

@@ -40,6 +40,8 @@ _HTTP_IDLE_FACTOR = 60
 
 
 class Supervisor:
+    """Opens, finds and ends sessions, holds them to their limits, and remembers their ends."""
+
     launcher: Launcher
 
     def __init__(self, config: ServerConfig) -> None:

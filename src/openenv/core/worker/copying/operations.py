@@ -47,6 +47,8 @@ class _Takeover(msgspec.Struct):
 
 
 class CopyOperations:
+    """Answers ``fork``, ``snapshot``, ``restore`` and ``release`` by copying the process."""
+
     def __init__(
         self,
         runner: Runner,

@@ -16,6 +16,8 @@ MAX_SOCKETS = 200
 
 
 class Kind(enum.IntEnum):
+    """What a channel's message asks for or reports."""
+
     READY = 1  # template to front: the environment is imported
     FAILED = 2  # why the template, or a fork, cannot go ahead
     SPAWN = 3  # front to template, with the new worker's channel
@@ -31,6 +33,8 @@ class Kind(enum.IntEnum):
 
 
 class Message(NamedTuple):
+    """One message of a channel, with the sockets that came with it."""
+
     kind: Kind
     payload: bytearray
     sockets: list[socket.socket]

@@ -60,6 +60,8 @@ def _new_shared_file(size: int) -> int:
 
 
 class Row:
+    """One session's cells of the status table. Its worker writes them, and the front reads."""
+
     def __init__(self, cells: memoryview[float]) -> None:
         self.cells = cells
 

@@ -10,6 +10,8 @@ from openenv.core.protocol import codec
 
 
 class WorkerConfig(msgspec.Struct):
+    """The first message to a worker: its session's id, its row and its limits."""
+
     #: The secret with which a client resumes the session.
     session_id: str
     #: The session's name in logs.

@@ -27,6 +27,8 @@ logger = logging.getLogger("openenv")
 
 
 class StepClock(Protocol):
+    """Told when a step starts and ends, so that the front can enforce its deadline."""
+
     def step_started(self) -> None: ...
     def step_ended(self) -> None: ...
 
@@ -53,6 +55,8 @@ def error_reply(error: OpenEnvError, seq: int = 0) -> bytes:
 
 
 class Dispatcher:
+    """Turns a request's bytes into its reply's. An operation's exception becomes an error."""
+
     def __init__(
         self,
         runner: Runner,

@@ -56,6 +56,8 @@ def _reset_schema(description: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class McpSession:
+    """Answers one session's MCP requests, with the environment's tools or ones derived for it."""
+
     def __init__(
         self,
         tools: SessionTools | None,

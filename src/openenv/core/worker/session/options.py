@@ -23,6 +23,8 @@ _ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 
 @dataclass(frozen=True)
 class ResetPlan:
+    """The arguments of one ``reset``, and the settings to keep if it succeeds."""
+
     arguments: dict[str, Any]
     #: The settings that someone chose, to keep once the reset has succeeded.
     chosen: dict[str, Any]

@@ -37,6 +37,8 @@ def _has_own_truncated(kind: type[Any]) -> bool:
 
 
 class Runner:
+    """Builds the environment, and offers its methods as ``operations``, each by its wire name."""
+
     def __init__(self, definition: EnvDefinition, defaults: Mapping[str, Any]) -> None:
         self.awaiter = Awaiter()
         self._definition = definition
