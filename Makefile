@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
-.PHONY: lint docs bench constraints tools
+.PHONY: test-libraries lint docs bench constraints tools
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -35,6 +35,10 @@ test-containers: $(VENV)/.dev
 # PyTorch has an environment of its own, so that no other test can come to depend on it.
 test-torch: .venv-torch/.ready
 	.venv-torch/bin/pytest -m slow tests/torch --timeout 1800
+
+# So have the benchmark libraries, which the runtime must serve without depending on them.
+test-libraries: .venv-libraries/.ready
+	.venv-libraries/bin/pytest tests/libraries
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -69,4 +73,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 .venv-torch/.ready: pyproject.toml constraints.txt tests/torch/requirements.txt
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/python -m pip install --quiet --requirement tests/torch/requirements.txt --editable '.[atari,chess,gym]'
+	@touch $@
+
+.venv-libraries/.ready: pyproject.toml constraints.txt tests/libraries/requirements.txt | $(VENV)/.dev
+	$(PYTHON) -m venv --without-pip .venv-libraries
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-libraries --constraint constraints.txt \
+		--requirement tests/libraries/requirements.txt --editable '.[atari,chess,gym,video]'
 	@touch $@
