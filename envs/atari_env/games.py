@@ -95,6 +95,11 @@ def parse_game(name: str) -> GameId:
     )
 
 
+def is_envpool_id(name: str) -> bool:
+    """Whether a name is spelled as EnvPool spells it: ``Pong-v5``, without Gymnasium's ``ALE/``."""
+    return re.fullmatch(r"[^/:]+-v5", name.strip(), re.IGNORECASE) is not None
+
+
 def _find(name: str) -> str:
     game = _BY_LETTERS.get(_letters(name))
     if game in _TWO_PLAYER_ONLY:

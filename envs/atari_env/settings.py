@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from atari_env.games import parse_game
+from atari_env.games import is_envpool_id, parse_game
 from openenv.core.env_server import Settings
 from openenv.errors import InvalidRequest
 
@@ -28,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "frame_stack": 4,
     },
 }
+PRESETS["envpool"] = PRESETS["dqn"] | {"fire_reset": True}
 
 # These say what is played. All the other settings are the protocol, which says how.
 _GAME_SETTINGS = ("game_name", "mode", "difficulty")
@@ -37,7 +38,7 @@ class SettingFields(BaseModel):
     """The fields that ``AtariSettings`` checks and ``AtariState`` reports."""
 
     game_name: str = Field(default="pong", description="A game's name or Gymnasium id")
-    preset: Literal["v5", "dqn"] | None = Field(
+    preset: Literal["v5", "dqn", "envpool"] | None = Field(
         default=None, description="A named protocol; settings given with it override it"
     )
     obs_type: ObsType = Field(default="rgb", description="What `screen` holds")
@@ -67,6 +68,9 @@ class SettingFields(BaseModel):
     )
     episodic_life: bool = Field(default=False, description="End the episode when a life is lost")
     clip_rewards: bool = Field(default=False, description="Clip each step's reward to [-1, 1]")
+    fire_reset: bool = Field(
+        default=False, description="Press FIRE to start each episode, as Stable-Baselines3 does"
+    )
 
 
 class AtariSettings(SettingFields, Settings):
@@ -98,6 +102,18 @@ class AtariSettings(SettingFields, Settings):
             kept.pop("mode", None)
             kept.pop("difficulty", None)
         return kept | chosen
+
+    @classmethod
+    def warnings_for(cls, new: Mapping[str, Any]) -> list[str]:
+        """Warn where EnvPool's id for a game is read as Gymnasium's, which has sticky actions."""
+        name = new.get("game_name")
+        settled = new.get("preset") in ("v5", "envpool") or "repeat_action_probability" in new
+        if settled or not (isinstance(name, str) and is_envpool_id(name)):
+            return []
+        return [
+            f"{name!r} is read as Gymnasium's 'ALE/{name.strip()}', with sticky actions at 0.25. "
+            'EnvPool has none under that id: pass preset="envpool" for its defaults.'
+        ]
 
     @model_validator(mode="before")
     @classmethod
@@ -135,12 +151,14 @@ def _written_out(values: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     if isinstance(name, str):
         written["game_name"], implied = parse_game(name)
+        if preset == "envpool" and is_envpool_id(name):
+            implied = {}
     if implied:
         if preset == "v5" and "preset" not in implied:
             raise ValueError(f"{name!r} and preset='v5' name different protocols. Give only one.")
         written["preset"] = implied.get("preset") if preset is None else preset
         implied = PRESETS.get(implied.get("preset", ""), implied)
-        if preset == "dqn":
+        if preset in ("dqn", "envpool"):
             # As when Gymnasium's preprocessing wraps the id: the wrapper does the skipping.
             implied = {"repeat_action_probability": implied["repeat_action_probability"]}
     named = PRESETS.get(preset, {}) if isinstance(preset, str) else {}

@@ -37,6 +37,7 @@ DQN = {
     "frame_stack": 4,
 }
 V5 = {"preset": "v5", "repeat_action_probability": 0.25}
+ENVPOOL = DQN | {"preset": "envpool", "fire_reset": True}
 
 
 def test_the_list_of_games_is_what_ale_supports():
@@ -91,9 +92,9 @@ def test_every_v5_id_names_its_game():
         ({"game_name": "ALE/Pong-ram-v5"}, "not an id that ale-py registers"),
         ({"game_name": "ALE/Pong-v6"}, "not an id that ale-py registers"),
         ({"game_name": "PongNoFrameskip-v4", "preset": "v5"}, "different protocols"),
-        ({"game_name": "ALE/Pong-v5", "preset": ["dqn"]}, "'v5' or 'dqn'"),
+        ({"game_name": "ALE/Pong-v5", "preset": ["dqn"]}, "'v5', 'dqn' or 'envpool'"),
         ({"game_name": None}, "game_name"),
-        ({"preset": "rainbow"}, "'v5' or 'dqn'"),
+        ({"preset": "rainbow"}, "'v5', 'dqn' or 'envpool'"),
         ({"preset": "dqn", "obs_type": "ram"}, "not an image"),
         ({"frameskip": 0}, "frameskip"),
         ({"repeat_action_probability": float("nan")}, "repeat_action_probability"),
@@ -124,6 +125,10 @@ def test_refusals_say_why(choice, reason):
         ([{"obs_type": "ram"}, {"game_name": "PongNoFrameskip-v4"}], {"frameskip": 1}),
         ([{"game_name": "PongNoFrameskip-v4", "preset": "dqn"}], DQN),
         ([{"game_name": "ALE/Pong-v5", "preset": "dqn"}], V5 | DQN),
+        ([{"game_name": "Pong-v5", "preset": "dqn"}], V5 | DQN),
+        ([{"game_name": "Pong-v5", "preset": "envpool"}], ENVPOOL),
+        ([{"game_name": "PongNoFrameskip-v4", "preset": "envpool"}], ENVPOOL),
+        ([{"game_name": "ALE/Pong-v5", "preset": "envpool"}], V5 | ENVPOOL),
         ([{"mode": 1, "difficulty": 1}, {"game_name": "boxing"}], {"game_name": "boxing"}),
         ([{"mode": 1}, {"game_name": "PONG"}], {"mode": 1}),
     ],

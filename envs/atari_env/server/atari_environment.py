@@ -6,6 +6,7 @@ import numbers
 import re
 import secrets
 import uuid
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,6 +59,8 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         """Start a new game, or with ``continue_game`` the next life if one has just been lost."""
         # A server has resolved them already. A caller in this process gets the same rules.
         chosen = resolve_settings(dict(self._settings), settings)
+        for warning in AtariSettings.warnings_for(settings):
+            warnings.warn(warning, stacklevel=2)
         if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
             raise InvalidRequest(f"The seed must be a whole number, 0 or more, not {seed!r}.")
         if continue_game and seed is not None:

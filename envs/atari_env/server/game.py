@@ -1,8 +1,9 @@
-"""One console played under one protocol, frame for frame as Gymnasium plays it."""
+"""One console played under one protocol, frame for frame as Gymnasium or SB3 plays it."""
 
 from __future__ import annotations
 
 import copy
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from atari_env.server.console import Console, ConsoleConfig, take_console
 from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
 from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from ale_py import Action
 
 
 def console_config(settings: AtariSettings) -> ConsoleConfig:
@@ -48,6 +52,13 @@ class Game:
         self._noop = type(actions[0]).NOOP
         self.action_meanings = [action.name for action in actions]
         self.legal_actions = list(range(len(actions)))
+        # FIRE, then the next action, which some games wait for instead.
+        can_fire = settings.fire_reset and "FIRE" in self.action_meanings
+        self._starting_actions = actions[1:3] if can_fire else []
+        # Under lives or clipping, a trainer cannot add the score up from the steps that it sees.
+        self._reports_games = settings.fire_reset and (
+            settings.episodic_life or settings.clip_rewards
+        )
         self.done = self.over = False
         self._score = 0.0
         self._lives = 0
@@ -59,51 +70,89 @@ class Game:
 
     def start(self, seed: int | None) -> AtariObservation:
         """Start a new game. The first needs a seed; later ones may carry on from its streams."""
-        self._press_reset(seed)
-        if self.settings.noop_max:
-            for _ in range(self._random.integers(1, self.settings.noop_max + 1)):
-                self.ale.act(self._noop)
-                if self.ale.game_over():
-                    self._press_reset(seed)
-        self._score = 0.0
-        return self.start_life()
+        self._new_game(seed)
+        return self._start_episode()
 
     def start_life(self) -> AtariObservation:
-        """Begin an episode at the current frame, without touching the console."""
-        self.done = self.over = False
-        self._lives = self.ale.lives()
+        """Begin the episode that follows a lost life. Only ``fire_reset`` emulates frames here."""
         self._screens = Screens(self.ale, self.settings)
-        return self._observe(0.0, truncated=False)
+        if self.settings.fire_reset:
+            self._pass_lost_life()
+        return self._start_episode()
 
     def step(self, action_id: int) -> AtariObservation:
         """Play one action, by its index in ``legal_actions``, and return what follows."""
-        ale, settings = self.ale, self.settings
-        if settings.max_pool or settings.episodic_life:
-            reward, life_lost = self._play_watching_each_frame(action_id)
-        else:
-            act, action = ale.act, self._actions[action_id]
-            reward, life_lost = 0, False
-            for _ in range(settings.frameskip):
-                reward += act(action)
-        self._score += reward
-        self.over = ale.game_over()
+        reward, life_lost = self._play(self._actions[action_id])
+        self.over = self.ale.game_over()
         self.done = self.over or life_lost
         # An ending of the game's own on the very frame of the cap is still a termination.
-        truncated = self.over and not life_lost and not ale.game_over(with_truncation=False)
-        return self._observe(
-            max(-1, min(1, reward)) if settings.clip_rewards else reward, truncated
+        truncated = self.over and not life_lost and not self.ale.game_over(with_truncation=False)
+        observation = self._observe(
+            max(-1, min(1, reward)) if self.settings.clip_rewards else reward, truncated
         )
+        if self.over and self._reports_games:
+            frames = observation.episode_frame_number
+            observation.metadata["episode"] = {"r": self._score, "l": frames}
+        return observation
 
-    def _play_watching_each_frame(self, action_id: int) -> tuple[int, bool]:
+    def _new_game(self, seed: int | None) -> None:
+        self._press_reset(seed)
+        points = 0
+        if self.settings.noop_max:
+            for _ in range(self._random.integers(1, self.settings.noop_max + 1)):
+                points += self.ale.act(self._noop)
+                if self.ale.game_over():
+                    self._press_reset(seed)
+                    points = 0
+        # SB3 counts what is scored during the no-ops, and Gymnasium does not.
+        self._score = float(points) if self.settings.fire_reset else 0.0
+        self._screens = Screens(self.ale, self.settings)
+
+    def _start_episode(self) -> AtariObservation:
+        self._lives = self.ale.lives()
+        for action in self._starting_actions:
+            _, life_lost = self._play(action)
+            if self.ale.game_over():
+                self._new_game(None)
+            elif life_lost:
+                self._pass_lost_life()
+            self._lives = self.ale.lives()
+        self.done = self.over = False
+        return self._observe(0.0, truncated=False)
+
+    def _pass_lost_life(self) -> None:
+        """Idle for one step, and start a new game if that ends this one."""
+        self._play(self._noop)
+        if self.ale.game_over():
+            self._new_game(None)
+
+    def _play(self, action: Action) -> tuple[int, bool]:
+        """Hold an action for one step, and return its reward and whether it cost a life."""
+        settings = self.settings
+        if settings.max_pool or settings.episodic_life or settings.fire_reset:
+            reward, life_lost = self._play_watching_each_frame(action)
+        else:
+            act, reward, life_lost = self.ale.act, 0, False
+            for _ in range(settings.frameskip):
+                reward += act(action)
+        if settings.episodic_life and settings.fire_reset:
+            # SB3 looks once a step, and leaves the last life's end to the game.
+            lives_before, self._lives = self._lives, self.ale.lives()
+            life_lost = 0 < self._lives < lives_before
+        self._score += reward
+        return reward, life_lost
+
+    def _play_watching_each_frame(self, action: Action) -> tuple[int, bool]:
         """Return the reward and whether a life was lost, stopping at the frame of any ending.
 
         As in Gymnasium's AtariPreprocessing, that frame is not among those that are pooled.
         """
-        ale, settings, action = self.ale, self.settings, self._actions[action_id]
+        ale, settings = self.ale, self.settings
+        watch_lives = settings.episodic_life and not settings.fire_reset
         reward = 0
         for frames_left in range(settings.frameskip - 1, -1, -1):
             reward += ale.act(action)
-            if settings.episodic_life:
+            if watch_lives:
                 lives_before, self._lives = self._lives, ale.lives()
                 if self._lives < lives_before:
                     return reward, True

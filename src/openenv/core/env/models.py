@@ -60,6 +60,11 @@ class Settings(_Model):
         """
         return {**earlier, **new}
 
+    @classmethod
+    def warnings_for(cls, new: Mapping[str, Any]) -> list[str]:
+        """Return what the client should be warned of, in the values that a reset was given."""
+        return []
+
 
 class EnvironmentMetadata(_Model):
     """What ``/metadata`` returns."""

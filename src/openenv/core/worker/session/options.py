@@ -90,6 +90,9 @@ class ResetOptions:
         except ValueError as error:
             raise InvalidRequest(f"Invalid setting: {error}") from None
         arguments |= dict(self._resolve(chosen))
+        first = self._chosen is None and earlier is None
+        unseen = self._split(self._defaults)[0] if first else {}
+        warnings += self._settings_cls.warnings_for(unseen | settings)
         for name, parameter in self._named.items():
             if name not in arguments and parameter.default is parameter.empty:
                 if name not in _STANDARD_OPTIONS:
