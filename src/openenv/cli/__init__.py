@@ -13,7 +13,7 @@ from typing import NoReturn
 from openenv import __version__
 from openenv.errors import OpenEnvError
 
-_COMMANDS = ("run", "serve", "init", "validate", "build", "replay", "clean")
+_COMMANDS = ("run", "serve", "init", "validate", "build", "replay", "export", "clean")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,0 +1,48 @@
+"""Turn an evaluation or a recording into training data."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from openenv.errors import InvalidRequest
+from openenv.evaluation import exporting, folder
+
+
+class Format(NamedTuple):
+    """One choice of ``--format``."""
+
+    #: Takes DIR, ``--out`` and ``--min-return``. Returns how many items it wrote.
+    write: Callable[[Path, Path, float | None], int]
+    #: What one item is called.
+    item: str
+
+
+FORMATS = {
+    "sft": Format(exporting.write_sft, "conversation"),
+    "dpo": Format(exporting.write_dpo, "pair"),
+    "grpo": Format(exporting.write_grpo, "task"),
+}
+_SOURCES = (folder.HEADER_NAME, folder.ROWS_NAME, folder.SUMMARY_NAME, folder.REPORT_NAME)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv export``."""
+    add = parser.add_argument
+    add("directory", metavar="DIR", help="the folder of an evaluation or a recording")
+    add("--format", required=True, choices=FORMATS)
+    add("--out", required=True, metavar="PATH", help="where to write")
+    add("--min-return", type=float, metavar="X", help="keep only what earned this much or more")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run ``openenv export`` and return its exit status."""
+    source, out = Path(args.directory).expanduser(), Path(args.out).expanduser()
+    if out.name in _SOURCES and out.parent.resolve() == source.resolve():
+        raise InvalidRequest(f"{out} belongs to the evaluation. Give --out another name.")
+    write, item = FORMATS[args.format]
+    count = write(source, out, args.min_return)
+    print(f"Wrote {count:,} {item}{'' if count == 1 else 's'} to {out}.")
+    return 0

@@ -1,0 +1,160 @@
+"""Turns a model's rollouts into the conversational data sets that TRL's trainers load."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import operator
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from openenv.errors import InvalidRequest
+from openenv.evaluation.folder import Row, read_header, read_rollouts, replacing
+
+#: A longer setting, such as a book of openings, would swell every row.
+_LONGEST_COLUMN = 10_000
+
+
+def write_sft(folder: Path, out: Path, min_return: float | None = None) -> int:
+    """Write each rollout that ended well as ``messages``, and return how many.
+
+    Raises:
+        InvalidRequest: No model played, it saw pictures, or no rollout qualifies.
+    """
+    tools = _tools_column(folder)
+    examples = (
+        {"messages": messages, **tools}
+        for row in read_rollouts(folder)
+        if _is_good(row, min_return) and (messages := _conversation(row))
+    )
+    return _write(examples, out, f"No rollout in {folder} {_wanted(min_return)}.")
+
+
+def write_dpo(folder: Path, out: Path, min_return: float | None = None) -> int:
+    """Write each task's best and worst rollout as a preference, and return how many pairs.
+
+    Raises:
+        InvalidRequest: No model played, it saw pictures, or no task has such a pair.
+    """
+    tools = _tools_column(folder)
+    pairs = (pair | tools for rows in _by_task(folder) if (pair := _pair(rows, min_return)))
+    return _write(
+        pairs,
+        out,
+        f"No task in {folder} has a rollout that {_wanted(min_return)}, and a worse one from the "
+        "same start. Evaluate with --rollouts 2 or more, at a temperature above 0.",
+    )
+
+
+def write_grpo(folder: Path, out: Path, min_return: float | None = None) -> int:
+    """Write each task as a ``prompt`` and reset options, and return how many.
+
+    Raises:
+        InvalidRequest: No model played, or no task qualifies.
+    """
+    options = _model_settings(folder)["options"]
+    # An empty cell means "not given", so None cannot be a column's value.
+    shared = {
+        name: value
+        for name, value in options.items()
+        if value is not None and len(str(value)) <= _LONGEST_COLUMN
+    }
+    if left := [name for name in options if name not in shared]:
+        warnings.warn(
+            f"Pass {', '.join(left)} to environment_factory: no column holds it.", stacklevel=2
+        )
+
+    def tasks() -> Iterator[Row]:
+        for rows in _by_task(folder):
+            if good := next((row for row in rows if _is_good(row, min_return)), None):
+                yield {"prompt": good["prompt"], **shared, **good["options"]}
+
+    # `datasets` takes the columns from the start of a file.
+    columns = dict.fromkeys(name for task in tasks() for name in task)
+    examples = (columns | task for task in tasks())
+    return _write(examples, out, f"No rollout in {folder} {_wanted(min_return)}.")
+
+
+def _model_settings(folder: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = read_header(folder)["settings"]
+    if not settings.get("model"):
+        raise InvalidRequest(f"A policy played in {folder}, so it holds no conversations.")
+    return settings
+
+
+def _tools_column(folder: Path) -> dict[str, Any]:
+    settings = _model_settings(folder)
+    if settings["model"]["images"]:
+        raise InvalidRequest(f"The model in {folder} saw pictures, and this format holds text.")
+    # As text, since Arrow would give every tool the parameters of all the others.
+    return {"tools": json.dumps(settings["tools"])} if settings["tools"] else {}
+
+
+def _by_task(folder: Path) -> Iterator[list[Row]]:
+    groups = itertools.groupby(read_rollouts(folder), operator.itemgetter("task"))
+    return (list(rows) for _, rows in groups)
+
+
+def _is_good(row: Row, min_return: float | None) -> bool:
+    return row["status"] == "ok" and (min_return is None or row["return"] >= min_return)
+
+
+def _wanted(min_return: float | None) -> str:
+    return "ended well" if min_return is None else f"has a return of {min_return:g} or more"
+
+
+def _conversation(row: Row) -> list[Row]:
+    """Return the messages up to the model's last, or none if a call's arguments are no object."""
+    messages = []
+    for message in row["messages"]:
+        turn = {"role": message["role"], "content": message.get("content") or ""}
+        if "tool_calls" in message:
+            turn["tool_calls"] = []
+        for call in message.get("tool_calls", ()):
+            try:  # Chat templates take the arguments as a dict, and endpoints send text.
+                arguments = {**json.loads(call["function"]["arguments"] or "{}")}
+            except (ValueError, TypeError):
+                return []
+            function = {"name": call["function"]["name"], "arguments": arguments}
+            turn["tool_calls"].append({"type": "function", "function": function})
+        messages.append(turn)
+    while messages and messages[-1]["role"] != "assistant":
+        messages.pop()
+    return messages
+
+
+def _pair(rows: list[Row], min_return: float | None) -> Row | None:
+    played = [(row, _conversation(row)) for row in rows if row["status"] != "error"]
+    ranked = sorted((one for one in played if one[1]), key=lambda one: one[0]["return"])
+    for best, chosen in reversed(ranked):
+        if not _is_good(best, min_return):
+            continue
+        opening = len(best["prompt"])
+        for worst, rejected in ranked:
+            if (
+                worst["return"] < best["return"]
+                and rejected[:opening] == chosen[:opening]
+                and rejected != chosen
+            ):
+                return {
+                    "prompt": chosen[:opening],
+                    "chosen": chosen[opening:],
+                    "rejected": rejected[opening:],
+                }
+    return None
+
+
+def _write(examples: Iterable[Row], out: Path, if_empty: str) -> int:
+    if out.is_dir():
+        raise InvalidRequest(f"{out} is a folder. Name a file, such as {out / 'train.jsonl'}.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    count = 0
+    with replacing(out) as file:
+        for example in examples:
+            print(json.dumps(example, ensure_ascii=False), file=file)
+            count += 1
+        if not count:
+            raise InvalidRequest(if_empty)
+    return count
