@@ -28,6 +28,7 @@ PUBLIC = {
     "openenv.core.spaces": "*",
     "openenv.errors": "*",
     "openenv.recording": "*",
+    "openenv.sandbox": "*",
     "openenv.adapters.sb3": "make_vec_env",
     "openenv.adapters.trl": "environment_factory",
     "openenv.core.containers.runtime": "*",

@@ -20,6 +20,7 @@ from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
 from openenv.core.worker import processes
+from openenv.core.worker.files.folders import Root, SharedProcessFolder
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
@@ -50,7 +51,8 @@ class CannotIsolate(Exception):
 
 
 def _boot_config(origin: Origin, status_table: StatusTable, **role: Any) -> BootConfig:
-    return BootConfig(origin, sys.path, sys.argv, status_table.rows, status_table.location, **role)
+    table = (status_table.rows, status_table.location)
+    return BootConfig(origin, sys.path, sys.argv, *table, Root.choose(), **role)
 
 
 def _interpreter(boot_config: BootConfig) -> subprocess.Popen[bytes]:
@@ -105,6 +107,7 @@ class ForkLauncher:
         self._channel: AsyncChannel | None = None
         self._process: subprocess.Popen[bytes] | early_fork.EarlyFork | None = None
         self._starting = asyncio.Lock()
+        self._files_root = Root("")
 
     async def start(self) -> AsyncChannel:
         async with self._starting:
@@ -119,6 +122,7 @@ class ForkLauncher:
                     descriptor=theirs.fileno(),
                     force_fork=self._force_fork,
                 )
+                self._files_root = boot_config.files_root
                 self._process = early_fork.take(boot_config) or _interpreter(boot_config)
             try:
                 await _await_ready(ours)
@@ -148,6 +152,7 @@ class ForkLauncher:
             while process.poll() is None:
                 await asyncio.sleep(0.005)
             process.communicate()
+            await asyncio.to_thread(self._files_root.remove)
 
     def _report(self, message: Message) -> None:
         self._on_exit(*msgspec.msgpack.decode(message.payload))
@@ -191,7 +196,8 @@ class SpawnLauncher:
                 cannot_fork=self._cannot_fork,
             )
             process = _interpreter(boot_config)
-            threading.Thread(target=self._reap, args=(process, loop), daemon=True).start()
+            arguments = (process, boot_config.files_root, loop)
+            threading.Thread(target=self._reap, args=arguments, daemon=True).start()
             try:
                 async with asyncio.timeout(120):
                     while True:
@@ -206,12 +212,15 @@ class SpawnLauncher:
         await _await_ready(sock)
         return sock
 
-    def _reap(self, process: subprocess.Popen[bytes], loop: asyncio.AbstractEventLoop) -> None:
+    def _reap(
+        self, process: subprocess.Popen[bytes], root: Root, loop: asyncio.AbstractEventLoop
+    ) -> None:
         code = process.wait()
         process.communicate()
         kill_group(process.pid)
         with contextlib.suppress(RuntimeError):  # The server has stopped.
             loop.call_soon_threadsafe(self._on_exit, process.pid, code)
+        root.remove()
 
 
 class ThreadLauncher:
@@ -232,7 +241,8 @@ class ThreadLauncher:
 
     def _serve(self, sock: socket.socket) -> None:
         reason = "This server cannot fork or snapshot sessions, because it runs them in process."
-        with sock, contextlib.suppress(EOFError):
+        folder = SharedProcessFolder()
+        with sock, contextlib.suppress(EOFError), contextlib.closing(folder), folder.active():
             Worker(
                 self._definition,
                 self._status_table,

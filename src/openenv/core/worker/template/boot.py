@@ -15,6 +15,7 @@ import msgspec
 from openenv._logging import log_to_stderr
 from openenv.core.loading.origin import Origin, rebuild
 from openenv.core.worker.copying.process import connections
+from openenv.core.worker.files.folders import Root
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.template.loop import fork_hazard, run_template, run_worker
@@ -31,6 +32,8 @@ class BootConfig(msgspec.Struct):
     argv: list[str]
     table_rows: int
     table_location: int | str
+    #: Where its sessions' files go. The launcher removes it once the interpreter has ended.
+    files_root: Root
     #: For the template: its end of the channel.
     descriptor: int | None = None
     #: Fork even if the import did something that makes that unsafe.
@@ -44,9 +47,10 @@ class BootConfig(msgspec.Struct):
         return msgspec.json.encode(self, enc_hook=str) + b"\n"
 
 
-def _exit_with_front(front_pipe: int) -> None:
+def _exit_with_front(front_pipe: int, files_root: Root) -> None:
     os.read(front_pipe, 1)
     threading.Event().wait(2)  # An idle worker notices too, and closes its environment.
+    files_root.remove()
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
@@ -62,7 +66,8 @@ def boot(boot_config: BootConfig) -> NoReturn:
         os.dup2(nothing.fileno(), 0)
     sys.path[:], sys.argv[:] = boot_config.path, boot_config.argv
     if boot_config.descriptor is None:
-        threading.Thread(target=_exit_with_front, args=(front_pipe,), daemon=True).start()
+        arguments = (front_pipe, boot_config.files_root)
+        threading.Thread(target=_exit_with_front, args=arguments, daemon=True).start()
         sock = socket.create_connection(("127.0.0.1", boot_config.port))
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.sendall(boot_config.secret)
@@ -86,9 +91,10 @@ def boot(boot_config: BootConfig) -> NoReturn:
         os._exit(1)
     log_to_stderr()
     if boot_config.descriptor is None:
+        boot_config.files_root.create()
         front.send(Kind.READY)
-        run_worker(definition, status_table, front, boot_config.cannot_fork)
+        run_worker(definition, status_table, front, boot_config.files_root, boot_config.cannot_fork)
     if not boot_config.force_fork and (found := fork_hazard(known_connections)):
         front.send(Kind.FAILED, msgspec.msgpack.encode(["unsafe", found]))
         os.killpg(0, signal.SIGKILL)  # With any program that the import started.
-    run_template(definition, status_table, front)
+    run_template(definition, status_table, front, boot_config.files_root)

@@ -29,6 +29,7 @@ from openenv.core.worker.copying.process import (
     reopen_files,
     reseed,
 )
+from openenv.core.worker.files import folders, tree
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
@@ -40,10 +41,15 @@ _CLOSE_SECONDS = 2.0
 
 
 def run_worker(
-    definition: EnvDefinition, status_table: StatusTable, control: Channel, cannot_fork: str | None
+    definition: EnvDefinition,
+    status_table: StatusTable,
+    control: Channel,
+    root: folders.Root,
+    cannot_fork: str | None,
 ) -> NoReturn:
     """Serve one session in this process, and exit as the environment would have."""
     status = 1
+    folder = folders.assign(root)
     try:
         Worker(definition, status_table, control, own_process=True, cannot_fork=cannot_fork).run()
         status = 0
@@ -56,6 +62,9 @@ def run_worker(
     finally:
         processes.flush_output()
         processes.kill_descendants(os.getpid())
+        folder.remove()
+        if cannot_fork:  # A spawned worker has the root to itself.
+            root.remove()
         os._exit(status & 0xFF)
 
 
@@ -67,7 +76,10 @@ def fork_hazard(known_connections: set[int]) -> str | None:
     return "opens a socket or pipe" if connections() - known_connections else None
 
 
-def run_template(definition: EnvDefinition, status_table: StatusTable, front: Channel) -> NoReturn:
+def run_template(
+    definition: EnvDefinition, status_table: StatusTable, front: Channel, root: folders.Root
+) -> NoReturn:
+    root.create()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     inherited_connections.update(connections() - {front.sock.fileno()})
     wakeup_reader, wakeup_writer = socket.socketpair()
@@ -86,14 +98,16 @@ def run_template(definition: EnvDefinition, status_table: StatusTable, front: Ch
                 wakeup_reader.recv(4096)
                 for pid, code in _reap():
                     front.send(Kind.EXITED, msgspec.msgpack.encode([pid, code]))
+                    _remove_in_background(root.left_by(pid))
             if front.sock.fileno() in ready:
                 (control,) = front.receive().sockets
                 # If the fork fails, the front sees the channel close and reports that.
                 with control, contextlib.suppress(BlockingIOError, MemoryError):
                     if processes.fork() == 0:
                         _leave_template([front.sock, wakeup_reader, wakeup_writer], offsets)
-                        run_worker(definition, status_table, Channel(control), None)
+                        run_worker(definition, status_table, Channel(control), root, None)
     _end_descendants()
+    root.remove()
     os._exit(0)
 
 
@@ -111,6 +125,20 @@ def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> No
         os.close(score)
     reseed()
     reopen_files(offsets)
+
+
+def _remove_in_background(paths: list[str]) -> None:
+    """Remove a dead worker's files in a process of its own, so that no new session waits."""
+    with contextlib.suppress(BlockingIOError, MemoryError):  # Then they go with the root.
+        if paths and processes.fork() == 0:
+            try:
+                # What the worker started has been killed, but may not have stopped writing yet.
+                for pause in (0, 0.1, 1):
+                    for path in filter(os.path.lexists, paths):
+                        time.sleep(pause)
+                        tree.remove(path)
+            finally:
+                os._exit(0)
 
 
 def _reap() -> list[tuple[int, int]]:

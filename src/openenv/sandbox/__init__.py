@@ -1,0 +1,5 @@
+"""Files and commands for an environment, called from inside it."""
+
+from openenv.sandbox._workspace import workspace
+
+__all__ = ["workspace"]
