@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import running_server
+from tests.web.browsers import new_context
 from tests.web.browsing import (
-    PATIENCE_MS,
     Visitor,
     button,
     expect_steps,
@@ -108,8 +108,7 @@ def test_dragging_the_keyboard_and_promotion(page):
 
 @pytest.mark.slow
 def test_promotion_by_touch_on_a_phone(browser, server):
-    with browser.new_context(has_touch=True, viewport={"width": 360, "height": 740}) as phone:
-        phone.set_default_timeout(PATIENCE_MS)
+    with new_context(browser, 360, 740, has_touch=True) as phone:
         visitor = Visitor(phone)
         page = visitor.open(server.url)
         expect_position(page)
