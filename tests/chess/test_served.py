@@ -199,6 +199,12 @@ def test_the_description_names_settings_options_and_legal_moves(client):
     assert description.legal_actions.observation_field == "legal_moves"
 
 
+def test_the_agent_takes_the_side_to_move_for_one_game(client):
+    first = client.reset(pgn="1. e4", opponent="random", agent_color="white", agent_first=True)
+    assert (first.observation.opponent_move, client.state().agent_color) == (None, "black")
+    assert client.reset(pgn="1. e4").observation.opponent_move is not None
+
+
 def test_variables_set_the_servers_defaults():
     variables = {"CHESS_OPPONENT": "none", "CHESS_MAX_MOVES": " 2 ", "CHESS_AGENT_COLOR": ""}
     with (

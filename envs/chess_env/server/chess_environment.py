@@ -49,11 +49,17 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         *,
         fen: str | bytes | None = None,
         pgn: str | bytes | None = None,
+        agent_first: bool = False,
         **settings: Any,
     ) -> ChessObservation:
-        """Start from the usual position, from ``fen``, or from the end of ``pgn``."""
+        """Start from the usual position, from ``fen``, or from the end of ``pgn``.
+
+        With ``agent_first``, the agent takes the side to move there, whatever ``agent_color`` says.
+        """
         chosen = ChessSettings(**settings)
         board = _starting_board(fen, pgn)
+        if agent_first:
+            chosen.agent_color = _color_name(board.turn)
         if chosen.opponent == "stockfish":
             self._stockfish.start()
         game = Game(board, chosen, self._next_seed if seed is None else int(seed), self._stockfish)
