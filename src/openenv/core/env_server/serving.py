@@ -74,8 +74,11 @@ async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket
         host, port = listener.getsockname()[:2]
         warn_if_exposed(host, runtime.config.token)
         listener.listen(server.config.backlog)
-        name = runtime.definition.name
-        print(f"Serving {name} at {http_url(host, port)} ({runtime.step_path})", flush=True)
+        url = http_url(host, port)
+        lines = [f"Serving {runtime.definition.name} at {url} ({runtime.step_path})"]
+        if "/web" in runtime.open_paths:
+            lines.append(f"Open {url}/web in a browser")
+        print("\n".join(lines), flush=True)
         await server.serve([listener])
     finally:
         await runtime.stop()
