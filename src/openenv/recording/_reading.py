@@ -58,10 +58,14 @@ class Reader:
                 raise InvalidRequest(f"{self.path} is not a recording: {why}.")
         self.header = _read_header(self.path / HEADER_NAME)
 
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the text from which ``rows`` reads each row, with its line number."""
+        return _lines(self.path / ROWS_NAME)
+
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Yield each whole row with its line number."""
         path = self.path / ROWS_NAME
-        lines = _lines(path)
+        lines = self.lines()
         for call, (number, line) in enumerate(lines, 1):
             try:
                 stored = json.loads(line)
