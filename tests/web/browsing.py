@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 
-
 class Visitor:
     def __init__(self, context):
         self._context = context
