@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, field_validator
 
 from openenv.core._util.json_schema import resolve_ref
+from openenv.core.env.agents import Agents
 from openenv.core.env.models import Settings
 from openenv.core.env.spaces import Spaces
 
@@ -54,6 +55,8 @@ class _Facts(BaseModel):
     score: Score | None = None
     #: What trainers see. Without it, they derive spaces from the models where they can.
     spaces: Spaces | None = None
+    #: The agents and their spaces, where there are several.
+    agents: Agents | None = None
     #: Reset options with which a tool, in place of a seed, starts the episode that follows one
     #: within the same game, such as the next life.
     continue_options: dict[str, Any] = {}

@@ -10,10 +10,16 @@ from openenv.core._openenv_names import OPENENV_EXPORTS
 
 _EXPORTS = {
     "Action": "openenv.core.env.models",
+    "AgentObservation": "openenv.core.env.agents",
+    "AgentSpaces": "openenv.core.env.agents",
+    "Agents": "openenv.core.env.agents",
     "Description": "openenv.core.env.description",
     "Environment": "openenv.core.env.environment",
     "EnvironmentMetadata": "openenv.core.env.models",
     "LegalActions": "openenv.core.env.description",
+    "MultiAgentAction": "openenv.core.env.agents",
+    "MultiAgentObservation": "openenv.core.env.agents",
+    "MultiAgentState": "openenv.core.env.agents",
     "NDArray": "openenv.core.env.arrays",
     "Observation": "openenv.core.env.models",
     "Score": "openenv.core.env.description",
@@ -26,6 +32,12 @@ _EXPORTS = {
 
 if TYPE_CHECKING:
     from openenv.core._openenv_names import *  # noqa: F403
+    from openenv.core.env.agents import AgentObservation as AgentObservation
+    from openenv.core.env.agents import Agents as Agents
+    from openenv.core.env.agents import AgentSpaces as AgentSpaces
+    from openenv.core.env.agents import MultiAgentAction as MultiAgentAction
+    from openenv.core.env.agents import MultiAgentObservation as MultiAgentObservation
+    from openenv.core.env.agents import MultiAgentState as MultiAgentState
     from openenv.core.env.arrays import NDArray as NDArray
     from openenv.core.env.description import Description as Description
     from openenv.core.env.description import LegalActions as LegalActions
