@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from openenv._conflicts import warn_of_conflicts
+from openenv._gym_id import register_id
 from openenv._lazy import lazy_exports
 
 __version__ = "0.1.0"
@@ -31,3 +32,4 @@ else:
     __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)
 
 warn_of_conflicts(sys.path)
+register_id()

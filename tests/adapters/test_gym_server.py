@@ -62,7 +62,7 @@ def test_an_unsupported_space_is_refused_by_name_at_the_start():
     command = [sys.executable, "-m", "openenv", "serve", PREFIX + "Listy-v0", "--port", "0"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)
     assert done.returncode != 0
-    assert "observation space['queue'] is a Sequence" in done.stderr.splitlines()[-1]
+    assert "observation space['queue'] is a Drawn" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from openenv.core.env.description import ServedDescription
 from openenv.core.env_server import Action, NDArray, Observation, Spaces
 from openenv.errors import Unsupported
 from tests.adapters.compare import assert_same
-from tests.adapters.zoo import every_space
+from tests.adapters.zoo import Drawn, every_space
 
 LARGEST = np.finfo(np.float64).max
 SPACES = {
@@ -49,10 +49,10 @@ def test_a_space_survives_strict_json_and_samples_its_members(space):
 @pytest.mark.parametrize(
     ("space", "words"),
     [
-        (gym.Sequence(gym.Discrete(2)), "space is a Sequence"),
-        (gym.Tuple([gym.Discrete(2), gym.OneOf([gym.Discrete(2)])]), r"space\[1\] is a OneOf"),
-        (gym.Graph(gym.Discrete(2), None), "is a Graph"),
-        (gym.Dict({1: gym.Discrete(2)}), "keys are not all strings"),
+        (Drawn(object()), "space is a Drawn, whose members are not plain data"),
+        (gym.Tuple([gym.Discrete(2), gym.OneOf([Drawn(print)])]), r"space\[1\]\[0\] is a Drawn"),
+        (gym.Graph(gym.Discrete(2), Drawn(print)), "edge is a Drawn"),
+        (gym.Dict({(1, 2): gym.Discrete(2)}), "keys are not all str or all int"),
     ],
 )
 def test_other_spaces_are_refused_by_name(space, words):

@@ -91,12 +91,74 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
+class Drawn(gymnasium.Space):
+    """A space of a class that only the server has."""
+
+    def __init__(self, *members):
+        super().__init__()
+        self.members = members
+
+    def sample(self):
+        return self.members[self.np_random.integers(len(self.members))]
+
+    def contains(self, x):
+        return x in self.members
+
+
+def rare_spaces():
+    box, pair = spaces.Box(0, 1, (2,)), spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(2)])
+    return spaces.Dict(
+        graph=spaces.Graph(box, spaces.Discrete(3)),
+        bare_graph=spaces.Graph(spaces.Discrete(4), None),
+        queue=spaces.Sequence(spaces.Dict(at=box)),
+        stacked=spaces.Sequence(spaces.Dict(at=box, pair=pair), stack=True),
+        either=spaces.OneOf([spaces.Discrete(2), box]),
+        numbered=spaces.Dict({3: box, -1: spaces.Discrete(2)}),
+    )
+
+
+class RareMirror(Mirror):
+    def __init__(self):
+        self.observation_space, self.action_space = rare_spaces(), rare_spaces()
+
+    def step(self, action):
+        assert action in self.action_space
+        return action, 0.0, False, False, {}
+
+
+class Walk(gymnasium.Env):
+    """Walks to a goal. It has a required argument, more through **kwargs, and methods."""
+
+    def __init__(self, size, goal=(1, 1), **more):
+        self.observation_space = spaces.Box(0, size, (2,), np.int64)
+        self.action_space = spaces.Discrete(2)
+        self.size, self.goal, self.more, self.prize = size, goal, more, 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = (0, 0)
+        return np.array(self.position), {}
+
+    def step(self, action):
+        self.position = (self.position[0] + 1 - action, self.position[1] + action)
+        there = self.position == self.goal
+        return np.array(self.position), self.prize * there, there, False, {}
+
+    def action_masks(self):
+        return np.array(self.position) < self.goal
+
+    def distance(self, points, scale=1):
+        return scale * np.abs(points - self.position).sum(axis=-1)
+
+
 def listy():
     env = Clock()
-    env.observation_space = spaces.Dict(queue=spaces.Sequence(spaces.Discrete(2)))
+    env.observation_space = spaces.Dict(queue=Drawn(object()))
     return env
 
 
 gymnasium.register("Mirror-v0", Mirror, max_episode_steps=6)
 gymnasium.register("Clock-v0", Clock, max_episode_steps=4)
+gymnasium.register("RareMirror-v0", RareMirror, max_episode_steps=6)
+gymnasium.register("Walk-v0", Walk, max_episode_steps=9, reward_threshold=1.0)
 gymnasium.register("Listy-v0", listy)

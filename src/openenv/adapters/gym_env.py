@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
+import copy
+import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
+from openenv._gym_id import ENTRY_POINT, SERVED_ID
+from openenv.adapters.attributes import Verb, ask
 from openenv.adapters.member import Member
-from openenv.adapters.opening import Target, open_members
+from openenv.adapters.opening import Target, Wrappers, open_members
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.client import flow
 from openenv.core.client_flows import ClientHolder
 from openenv.core.env.arrays import NDArray
+from openenv.core.env.description import Limits, ServedDescription
 from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
 
 
 class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
     """One session of a served environment. ``openenv.make`` builds it."""
 
-    def __init__(self, member: Member, render_mode: str | None) -> None:
+    def __init__(
+        self, member: Member, render_mode: str | None, spec: EnvSpec | None = None
+    ) -> None:
         ClientHolder.__init__(self, member.flows.client)
-        self._member = member
+        self._member, self._spec = member, spec
         self._closed = False
         self.observation_space = member.layout.observation_space
         self.action_space = member.layout.action_space
         self.metadata = member.layout.metadata(render_mode)
         self.render_mode = render_mode
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """How to make this environment again, with the original's limits."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        # The one that `gymnasium.make` assigns has no limits, and may show a token.
+        if not (spec and self._spec and spec.id in (SERVED_ID, self._spec.id)):
+            self._spec = spec
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -58,13 +81,64 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
 
     def action_masks(self) -> NDArray:
         """Return which actions are legal now, under the name that maskable trainers call."""
-        return self._member.action_mask()
+        if self._member.layout.spaces.action_mask_field:
+            return self._member.action_mask()
+        return np.asarray(self._ask("call", "action_masks"))
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        """Whether this object has an attribute, or the real environment has and exposes it."""
+        return hasattr(self, name) or self._ask("has", name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """Return this object's attribute, or else a copy of the real environment's.
+
+        A method comes back as a function that calls it on the server.
+
+        Raises:
+            AttributeError: It is missing or not exposed, or is not data. Also an ``Unsupported``.
+        """
+        return getattr(self, name) if hasattr(self, name) else self._ask("get", name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Set an attribute of the real environment, and return whether that was done.
+
+        Without ``force``, one that does not exist is not created.
+
+        Raises:
+            AttributeError: The server does not expose it. Also an ``Unsupported``.
+            InvalidRequest: The value is not data.
+        """
+        if name in vars(self):  # Such as the spaces, which are the trainer's view.
+            return super().set_wrapper_attr(name, value)
+        return bool(self._ask("set", name, value, force=force))
+
+    def fork(self) -> Self:
+        """Return an independent environment in exactly this state, as ``copy.deepcopy`` does.
+
+        Raises:
+            Unsupported: The server cannot copy this session.
+        """
+        return copy.deepcopy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        self._check_open()
+        member = self._member.fork()
+        twin = memo[id(self)] = copy.copy(self)
+        memo[id(self._member)] = member
+        memo[id(self._member.flows.client)] = member.flows.client
+        memo[id(self._spec)] = self._spec
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def close(self) -> None:
         """End the session, and stop the server if it was started for this environment."""
         if not self._closed:
             self._closed = True
             flow.run(self._member.flows.close())
+
+    def _ask(self, verb: Verb, name: str, *args: Any, **kwargs: Any) -> Any:
+        self._check_open()
+        return flow.run(ask(self._member, verb, name, *args, **kwargs))
 
     def _check_open(self) -> None:
         if self._closed:
@@ -81,6 +155,7 @@ def make(
     target: Target,
     *,
     render_mode: str | None = None,
+    wrappers: Wrappers = (),
     spaces: Spaces | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -88,30 +163,48 @@ def make(
     """Return a ``gymnasium.Env`` for any target, starting its server if it needs one.
 
     Args:
-        target: An installed environment's name, a folder, a URL, ``docker:IMAGE`` or ``gym:ID``.
+        target: An installed environment's name, a folder, a URL, ``docker:IMAGE``, ``gym:ID`` or
+            a function that returns a ``gymnasium.Env``.
         render_mode: ``"rgb_array"``, if the environment can draw.
+        wrappers: For ``gym:ID`` or a function: each takes the environment on the server, and
+            returns it wrapped.
         spaces: Replaces the spaces that the environment declares.
         client_options: The client's keywords, such as ``token``, and ``env_vars`` for a server
             that is started.
-        **settings: Reset options that hold for every episode.
+        **settings: Reset options that hold for every episode. For Gymnasium, they are the
+            arguments of the constructor.
 
     Raises:
         InvalidRequest: A setting is refused, or is a seed.
         Unsupported: The spaces cannot be worked out, or the render mode is not on offer.
     """
-    (member,) = open_members([target], [settings], spaces, client_options)
+    (member,) = open_members([target], [settings], spaces, client_options, wrappers)
+    keywords = {"render_mode": render_mode, **({"wrappers": wrappers} if wrappers else {})}
+    given = {"spaces": spaces, "client_options": client_options}
     try:
-        env = ServedEnv(member, render_mode)
+        spec = _spec(member.layout.description, target, given, keywords | settings)
+        return ServedEnv(member, render_mode, spec)
     except BaseException:
         flow.run(member.flows.close())
         raise
 
-    # A closure, because specs get printed and logged, and the options may hold a token.
-    def again(**arguments: Any) -> ServedEnv:
-        return make(target, spaces=spaces, client_options=client_options, **arguments)
 
-    name = re.sub(r"[^\w.-]", "_", member.layout.description.name) or "environment"
-    env.spec = gymnasium.envs.registration.EnvSpec(
-        f"openenv/{name}", again, kwargs={"render_mode": render_mode, **settings}
+def _spec(
+    described: ServedDescription,
+    target: Target,
+    hidden: Mapping[str, Any],
+    keywords: dict[str, Any],
+) -> EnvSpec:
+    """Specs get printed and stored, so one with what may hold a secret keeps that in a closure."""
+
+    def again(**arguments: Any) -> ServedEnv:
+        return make(target, **hidden, **arguments)
+
+    name = None if callable(target) else os.fspath(target)
+    shown = name and not any(hidden.values()) and not re.search(r"://.*[@?]", name)
+    return gymnasium.envs.registration.EnvSpec(
+        "openenv/" + (re.sub(r"[^\w.-]", "_", described.name) or "environment"),
+        ENTRY_POINT if shown else again,
+        kwargs={"target": name, **keywords} if shown else keywords,
+        **dict(described.limits or Limits()),
     )
-    return env

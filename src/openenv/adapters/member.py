@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,10 +14,12 @@ from openenv.adapters.derived_spaces import derive_spaces
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
 from openenv.core.client.flow import Flow
+from openenv.core.client.pending import finish
 from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import ServedDescription
+from openenv.core.env.plain_data import with_scalars
 from openenv.core.env.spaces import Dict, Spaces
 from openenv.core.generic_client import GenericEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
@@ -100,6 +103,22 @@ class Member:
         self._given, self._chosen_spaces = dict(given), spaces
         #: The session has yet to be told the settings.
         self._fresh = True
+
+    @property
+    def unsent(self) -> dict[str, Any]:
+        """The reset options that the session has yet to be told."""
+        return self._given if self._fresh else {}
+
+    def fork(self) -> Member:
+        """Return a member whose own session goes on from exactly this state.
+
+        Raises:
+            Unsupported: The server cannot copy this session.
+        """
+        twin = copy.copy(self)
+        twin.flows = ClientFlows(finish(self.flows.client.fork()))
+        twin._given = dict(self._given)  # noqa: SLF001
+        return twin
 
     def probe(self) -> Flow[Layout]:
         """Learn the spaces, which depend on the settings, in a session that is then dropped."""
@@ -203,7 +222,7 @@ class Member:
         # A vector cannot put None in a column of numbers. It marks what is absent instead.
         info = {name: one for name in names if (one := fields.get(name)) is not None}
         if result.metadata:
-            info |= _with_scalars(result.metadata)
+            info |= with_scalars(result.metadata)
         return shown, info
 
     def _present_layout(self, observation: Mapping[str, Any]) -> Flow[Layout]:
@@ -221,12 +240,3 @@ class Member:
             )
         self.layout = layout
         self._given |= layout.description.settings
-
-
-def _with_scalars(value: Any) -> Any:
-    """NumPy's scalars travel as arrays of no axes."""
-    if type(value) is dict:
-        return {key: _with_scalars(one) for key, one in value.items()}
-    if type(value) is list:
-        return [_with_scalars(one) for one in value]
-    return value[()] if type(value) is np.ndarray and not value.ndim else value

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from openenv.adapters.member import Layout, Member
 from openenv.adapters.pool import close_all, run_all
+from openenv.adapters.private import Target, Wrappers, open_client
 from openenv.core.client import flow
-from openenv.core.connecting import connect
 from openenv.core.env.arrays import equal
 from openenv.core.env.spaces import Spaces
-from openenv.core.generic_client import GenericEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError
 
-Target: TypeAlias = str | os.PathLike[str]
+__all__ = ["Target", "Wrappers", "open_members"]
 
 _DEFAULT_CAPACITY = 256
 #: Sessions opened at once. More would only queue, and run into the connect timeout.
@@ -28,6 +26,7 @@ def open_members(
     settings: Sequence[Mapping[str, Any]],
     spaces: Spaces | None,
     client_options: Mapping[str, Any] | None,
+    wrappers: Wrappers = (),
 ) -> list[Member]:
     """Open one member for each item of ``settings``, dealt out to the targets in turn."""
     if any("seed" in one for one in settings):
@@ -37,15 +36,16 @@ def open_members(
         capacity = {"OPENENV_MAX_SESSIONS": str(len(settings))}
         options["env_vars"] = capacity | dict(options.get("env_vars") or {})
     members: list[Member] = []
+    servers, unsent = len(targets), list(settings)
     try:
-        for index, given in enumerate(settings):
-            client: GenericEnvClient = (
-                connect(targets[index], **options)
-                if index < len(targets)
-                else members[index % len(targets)].flows.sibling()
-            )
-            members.append(Member(client, given, spaces))
-        _learn_layouts(members, settings, len(targets))
+        for index in range(len(settings)):
+            if index < servers:
+                own = slice(index, None, servers)
+                client, unsent[own] = open_client(targets[index], settings[own], options, wrappers)
+            else:
+                client = members[index % servers].flows.sibling()
+            members.append(Member(client, unsent[index], spaces))
+        _learn_layouts(members, unsent, servers)
     except BaseException:
         with contextlib.suppress(OpenEnvError):
             close_all(members)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from openenv._gym_id import SERVED_ID
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.loading.targets import import_object
 from openenv.errors import InvalidRequest, Unsupported
@@ -14,27 +16,75 @@ if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 _USUAL_FPS = 30
+#: For well-known ids: the module that registers them, and what to install for it.
+_REGISTERED_BY = {
+    r"ALE/|\w+NoFrameskip": ("ale_py", "ale-py"),
+    r"MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    r"(highway|merge|roundabout|parking|intersection|racetrack)-": ("highway_env", "highway-env"),
+    r"dm_control/": ("shimmy", "'shimmy[dm-control]'"),
+}
+
+
+def find_source(env_id: str) -> EnvSpec | Callable[..., Any]:
+    """Like ``find_spec``, but in ``module:name`` the name may also be a function or a class."""
+    module, _, name = env_id.rpartition(":")
+    try:
+        return find_spec(env_id)
+    except InvalidRequest:
+        found: Callable[..., Any] | None = getattr(sys.modules.get(module), name, None)
+        if not callable(found):
+            raise
+        return found
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """``env_id`` is a registered id, or ``module:id`` where a module registers it."""
+    """Return the spec of a registered id, or of ``module:id`` where a module registers it.
+
+    Raises:
+        InvalidRequest: The module cannot be imported, or the id is unknown.
+        Unsupported: The environment needs a library that is missing.
+    """
     module, _, name = env_id.rpartition(":")
-    if module:
-        import_object(f"{module}:__name__")
-    registration = gymnasium.envs.registration
+    known = next((one for start, one in _REGISTERED_BY.items() if re.match(start, name)), None)
     try:
-        namespace, bare, version = registration.parse_env_id(name)
-        if version is None:
-            version = registration.find_highest_version(namespace, bare)
-        spec = gymnasium.spec(registration.get_env_id(namespace, bare, version))
+        if module:
+            import_object(f"{module}:__name__")
+    except InvalidRequest as error:
+        if not isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        fix = f"Run pip install {known[1]}" if known else "Check its name, or install it"
+        raise InvalidRequest(f"{error}. {fix}.") from None
+    try:
+        spec = registered_spec(name)
     except gymnasium.error.Error as error:
         hint = "" if module else " If a module registers it, write gym:MODULE:ID."
+        if known and module != known[0]:
+            hint = f" Write gym:{known[0]}:{name}, which needs pip install {known[1]}."
+        elif known and isinstance(error, gymnasium.error.NamespaceNotFound):
+            hint = f" Run pip install {known[1]}."
         raise InvalidRequest(f"Unknown Gymnasium id {name!r}: {error}{hint}") from None
+    if spec.id == SERVED_ID:  # Its argument would let a client, or a recording, choose what runs.
+        raise InvalidRequest(f"{SERVED_ID} is a client. Serve its target instead.")
     try:
         creator_of(spec)  # Imported once here, and so shared by every session.
     except (ImportError, gymnasium.error.Error) as error:
-        raise Unsupported(f"Cannot load {spec.id}: {error}") from None
+        raise missing_library(spec.id, error) from None
     return spec
+
+
+def registered_spec(name: str) -> EnvSpec:
+    """Return an id's spec, the newest if it has no version, or raise Gymnasium's own error."""
+    registration = gymnasium.envs.registration
+    namespace, bare, version = registration.parse_env_id(name)
+    if version is None:
+        version = registration.find_highest_version(namespace, bare)
+    return gymnasium.spec(registration.get_env_id(namespace, bare, version))
+
+
+def missing_library(name: str, error: Exception) -> Unsupported:
+    """Return the error for an environment whose import failed. Gymnasium's own name the fix."""
+    fix = ". Install it where the server runs." if isinstance(error, ImportError) else ""
+    return Unsupported(f"Cannot load {name}: {error}{fix}")
 
 
 def creator_of(spec: EnvSpec) -> Any:
@@ -47,14 +97,6 @@ def creator_of(spec: EnvSpec) -> Any:
 def draws(metadata: Any) -> bool:
     """Return whether an environment's metadata offers ``rgb_array`` rendering."""
     return isinstance(metadata, Mapping) and "rgb_array" in metadata.get("render_modes", ())
-
-
-def parameters_of(spec: EnvSpec) -> list[inspect.Parameter]:
-    """Return the creator's parameters, or none if its signature cannot be read."""
-    try:
-        return list(inspect.signature(creator_of(spec)).parameters.values())
-    except (TypeError, ValueError):
-        return []
 
 
 def render_fps(metadata: Mapping[str, Any]) -> float:

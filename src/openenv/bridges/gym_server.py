@@ -3,34 +3,32 @@
 from __future__ import annotations
 
 import functools
-import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import Field, create_model
+from pydantic import Field
 
+from openenv.bridges.gym_handoff import unpack
 from openenv.bridges.gym_import import gymnasium
-from openenv.bridges.gym_registry import creator_of, draws, find_spec, parameters_of, render_fps
+from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
+from openenv.bridges.gym_registry import find_source, missing_library, render_fps
 from openenv.bridges.gym_spaces import from_gym
-from openenv.core.env.arrays import NUMERIC_KINDS, NDArray, equal
-from openenv.core.env.description import Description
+from openenv.core.env.arrays import NDArray, equal
+from openenv.core.env.bridge import EVERYTHING, AttributeHolder, Bridge
+from openenv.core.env.description import Description, Limits
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
+from openenv.core.env.plain_data import to_data
 from openenv.core.env.spaces import Spaces
 from openenv.core.env_server.http_server import create_app
-from openenv.errors import InvalidRequest, Unsupported
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
-    from gymnasium.envs.registration import EnvSpec
 
-#: A client may not set these constructor arguments: ours, or ones that name the server's files.
-_WITHHELD = re.compile(
-    r"^(_|model_)|^(render_mode|seed|episode_id|options|merge|copy|json|schema)$"
-    r"|(^|_)(file|filename|path|dir|directory|folder)s?($|_)"
-)
+_EPISODE_OPTIONS = ("seed", "episode_id", "options")
 
 
 class GymAction(Action):
@@ -48,35 +46,44 @@ class GymObservation(Observation):
     )
 
 
-class GymEnvironment(Environment[GymAction, GymObservation, State]):
-    """A registered environment, whose constructor's arguments are the settings."""
+class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
+    """A recipe's environment, whose constructor's arguments are the settings.
 
-    def __init__(self, spec: EnvSpec, settings: type[Settings]) -> None:
-        self._spec, self._settings_cls = spec, settings
+    It is built when it is first needed, as a client may have yet to give a required argument.
+    """
+
+    _env: Env
+    _spaces: Spaces
+
+    def __init__(self, recipe: Recipe, settings: type[Settings]) -> None:
+        self._recipe, self._settings_cls = recipe, settings
         self._defaults = dict(settings())
-        self._changes: dict[str, Any] = {}
-        self._env, self._spaces = self._build({})
+        self._owners: Mapping[str, Any] = {}
+        self._exposed: Collection[str] = ()
+        #: How the settings of `_env` differ from the defaults. None until it is built.
+        self._changes: dict[str, Any] | None = None
         self._state = State()
         self._steps = 0
         self._running = False
 
+    def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
+        self._owners, self._exposed = defaults, exposed
+        return self._settings_cls
+
+    def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
+        self._apply(settings)
+        return self._env
+
     def reset(
         self,
+        /,
         seed: int | None = None,
         episode_id: str | None = None,
         options: dict[str, Any] | None = None,
         **settings: Any,
     ) -> GymObservation:
         """Start an episode, making the environment again if ``settings`` changed."""
-        changes = {k: one for k, one in settings.items() if not equal(one, self._defaults[k])}
-        if not equal(changes, self._changes):
-            try:
-                built = self._build(changes)
-            except (TypeError, ValueError, KeyError, AssertionError) as error:
-                problem = f"{type(error).__name__}: {error}"
-                raise InvalidRequest(f"{self._spec.id} refused {changes}: {problem}") from None
-            self._env.close()
-            (self._env, self._spaces), self._changes = built, changes
+        self._apply(settings)
         self._running = False
         observation, info = self._env.reset(seed=seed, options=options)
         self._state = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
@@ -109,12 +116,17 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
         return self._state.model_copy(update={"step_count": self._steps})
 
     def describe(self) -> Description:
-        """Return the settings, spaces and frame rate."""
-        fps = render_fps(self._env.metadata)
+        """Return the settings and, once no argument is missing, the spaces and the limits."""
+        if self._changes is None:
+            if self._recipe.missing(self._owners):
+                return Description(settings=self._settings_cls)
+            self._apply(self._owners)
+        fps, spec = render_fps(self._env.metadata), self._env.spec
         return Description(
             settings=self._settings_cls,
             spaces=self._spaces,
             render_fps=fps if self._env.render_mode == "rgb_array" else None,
+            limits=None if spec is None else Limits.model_validate(spec, from_attributes=True),
         )
 
     def render(self) -> NDArray | None:
@@ -124,43 +136,66 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
             InvalidRequest: There has been no reset.
             Unsupported: A library that it draws with is missing.
         """
-        if self._env.render_mode != "rgb_array":
-            return None
         try:
-            return np.asarray(self._env.render())
+            if self._changes is None:
+                raise gymnasium.error.ResetNeeded
+            return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
         except gymnasium.error.ResetNeeded:
             raise InvalidRequest("There is nothing to draw yet. Call reset first.") from None
         except gymnasium.error.DependencyNotInstalled as error:
-            raise Unsupported(f"The server cannot draw {self._spec.id}: {error}") from None
+            raise Unsupported(f"The server cannot draw {self._recipe.name}: {error}") from None
 
     def get_metadata(self) -> EnvironmentMetadata:
         """Return the environment's id and Gymnasium's version."""
+        name = self._recipe.name
         return EnvironmentMetadata(
-            name=self._spec.id,
-            description=f"Gymnasium's {self._spec.id}",
-            version=gymnasium.__version__,
+            name=name, description=f"Gymnasium's {name}", version=gymnasium.__version__
         )
 
     def close(self) -> None:
         """Close the Gymnasium environment."""
-        self._env.close()
+        if self._changes is not None:
+            self._env.close()
 
-    def _build(self, changes: Mapping[str, Any]) -> tuple[gymnasium.Env[Any, Any], Spaces]:
-        arguments = dict(changes)
-        if arguments.get("max_episode_steps", 0) is None:
-            arguments["max_episode_steps"] = -1  # Gymnasium's way to say "no limit".
-        make = functools.partial(gymnasium.make, self._spec, disable_env_checker=True, **arguments)
-        # Only a class says beforehand whether it can draw. A function has to be called.
-        known = getattr(creator_of(self._spec), "metadata", None)
-        env = make(render_mode="rgb_array") if draws(known) else make()
-        if env.render_mode is None and draws(env.metadata) and _takes_render_mode(self._spec):
-            env.close()
-            env = make(render_mode="rgb_array")
+    def _apply(self, settings: Mapping[str, Any]) -> None:
+        """Build the environment that these settings describe, unless that is the present one."""
+        changes = {
+            name: value
+            for name, value in settings.items()
+            if name not in _EPISODE_OPTIONS and not _holds(self._defaults, name, value)
+        }
+        if equal(changes, self._changes):
+            return
+        self._recipe.check_names(changes)
+        for name, value in changes.items():
+            if name not in self._defaults and not _holds(self._owners, name, value):
+                check_allowed(name, value, self._exposed)
+        if missing := self._recipe.missing(changes):
+            raise InvalidRequest(
+                f"{self._recipe.name} needs the argument {missing[0]!r}. Give it as a keyword, or "
+                f"with --set {missing[0]}=VALUE."
+            )
+        built = self._build(changes)
+        self.close()
+        (self._env, self._spaces), self._changes, self._running = built, changes, False
+
+    def _build(self, changes: Mapping[str, Any]) -> tuple[Env, Spaces]:
+        try:
+            env = self._recipe.build(changes)
+        except OpenEnvError:
+            raise
+        except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+            raise missing_library(self._recipe.name, error) from None
+        except (TypeError, ValueError, KeyError, AssertionError) as error:
+            if not (given := {**self._recipe.arguments, **changes}):
+                raise
+            problem = f"{type(error).__name__}: {error}"
+            raise InvalidRequest(f"{self._recipe.name} refused {given}: {problem}") from None
         try:
             return env, Spaces(
                 observation=from_gym(env.observation_space, "observation space"),
                 observation_field="observation",
-                action=from_gym(env.action_space, "action space"),
+                action=from_gym(env.action_space, "action space", acted=True),
                 action_field="action",
                 info_fields=[],
                 truncated_field="at_limit",
@@ -171,57 +206,36 @@ class GymEnvironment(Environment[GymAction, GymObservation, State]):
 
 
 def create_gym_app(env_id: str) -> FastAPI:
-    """Return an app that serves a Gymnasium id, or ``module:id`` where a module registers it."""
-    spec = find_spec(env_id)
-    settings = _settings_of(spec)
-    return create_app(
-        functools.partial(GymEnvironment, spec, settings),
-        GymAction,
-        GymObservation,
-        env_name=spec.id,
-        # A server with defaults tries a session as it starts, which refuses a bad space early.
-        settings={"max_episode_steps": spec.max_episode_steps},
-    )
+    """Return an app that serves ``ID``, ``module:ID`` or ``module:function``."""
+    recipe = Recipe(find_source(env_id))
+    # A server with defaults tries a session as it starts, which refuses a bad space early.
+    return _create_app(recipe, {"max_episode_steps": recipe.max_episode_steps})
 
 
-def _takes_render_mode(spec: EnvSpec) -> bool:
-    return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters_of(spec))
+def create_private_app(piped: bytes) -> FastAPI:
+    """Return an app that serves what its parent process sent, to that process alone."""
+    recipe, token = unpack(piped)
+    app = _create_app(recipe, None)
+    runtime = app.state.openenv
+    runtime.authored = {**runtime.authored, "token": token, "expose": [EVERYTHING]}
+    return app
 
 
-def _settings_of(spec: EnvSpec) -> type[Settings]:
-    """One setting for each constructor argument whose default is plain data."""
-    defaults = {p.name: p.default for p in parameters_of(spec) if p.default is not p.empty}
-    fields: dict[str, Any] = {
-        name: (bool if isinstance(default, bool) else Any, default)
-        for name, default in (defaults | spec.kwargs).items()
-        if _is_plain(default) and not _WITHHELD.search(name)
-    }
-    limit = Field(spec.max_episode_steps, ge=-1, description="Truncate here; null or -1 never")
-    fields["max_episode_steps"] = (int | None, limit)
-    return create_model("GymSettings", __base__=Settings, **fields)
+def _create_app(recipe: Recipe, defaults: Mapping[str, Any] | None) -> FastAPI:
+    factory = functools.partial(GymEnvironment, recipe, recipe.settings_model())
+    return create_app(factory, GymAction, GymObservation, env_name=recipe.name, settings=defaults)
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
+def _holds(values: Mapping[str, Any], name: str, value: Any) -> bool:
+    """Whether ``value`` is what ``values`` has, which JSON gives back with lists for tuples."""
+    return name in values and equal(_with_lists(values[name]), _with_lists(value))
+
+
+def _with_lists(value: Any) -> Any:
     if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(one) for key, one in value.items())
-    return value is None or isinstance(value, str | int | float)
+        return {key: _with_lists(one) for key, one in value.items()}
+    return [_with_lists(one) for one in value] if isinstance(value, list | tuple) else value
 
 
 def _sendable_info(info: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(key): _sendable(value) for key, value in info.items()}
-
-
-def _sendable(value: Any) -> Any:
-    """A NumPy scalar keeps its dtype as an array of no axes. Any other object becomes text."""
-    if isinstance(value, np.ndarray | np.generic):
-        array = np.asarray(value)
-        return array if array.dtype.kind in NUMERIC_KINDS else _sendable(array.tolist())
-    if isinstance(value, Mapping):
-        return {k if type(k) is int else str(k): _sendable(one) for k, one in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_sendable(one) for one in value]
-    if isinstance(value, str | bytes | int | float) or value is None:
-        return value
-    return repr(value)
+    return {str(key): to_data(value, repr) for key, value in info.items()}

@@ -8,6 +8,7 @@ import re
 
 from openenv.core.env import spaces
 from openenv.core.env.models import Action, Observation
+from openenv.errors import Unsupported
 from openenv.scaffold.source import Source, call, lay_out, literal, mapping, sequence
 
 #: A field with one of these names would hide what a later line of its class needs.
@@ -23,7 +24,7 @@ def model_values(prefix: str, action: spaces.Space, observation: spaces.Space) -
         ("observation", observation, Observation),
         ("action", action, Action),
     ):
-        declared[role] = _space(space)
+        declared[role] = _space(space, role)
         if isinstance(space, spaces.Dict) and _suit_fields(space, base):
             fields, values[f"{role}_value"] = space.spaces, f"dict({role})"
         else:
@@ -53,12 +54,20 @@ def _suit_fields(space: spaces.Dict, base: type[Action | Observation]) -> bool:
     )
 
 
-def _space(space: spaces.Space) -> Source:
-    name = f"spaces.{type(space).__name__}"
+def _space(space: spaces.Space, role: str) -> Source:
+    kind = type(space).__name__
+    numbered = isinstance(space, spaces.Dict) and space.int_keys
+    if numbered or isinstance(space, spaces.Sequence | spaces.Graph | spaces.OneOf | spaces.Custom):
+        raise Unsupported(
+            f"The {role} space is a {kind}{' with int keys' * numbered}, or holds one, for which "
+            "no typed model can be written. The target gym:ID serves it as it is."
+        )
+    name = f"spaces.{kind}"
     if isinstance(space, spaces.Dict):
-        return call(name, spaces=mapping({key: _space(one) for key, one in space.spaces.items()}))
+        parts = {key: _space(one, role) for key, one in space.spaces.items()}
+        return call(name, spaces=mapping(parts))
     if isinstance(space, spaces.Tuple):
-        return call(name, spaces=sequence("[", [_space(one) for one in space.spaces], "]"))
+        return call(name, spaces=sequence("[", [_space(one, role) for one in space.spaces], "]"))
     fields = type(space).model_fields
     return call(name, **{key: literal(one) for key, one in space if one != fields[key].default})
 

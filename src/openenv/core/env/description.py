@@ -50,6 +50,14 @@ class Score(BaseModel):
         return (score - self.baseline) / (self.reference - self.baseline)
 
 
+class Limits(BaseModel):
+    """What Gymnasium's ``spec`` says of an environment. The server itself keeps to the limit."""
+
+    max_episode_steps: int | None = None
+    reward_threshold: float | None = None
+    nondeterministic: bool = False
+
+
 class _Facts(BaseModel):
     legal_actions: LegalActions | None = None
     score: Score | None = None
@@ -62,6 +70,8 @@ class _Facts(BaseModel):
     continue_options: dict[str, Any] = {}
     #: Steps per second of real time. Set it when the environment implements ``render``.
     render_fps: float | None = None
+    #: What `openenv.make` puts in its `spec`.
+    limits: Limits | None = None
 
 
 class Description(_Facts):

@@ -1,106 +1,39 @@
 """Gymnasium's spaces as plain data, and how an environment's fields map to them.
 
-Nothing here imports Gymnasium, so an environment can declare its spaces without it.
+An environment can declare its spaces without Gymnasium.
 """
 
 from __future__ import annotations
 
 import math
-import operator
 import reprlib
 import string
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from openenv.core.env.arrays import NDArray
+from openenv.core.env.space_values import Bound, DType, Integers, as_array, expected, whole
+from openenv.errors import Unsupported
 
 __all__ = [
     "Box",
     "Choice",
+    "Custom",
     "Dict",
     "Discrete",
+    "Graph",
     "MultiBinary",
     "MultiDiscrete",
+    "OneOf",
+    "Sequence",
     "Space",
     "Spaces",
     "Text",
     "Tuple",
 ]
-
-
-def _read_bound(value: Any) -> int | float | list[int | float]:
-    items = np.asarray(value, dtype=object).ravel().tolist()
-    numbers = [int(one) if isinstance(one, int | np.integer) else float(one) for one in items]
-    if any(map(math.isnan, numbers)):
-        raise ValueError("a bound cannot be NaN")
-    return numbers[0] if len(set(numbers)) == 1 else numbers
-
-
-def _write_bound(bound: Any) -> Any:
-    """JSON has no infinity, so write it as the text that ``float`` reads."""
-    if isinstance(bound, list):
-        return [_write_bound(one) for one in bound]
-    return str(bound) if math.isinf(bound) else bound
-
-
-def _dtype_name(value: Any) -> str:
-    try:
-        dtype: np.dtype[Any] = np.dtype(value)
-    except TypeError as error:
-        raise ValueError(str(error)) from None
-    if dtype.kind not in "biuf":
-        raise ValueError(f"expected a dtype of real numbers, not {dtype}")
-    return dtype.name
-
-
-_Bound: TypeAlias = Annotated[Any, PlainValidator(_read_bound), PlainSerializer(_write_bound)]
-_DType: TypeAlias = Annotated[str, BeforeValidator(_dtype_name)]
-_Integers: TypeAlias = Annotated[Any, PlainValidator(lambda one: np.asarray(one, int).tolist())]
-
-
-def _expected(what: str, value: Any) -> ValueError:
-    return ValueError(f"expected {what}, not {reprlib.repr(value)}")
-
-
-def _array(value: Any, shape: tuple[int, ...], dtype: str, keep_dtype: bool = False) -> NDArray:
-    """Return ``value`` as an array of this shape. A flat list will do, as JSON wires send."""
-    array = np.asarray(value)
-    if array.shape != shape:
-        if array.ndim > 1 or array.size != math.prod(shape):
-            raise ValueError(f"expected the shape {shape}, not {array.shape}")
-        array = array.reshape(shape)
-    if array.dtype == dtype:
-        return array
-    if array.dtype.kind not in "biuf":
-        raise _expected("numbers", value)
-    if keep_dtype and isinstance(value, np.ndarray):
-        return array
-    with np.errstate(invalid="ignore", over="ignore"):
-        cast = array.astype(dtype)
-    if cast.dtype.kind != "f" and not np.array_equal(cast, array):
-        raise _expected(f"whole numbers that fit {dtype}", value)
-    return cast
-
-
-def _whole(value: Any, first: int, count: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise _expected("a whole number", value) from None
-    if not first <= number < first + count:
-        raise _expected(f"{first} to {first + count - 1}", number)
-    return number
 
 
 class _Space(BaseModel):
@@ -126,10 +59,10 @@ class Box(_Space):
     """
 
     kind: Literal["box"] = "box"
-    low: _Bound = -math.inf
-    high: _Bound = math.inf
+    low: Bound = -math.inf
+    high: Bound = math.inf
     shape: tuple[int, ...]
-    dtype: _DType = "float32"
+    dtype: DType = "float32"
     #: The field holds a bare number, which trainers see as an array of one.
     scalar: bool = False
 
@@ -143,7 +76,7 @@ class Box(_Space):
         return self
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
-        return _array(value, self.shape, self.dtype, keep_dtype)
+        return as_array(value, self.shape, self.dtype, keep_dtype)
 
     def to_field(self, member: Any) -> Any:
         array = self.from_field(member, keep_dtype=True)
@@ -178,14 +111,14 @@ class Discrete(_Space):
     kind: Literal["discrete"] = "discrete"
     n: int = Field(ge=1)
     start: int = 0
-    dtype: _DType = "int64"
+    dtype: DType = "int64"
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
-        number = _whole(value, self.start, self.n)
+        number = whole(value, self.start, self.n)
         return number if self.dtype == "int64" else np.dtype(self.dtype).type(number)
 
     def to_field(self, member: Any) -> Any:
-        return _whole(member, self.start, self.n)
+        return whole(member, self.start, self.n)
 
     def sample(self, rng: np.random.Generator) -> Any:
         return self.from_field(self.start + int(rng.integers(self.n)))
@@ -200,11 +133,11 @@ class Choice(_Space):
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
         value = getattr(value, "value", value)  # An enumeration's member.
         if value not in self.values:
-            raise _expected(f"one of {reprlib.repr(self.values)}", value)
+            raise expected(f"one of {reprlib.repr(self.values)}", value)
         return self.values.index(value)
 
     def to_field(self, member: Any) -> Any:
-        return self.values[_whole(member, 0, len(self.values))]
+        return self.values[whole(member, 0, len(self.values))]
 
     def sample(self, rng: np.random.Generator) -> Any:
         return int(rng.integers(len(self.values)))
@@ -214,15 +147,15 @@ class MultiDiscrete(_Space):
     """An array whose every element is one of ``nvec`` whole numbers from ``start``."""
 
     kind: Literal["multi_discrete"] = "multi_discrete"
-    nvec: _Integers
-    start: _Integers = 0
-    dtype: _DType = "int64"
+    nvec: Integers
+    start: Integers = 0
+    dtype: DType = "int64"
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
         counts = np.array(self.nvec)
-        array = _array(value, counts.shape, self.dtype)
+        array = as_array(value, counts.shape, self.dtype)
         if np.any((array < self.start) | (array >= counts + self.start)):
-            raise _expected(f"{self.start} up to but not {(counts + self.start).tolist()}", value)
+            raise expected(f"{self.start} up to but not {(counts + self.start).tolist()}", value)
         return array
 
     def sample(self, rng: np.random.Generator) -> Any:
@@ -236,9 +169,9 @@ class MultiBinary(_Space):
     n: int | tuple[int, ...]
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
-        array = _array(value, (self.n,) if isinstance(self.n, int) else self.n, "int8")
+        array = as_array(value, *_form(self))
         if array.view(np.uint8).max(initial=0) > 1:
-            raise _expected("zeros and ones", value)
+            raise expected("zeros and ones", value)
         return array
 
     def sample(self, rng: np.random.Generator) -> Any:
@@ -255,7 +188,7 @@ class Text(_Space):
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
         if not isinstance(value, str):
-            raise _expected("text", value)
+            raise expected("text", value)
         return str(value)
 
     def sample(self, rng: np.random.Generator) -> Any:
@@ -270,19 +203,13 @@ class Tuple(_Space):
     spaces: list[Space]
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
-        return tuple(space.from_field(part, keep_dtype) for space, part in self._parts(value))
+        return tuple(space.from_field(part, keep_dtype) for space, part in _pairs(self, value))
 
     def to_field(self, member: Any) -> Any:
-        return [space.to_field(part) for space, part in self._parts(member)]
+        return [space.to_field(part) for space, part in _pairs(self, member)]
 
     def sample(self, rng: np.random.Generator) -> Any:
         return tuple(space.sample(rng) for space in self.spaces)
-
-    def _parts(self, value: Any) -> zip[tuple[Space, Any]]:
-        parts = value.tolist() if isinstance(value, np.ndarray) else value
-        if not isinstance(parts, list | tuple) or len(parts) != len(self.spaces):
-            raise _expected(f"a tuple of {len(self.spaces)}", value)
-        return zip(self.spaces, parts, strict=True)
 
 
 class Dict(_Space):
@@ -290,32 +217,190 @@ class Dict(_Space):
 
     kind: Literal["dict"] = "dict"
     spaces: dict[str, Space]
+    #: A member's keys are whole numbers, which ``spaces`` holds as text.
+    int_keys: bool = Field(default=False, exclude_if=lambda one: not one)
+
+    def key(self, name: str) -> Any:
+        """Return a member's key for a name in ``spaces``."""
+        return int(name) if self.int_keys else name
 
     def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
-        return self._each(value, lambda space, part: space.from_field(part, keep_dtype))
+        return _each(self, value, lambda space, part: space.from_field(part, keep_dtype))
 
     def to_field(self, member: Any) -> Any:
-        return self._each(member, lambda space, part: space.to_field(part))
+        return _each(self, member, lambda space, part: space.to_field(part))
 
     def sample(self, rng: np.random.Generator) -> Any:
-        return {name: space.sample(rng) for name, space in self.spaces.items()}
+        return {self.key(name): space.sample(rng) for name, space in self.spaces.items()}
 
-    def _each(self, value: Any, convert: Any) -> dict[str, Any]:
-        if not isinstance(value, Mapping) or not self.spaces.keys() <= value.keys():
-            raise _expected(f"a dict with the keys {', '.join(self.spaces)}", value)
-        converted = {}
-        for name, space in self.spaces.items():
-            try:
-                converted[name] = convert(space, value[name])
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-        return converted
+
+class Sequence(_Space):
+    """Any number of members of ``space``: a tuple or, with ``stack``, one batch of them."""
+
+    kind: Literal["sequence"] = "sequence"
+    space: Space
+    stack: bool = False
+
+    def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
+        if self.stack:
+            return _batch(self.space, value, keep_dtype)
+        return tuple(self.space.from_field(one, keep_dtype) for one in _items(value))
+
+    def to_field(self, member: Any) -> Any:
+        if self.stack:
+            return super().to_field(member)
+        return [self.space.to_field(one) for one in _items(member)]
+
+    def sample(self, rng: np.random.Generator) -> Any:
+        count = int(rng.geometric(0.25))
+        if self.stack:
+            return _sample_batch(self.space, count, rng)
+        return tuple(self.space.sample(rng) for _ in range(count))
+
+
+class Graph(_Space):
+    """A batch of nodes, a batch of edges, and the two nodes that each edge links.
+
+    A field holds these three in that order. The last two are None if there are no edges.
+    """
+
+    kind: Literal["graph"] = "graph"
+    node_space: Space
+    edge_space: Space | None = None
+
+    def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
+        from gymnasium.spaces import GraphInstance
+
+        return GraphInstance(*self._parts(value, keep_dtype))
+
+    def to_field(self, member: Any) -> Any:
+        return self._parts(member, keep_dtype=True)
+
+    def sample(self, rng: np.random.Generator) -> Any:
+        nodes, edges = rng.integers(2, 10, size=2).tolist()
+        drawn = _sample_batch(self.node_space, nodes, rng)
+        if self.edge_space is None:
+            return drawn, None, None
+        links = rng.integers(nodes, size=(edges, 2), dtype=np.int32)
+        return drawn, _sample_batch(self.edge_space, edges, rng), links
+
+    def _parts(self, value: Any, keep_dtype: bool) -> list[Any]:
+        if not isinstance(value, list | tuple) or len(value) != 3:
+            raise expected("nodes, edges and edge links", value)
+        nodes, edges, links = value
+        if edges is not None:
+            if self.edge_space is None:
+                raise expected("no edges", edges)
+            edges = _batch(self.edge_space, edges, keep_dtype)
+        if links is not None:
+            links = as_array(links, (len(_items(links)), 2), "int32", keep_dtype=True)
+        return [_batch(self.node_space, nodes, keep_dtype), edges, links]
+
+
+class OneOf(_Space):
+    """An index into ``spaces``, and a member of that space."""
+
+    kind: Literal["one_of"] = "one_of"
+    spaces: list[Space] = Field(min_length=1)
+
+    def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
+        index = self._index(value)
+        return np.int64(index), self.spaces[index].from_field(value[1], keep_dtype)
+
+    def to_field(self, member: Any) -> Any:
+        index = self._index(member)
+        return [index, self.spaces[index].to_field(member[1])]
+
+    def sample(self, rng: np.random.Generator) -> Any:
+        index = rng.integers(len(self.spaces))
+        return index, self.spaces[index].sample(rng)
+
+    def _index(self, value: Any) -> int:
+        if not isinstance(value, list | tuple) or len(value) != 2:
+            raise expected("an index and a value", value)
+        return whole(value[0], 0, len(self.spaces))
+
+
+class Custom(_Space):
+    """A space of some other class, whose members are plain data and pass unchecked.
+
+    A sample is one of ``examples``.
+    """
+
+    kind: Literal["custom"] = "custom"
+    name: str
+    examples: list[Any] = []
+
+    def from_field(self, value: Any, keep_dtype: bool = False) -> Any:
+        return value
+
+    def sample(self, rng: np.random.Generator) -> Any:
+        if not self.examples:
+            raise Unsupported(f"The space {self.name} has no examples to draw from.")
+        return self.examples[rng.integers(len(self.examples))]
 
 
 Space: TypeAlias = Annotated[
-    Box | Discrete | Choice | MultiDiscrete | MultiBinary | Text | Tuple | Dict,
+    (Box | Discrete | Choice | MultiDiscrete | MultiBinary | Text | Custom)
+    | (Tuple | Dict | Sequence | Graph | OneOf),
     Field(discriminator="kind"),
 ]
+
+
+def _pairs(space: Tuple, value: Any) -> zip[tuple[Space, Any]]:
+    parts = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(parts, list | tuple) or len(parts) != len(space.spaces):
+        raise expected(f"a tuple of {len(space.spaces)}", value)
+    return zip(space.spaces, parts, strict=True)
+
+
+def _each(space: Dict, value: Any, convert: Any) -> dict[Any, Any]:
+    if space.int_keys and isinstance(value, Mapping):
+        value = {str(key): part for key, part in value.items()}
+    if not isinstance(value, Mapping) or not space.spaces.keys() <= value.keys():
+        raise expected(f"a dict with the keys {', '.join(space.spaces)}", value)
+    converted = {}
+    for name, part_space in space.spaces.items():
+        try:
+            converted[space.key(name)] = convert(part_space, value[name])
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return converted
+
+
+def _items(value: Any) -> Any:
+    if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
+        raise expected("a sequence", value)
+    return value
+
+
+def _form(space: Box | Discrete | MultiDiscrete | MultiBinary) -> tuple[tuple[int, ...], str]:
+    if isinstance(space, MultiBinary):
+        return (space.n,) if isinstance(space.n, int) else space.n, "int8"
+    if isinstance(space, MultiDiscrete):
+        return np.shape(space.nvec), space.dtype
+    return space.shape if isinstance(space, Box) else (), space.dtype
+
+
+def _batch(space: Space, value: Any, keep_dtype: bool) -> Any:
+    """Return ``value`` as Gymnasium batches members: each array gains a first axis."""
+    match space:
+        case Tuple():
+            return tuple(_batch(one, part, keep_dtype) for one, part in _pairs(space, value))
+        case Dict():
+            return _each(space, value, lambda one, part: _batch(one, part, keep_dtype))
+        case Box() | Discrete() | MultiDiscrete() | MultiBinary():
+            shape, dtype = _form(space)
+            return as_array(value, (len(_items(value)), *shape), dtype, keep_dtype)
+    return tuple(space.from_field(one, keep_dtype) for one in _items(value))
+
+
+def _sample_batch(space: Space, count: int, rng: np.random.Generator) -> Any:
+    if isinstance(space, Tuple):
+        return tuple(_sample_batch(one, count, rng) for one in space.spaces)
+    if isinstance(space, Dict):
+        return {space.key(k): _sample_batch(one, count, rng) for k, one in space.spaces.items()}
+    return _batch(space, [space.sample(rng) for _ in range(count)], keep_dtype=False)
 
 
 class Spaces(BaseModel):

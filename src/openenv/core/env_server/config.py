@@ -39,6 +39,7 @@ class ServerConfig(BaseModel):
         "auto", description="how sessions run: auto, fork, spawn, or none for in process"
     )
     handover: bool = Field(True, description="false relays every step through the front")
+    expose: list[str] = Field([], description="attributes that clients may use, with commas")
     #: Defaults for reset options. The flag is --set, and the variable OPENENV_SET.
     settings: dict[str, Any] = {}
 
@@ -46,6 +47,11 @@ class ServerConfig(BaseModel):
     @classmethod
     def _split_names(cls, names: Any) -> Any:
         return names.replace(",", " ").lower().split() if isinstance(names, str) else names
+
+    @field_validator("expose", mode="before")
+    @classmethod
+    def _split_attributes(cls, names: Any) -> Any:
+        return names.replace(",", " ").split() if isinstance(names, str) else names
 
     @field_validator("token")
     @classmethod

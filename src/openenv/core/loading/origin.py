@@ -29,6 +29,8 @@ class Origin(msgspec.Struct):
     production: bool = False
     #: A target that `load_app` turns into the app.
     target: str | None = None
+    #: What the front read from its standard input, if that is the target.
+    piped: bytes = b""
     #: The module whose import calls `create_app`, and which of its calls this was.
     module: str | None = None
     ordinal: int = 0
@@ -116,7 +118,8 @@ def _run_script(path: str, package: str | None) -> ModuleType:
 def rebuild(origin: Origin) -> EnvDefinition | None:
     """In a fresh interpreter: return the definition, or None if no route leads to it."""
     if origin.target:
-        definition: EnvDefinition = load_app(origin.target).state.openenv.definition
+        app = load_app(origin.target, origin.piped)
+        definition: EnvDefinition = app.state.openenv.definition
         return definition
     if origin.script:
         _run_script(origin.script, origin.package)

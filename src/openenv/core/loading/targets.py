@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import os
+import stat
 import sys
 import sysconfig
 import traceback
@@ -22,6 +23,8 @@ from openenv.errors import InvalidRequest, OpenEnvError
 PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 #: Targets of the form ``prefix:argument``, and the function that builds the app for each.
 _APP_BUILDERS = {"gym": "openenv.bridges.gym_server:create_gym_app"}
+#: The target of a private server, whose environment comes from its parent on standard input.
+PIPED_TARGET = "gym:<stdin>"
 
 
 def _has_manifest(folder: str | Path) -> bool:
@@ -156,13 +159,27 @@ def _app_in(folder: Path) -> Any:
         raise
 
 
-def load_app(target: str) -> Any:
-    """Import a target's app in this process, and tell it how a worker can do the same."""
+def _read_from_parent() -> bytes:
+    """Read standard input, but only if it is a pipe: what it holds is run as code."""
+    piped = sys.stdin.buffer.read() if stat.S_ISFIFO(os.fstat(0).st_mode) else b""
+    if not piped:
+        raise InvalidRequest(f"{PIPED_TARGET} is for the servers that openenv.make starts.")
+    return piped
+
+
+def load_app(target: str, piped: bytes = b"") -> Any:
+    """Import a target's app in this process, and tell it how a worker can do the same.
+
+    ``piped`` is what an earlier process read for ``PIPED_TARGET``.
+    """
     if is_remote(target):
         raise InvalidRequest(f"{target!r} is served elsewhere. Name a folder or an installed name.")
     prefix, _, argument = target.partition(":")
     defaults = {}
-    if not is_reference(target):
+    if target == PIPED_TARGET:
+        piped = piped or _read_from_parent()
+        app = import_object("openenv.bridges.gym_server:create_private_app")(piped)
+    elif not is_reference(target):
         folder = find_folder(target)
         target, app = str(folder), _app_in(folder)
         defaults["port"] = load_manifest(folder).port
@@ -175,6 +192,6 @@ def load_app(target: str) -> Any:
     runtime = getattr(getattr(app, "state", None), "openenv", None)
     if runtime is None:
         raise InvalidRequest(f"{target!r} is not an app that create_app returned.")
-    runtime.origin.target = target
+    runtime.origin.target, runtime.origin.piped = target, piped
     runtime.authored = {**defaults, **runtime.authored}
     return app

@@ -42,6 +42,7 @@ class ServerProcess:
         environ: Mapping[str, str] = os.environ,
         cwd: Path | None = None,
         scratch: Path | None = None,
+        piped: bytes = b"",
     ) -> None:
         if (options.cpus or options.memory) and sys.platform != "linux":
             raise ProviderError("Only Linux can limit a process. Use LocalDockerProvider here.")
@@ -56,6 +57,7 @@ class ServerProcess:
             "cores": _cores(options.cpus, first_core, index),
             "scratch": scratch and str(scratch),
             "grace_s": STOP_GRACE_S,
+            "piped_bytes": len(piped),
         }
         # A token meant for this program's own server must not lock it out of the one it starts.
         inherited = {name: value for name, value in environ.items() if name != "OPENENV_TOKEN"}
@@ -70,6 +72,11 @@ class ServerProcess:
             # Interrupting a notebook's cell signals its whole group, and must spare the server.
             start_new_session=True,
         )
+        assert self._watchdog.stdin is not None
+        unsent = memoryview(piped)
+        with suppress(OSError):  # If the watchdog has ended, `describe` says so.
+            while unsent:
+                unsent = unsent[self._watchdog.stdin.write(unsent) :]
 
     def describe(self) -> Replica:
         """Return the replica's URL once it is announced, or why it ended."""

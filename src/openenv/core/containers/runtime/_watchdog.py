@@ -26,7 +26,12 @@ _POLL_INTERVAL_S = 0.5
 
 
 def supervise(
-    command: list[str], memory: int | None, cores: list[int], scratch: str | None, grace_s: float
+    command: list[str],
+    memory: int | None,
+    cores: list[int],
+    scratch: str | None,
+    grace_s: float,
+    piped_bytes: int = 0,
 ) -> int:
     """Run a server until it ends, a stop is requested, or the parent process ends.
 
@@ -36,6 +41,7 @@ def supervise(
         cores: The cores that it may run on. Empty means any.
         scratch: A folder to remove if the parent ends without doing so.
         grace_s: Seconds between SIGTERM and SIGKILL.
+        piped_bytes: How much of this process's standard input is for the server's.
 
     Returns:
         The server's exit status, as a shell reports it.
@@ -44,7 +50,15 @@ def supervise(
     wake = threading.Event()
     stop_requests: list[bytes] = []
     signal.signal(signal.SIGTERM, lambda *_: stop_requests.append(b"stop"))
-    server = _start(command, cores)
+    piped = bytearray()
+    while len(piped) < piped_bytes and (part := os.read(0, min(piped_bytes - len(piped), 2**20))):
+        piped += part
+    server = _start(command, cores, subprocess.PIPE if piped else subprocess.DEVNULL)
+
+    def feed_server() -> None:
+        if server.stdin is not None:
+            with suppress(OSError), server.stdin:  # A server that has ended says why in its log.
+                server.stdin.write(piped)
 
     def await_stop_request() -> None:
         # A byte from the owner, or nothing once it has ended.
@@ -55,7 +69,7 @@ def supervise(
         server.wait()
         wake.set()
 
-    for wait in (await_stop_request, await_server):
+    for wait in (feed_server, await_stop_request, await_server):
         threading.Thread(target=wait, daemon=True).start()
     # The owner's forked children can hold the pipe open, so watch the parent as well.
     while not wake.wait(_POLL_INTERVAL_S) and not stop_requests and os.getppid() == owner:
@@ -74,16 +88,16 @@ def supervise(
     return code if code >= 0 else 128 - code
 
 
-def _start(command: list[str], cores: list[int]) -> subprocess.Popen[bytes]:
+def _start(command: list[str], cores: list[int], stdin: int) -> subprocess.Popen[bytes]:
     if sys.platform != "linux":
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+        return subprocess.Popen(command, stdin=stdin, start_new_session=True)
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Daemons that an environment starts stay in view.
     if cores:
         os.sched_setaffinity(0, cores)
     return subprocess.Popen(
         command,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         start_new_session=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0),
     )

@@ -24,3 +24,21 @@ class LocalProcessProvider(ProcessProvider):
 
     def _create(self, subject: str, **_: Any) -> None:
         self._spawn(subject)
+
+
+class PipedProcessProvider(LocalProcessProvider):
+    """Serves what ``piped`` describes, which each server reads from its standard input."""
+
+    def __init__(self, piped: bytes) -> None:
+        super().__init__()
+        self._piped = piped
+
+    def start(
+        self, port: int | None = None, env_vars: dict[str, str] | None = None, **kwargs: Any
+    ) -> str:
+        """Start the replicas. Their token is in ``piped``: as a variable it slows their start."""
+        variables = {k: one for k, one in (env_vars or {}).items() if k != "OPENENV_TOKEN"}
+        return super().start(port, variables, **kwargs)
+
+    def _create(self, subject: str, **_: Any) -> None:
+        self._spawn(subject, piped=self._piped)

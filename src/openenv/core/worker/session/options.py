@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -127,8 +127,10 @@ class ResetOptions:
 
     def _split(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Separate settings from one episode's options, and refuse what is neither."""
-        fields = self._settings_cls.model_fields
-        if self._declares_settings or not self._takes_any:
+        fields: Collection[str] = self._settings_cls.model_fields
+        if self._settings_cls.model_config.get("extra") == "allow":
+            fields = {*fields, *options.keys() - {*self._named, *_STANDARD_OPTIONS}}
+        elif self._declares_settings or not self._takes_any:
             known = {*fields, *self._named, *_STANDARD_OPTIONS}
             for name in options:
                 if name not in known:

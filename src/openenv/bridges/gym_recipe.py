@@ -1,0 +1,172 @@
+"""How to build a Gymnasium environment, and which of its arguments a client may choose."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ConfigDict, Field, create_model
+
+from openenv._hints import unknown_name
+from openenv.bridges.gym_import import gymnasium
+from openenv.bridges.gym_registry import creator_of, draws
+from openenv.core.env.bridge import is_exposed
+from openenv.core.env.models import Settings
+from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
+
+Env = gymnasium.Env[Any, Any]
+
+#: These mean something else to a reset, or to the model of the settings.
+_RESERVED = re.compile(r"_.*|model_.*|render_mode|seed|episode_id|options|merge|copy|json|schema")
+_NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
+_LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|^[~.]|\.[A-Za-z]\w*$")
+
+
+class _OpenSettings(Settings):
+    """An argument that is required, or taken through ``**kwargs``, has no default to declare."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A registered environment or a function that returns one, as the server's owner gave it."""
+
+    source: EnvSpec | Callable[..., Env]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    #: Each takes an environment and returns it wrapped. The first is the innermost.
+    wrappers: Sequence[Callable[[Env], Env]] = ()
+
+    @property
+    def name(self) -> str:
+        """The id. Wrapped, it is another environment, which a replay must not take for the id."""
+        source = self.source.func if isinstance(self.source, functools.partial) else self.source
+        name = getattr(source, "__name__", "environment") if callable(source) else source.id
+        return f"Wrapped {name}" if self.wrappers else name
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The registered limit."""
+        return None if callable(self.source) else self.source.max_episode_steps
+
+    def settings_model(self) -> type[Settings]:
+        """Return a model with a field for each argument whose default is plain data."""
+        defaults = {p.name: p.default for p in self._parameters if p.default is not p.empty}
+        fields: dict[str, Any] = {
+            name: (bool if isinstance(default, bool) else Any, default)
+            for name, default in (defaults | self._given).items()
+            if _is_plain(default) and not _is_withheld(name)
+        }
+        limit = Field(self.max_episode_steps, ge=-1, description="Truncate here; null or -1 never")
+        fields["max_episode_steps"] = (int | None, limit)
+        return create_model("GymSettings", __base__=_OpenSettings, **fields)
+
+    def check_names(self, names: Collection[str]) -> None:
+        """Raise ``InvalidRequest`` for a name that the constructor does not take."""
+        known = {"max_episode_steps", *(p.name for p in self._parameters)}
+        unknown = sorted({*names, *self.arguments} - known - {"disable_env_checker"})
+        if unknown and not self._takes_any:
+            offered = [one for one in known if not _is_withheld(one)]
+            message = unknown_name("reset option", unknown[0], offered)
+            raise InvalidRequest(message, details={"unknown_option": unknown[0]})
+
+    def missing(self, changes: Collection[str]) -> list[str]:
+        """Return the required arguments that neither the recipe nor ``changes`` gives."""
+        return [
+            p.name
+            for p in self._parameters
+            if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            if p.name not in (*changes, *self._given, "render_mode")
+        ]
+
+    def build(self, changes: Mapping[str, Any]) -> Env:
+        """Make the environment with ``changes`` on top of its arguments, able to draw if it can.
+
+        It raises whatever the constructor and the wrappers raise.
+        """
+        make = functools.partial(self._make, **{**self.arguments, **changes})
+        modes = [p for p in self._parameters if p.name == "render_mode"]
+        # Only a class says beforehand whether it can draw. A function has to be called.
+        if draws(getattr(self._creator, "metadata", None)) and (modes or self._takes_any):
+            env = make(render_mode="rgb_array")
+        else:
+            env = make(render_mode=None) if modes and modes[0].default is modes[0].empty else make()
+            if env.render_mode is None and draws(env.metadata) and (modes or self._takes_any):
+                env.close()
+                env = make(render_mode="rgb_array")
+        for wrapper in self.wrappers:
+            env = _checked(wrapper(env), "A wrapper")
+        return env
+
+    def _make(self, /, **arguments: Any) -> Env:
+        limit = arguments.pop("max_episode_steps", self.max_episode_steps)
+        limit = -1 if limit is None else limit  # Gymnasium's way to say "no limit".
+        if not callable(self.source):
+            return gymnasium.make(self.source, limit, **{**arguments, "disable_env_checker": True})
+        env = _checked(self.source(**arguments), self.name)
+        return env if limit == -1 else gymnasium.wrappers.TimeLimit(env, limit)
+
+    @functools.cached_property
+    def _creator(self) -> Any:
+        return self.source if callable(self.source) else creator_of(self.source)
+
+    @property
+    def _given(self) -> dict[str, Any]:
+        return {**({} if callable(self.source) else self.source.kwargs), **self.arguments}
+
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        try:
+            return list(inspect.signature(self._creator).parameters.values())
+        except (TypeError, ValueError):  # A compiled class may have no signature.
+            return [inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)]
+
+    @property
+    def _takes_any(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+
+
+def check_allowed(name: str, value: Any, exposed: Collection[str]) -> None:
+    """Raise ``InvalidRequest`` if an argument that is no declared setting could name a path."""
+    if not is_exposed(name, exposed) and (_is_withheld(name) or _mentions_a_path(value)):
+        raise InvalidRequest(
+            f"Unknown reset option {name[:80]!r}. A client may not give an argument that is "
+            "reserved, or that could name one of the server's files. The server's owner can give "
+            "it with --set, or allow it with --expose.",
+            details={"unknown_option": name},
+        )
+
+
+def _is_withheld(name: str) -> bool:
+    return bool(_RESERVED.fullmatch(name) or _NAMES_A_PATH.search(name))
+
+
+def _mentions_a_path(value: Any) -> bool:
+    if isinstance(value, dict):
+        named = any(_NAMES_A_PATH.search(str(key)) for key in value)
+        return named or _mentions_a_path([*value, *value.values()])
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_mentions_a_path, value))
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    return isinstance(text, str) and bool(_LOOKS_LIKE_A_PATH.search(text))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(one) for key, one in value.items())
+    return value is None or isinstance(value, str | int | float)
+
+
+def _checked(env: Any, maker: str) -> Env:
+    if not isinstance(env, gymnasium.Env):
+        raise InvalidRequest(f"{maker} returned {type(env).__name__}, not a gymnasium.Env.")
+    return env

@@ -1,0 +1,40 @@
+"""What a server tells an environment that stands in front of another library's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+
+from openenv.core.env.models import Settings
+
+#: In ``--expose``, this stands for every name.
+EVERYTHING = "*"
+
+
+def is_exposed(name: str, exposed: Collection[str]) -> bool:
+    """Whether the server's owner has opened ``name`` to clients."""
+    return name in exposed or EVERYTHING in exposed
+
+
+class AttributeHolder(Protocol):
+    """Gymnasium's way to reach an attribute through any wrappers."""
+
+    def has_wrapper_attr(self, name: str) -> bool: ...
+    def get_wrapper_attr(self, name: str) -> Any: ...
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool: ...
+
+
+class Bridge:
+    """A base for an environment whose settings are another library's constructor arguments."""
+
+    def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
+        """Take the owner's ``--set`` and ``--expose``, build nothing, and return the settings."""
+        raise NotImplementedError
+
+    def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
+        """Return the library's environment as these settings make it, with no reset.
+
+        Raises:
+            InvalidRequest: The settings are refused.
+        """
+        raise NotImplementedError

@@ -1,0 +1,49 @@
+"""Tells data, which can travel, from other objects."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from openenv.core.env.arrays import NUMERIC_KINDS
+
+
+def to_data(value: Any, other: Callable[[Any], Any]) -> Any:
+    """Return a value as None, numbers, text, bytes, arrays, lists, tuples, sets and dicts.
+
+    A NumPy scalar keeps its dtype as an array of no axes. Any other object, at any depth, is
+    replaced with what ``other`` returns for it.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+        return array if array.dtype.kind in NUMERIC_KINDS else to_data(array.tolist(), other)
+    if isinstance(value, str | bytes | int | float) or value is None:
+        return value
+    if isinstance(value, Mapping):
+        return {k if type(k) is int else str(k): to_data(one, other) for k, one in value.items()}
+    if isinstance(value, tuple):
+        return tuple(to_data(one, other) for one in value)
+    if isinstance(value, list | deque | set | frozenset):
+        return [to_data(one, other) for one in value]
+    if hasattr(type(value), "__array__"):
+        return value
+    return other(value)
+
+
+def other_objects(value: Any) -> list[Any]:
+    """Return the objects in a value that are not data."""
+    found: list[Any] = []
+    to_data(value, found.append)
+    return found
+
+
+def with_scalars(value: Any) -> Any:
+    """Turn the arrays of no axes that ``to_data`` made back into NumPy's scalars."""
+    if type(value) is dict:
+        return {key: with_scalars(one) for key, one in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(with_scalars, value))
+    return value[()] if type(value) is np.ndarray and not value.ndim else value
