@@ -93,7 +93,7 @@ def _contrast(recorded: Any, now: Any) -> str:
                 f"{count:,} of {recorded.size:,} values, first at {first}: "
                 f"recorded {recorded[*first]}, now {now[*first]}"
             )
-    if isinstance(recorded, list) and isinstance(now, list):
+    if isinstance(recorded, list | tuple) and isinstance(now, list | tuple):
         for index, (old, new) in enumerate(zip(recorded, now, strict=False)):
             if digest(old) != digest(new):
                 return f"at [{index}], {_contrast(old, new)}"

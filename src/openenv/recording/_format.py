@@ -41,6 +41,8 @@ class Header(BaseModel):
     created: str = ""
     #: The number of rows, from the moment that the recording is closed.
     calls: _Count | None = None
+    #: Tuples, sets and complex numbers were kept. Release 0.1.0 made lists and text of them.
+    exact_values: bool = False
 
 
 class Failure(BaseModel):

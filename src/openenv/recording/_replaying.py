@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
 from openenv.core.connecting import connect
 from openenv.core.sync_client import SyncEnvClient
@@ -24,6 +25,7 @@ from openenv.recording._comparing import (
 from openenv.recording._format import Failure, Row
 from openenv.recording._installed import SAFE_PATH, installed_target
 from openenv.recording._reading import Reader
+from openenv.recording._transport import ReplayTransport
 from openenv.recording._values import fields_of
 from openenv.recording._video import VideoWriter
 
@@ -84,6 +86,7 @@ def replay(
     with contextlib.ExitStack() as stack:
         video_writer = stack.enter_context(VideoWriter(video)) if video else None
         client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
+        ClientFlows(client).wrap(ReplayTransport(recording.header.exact_values))
         ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         player = _Player(stack.enter_context(client.sync()), report, ignored, video_writer)
         for line, row in itertools.chain([first], rows):

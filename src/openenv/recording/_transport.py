@@ -12,7 +12,7 @@ from openenv.core.client.flow import Flow
 from openenv.core.client.results import read_result
 from openenv.core.client.transport import TransportWrapper
 from openenv.core.env.description import ServedDescription
-from openenv.core.protocol import codec
+from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import Reply, Request, check_nesting, too_deep
 from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._format import Failure, Row
@@ -28,13 +28,27 @@ _PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork")
 def _as_sent(request: Request) -> Any:
     """Copy a request's data into the types that the server will see."""
     try:
-        data = codec.Decoder(object, MAX_ARRAY_BYTES).decode(codec.encode(request.data))
+        message = codec.encode(values.mark(request.data, []))
+        data = codec.Decoder(object, MAX_ARRAY_BYTES).decode(message)
     except RecursionError:
         raise too_deep() from None
     except (TypeError, ValueError) as error:
         raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
     check_nesting(data)
     return data
+
+
+class ReplayTransport(TransportWrapper):
+    """Asks for values in the form in which a recording holds them."""
+
+    def __init__(self, exact_values: bool) -> None:
+        self._exact_values = exact_values
+
+    def call(self, request: Request) -> Flow[Reply]:
+        request.exact = self._exact_values
+        if request.op == "describe":
+            request.data = {"exact_settings": True}
+        return self.inner.call(request)
 
 
 class RecordingTransport(TransportWrapper):
@@ -128,7 +142,7 @@ class RecordingTransport(TransportWrapper):
         return (yield from self.inner.call(request))
 
     def _describe(self) -> Flow[None]:
-        reply = yield from self.inner.call(Request("describe"))
+        reply = yield from self.inner.call(Request("describe", data={"exact_settings": True}))
         self._description = ServedDescription.model_validate(reply.data)
         self._writer.header.environment = self._description.name
 

@@ -41,11 +41,17 @@ def to_stored(value: Any, *, canonical: bool = False) -> Any:
     if isinstance(value, int):
         return value if abs(value) < _EXACT_INTEGERS else {"$int": hex(value)}
     if isinstance(value, list | tuple):
-        return [to_stored(item, canonical=canonical) for item in value]
+        items = [to_stored(item, canonical=canonical) for item in value]
+        return items if canonical or isinstance(value, list) else {"$tuple": items}
+    if isinstance(value, set | frozenset):
+        items = sorted(to_stored(list(value), canonical=canonical), key=_canonical_json)
+        return {"$set" if isinstance(value, set) else "$frozenset": items}
+    if isinstance(value, complex):
+        return {"$complex": to_stored([value.real, value.imag], canonical=canonical)}
     if isinstance(value, dict):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: to_stored(item, canonical=canonical) for key, item in value.items()}
-        pairs = to_stored(list(value.items()), canonical=canonical)
+        pairs = to_stored(list(map(list, value.items())), canonical=canonical)
         return {"$dict": sorted(pairs, key=_canonical_json) if canonical else pairs}
     if isinstance(value, np.ndarray):
         return {"$array": _summarise_array(value) if canonical else _pack_array(value)}
@@ -112,6 +118,14 @@ class Unpacker:
                 return base64.b64decode(text, validate=True)
             case [("$datetime", str(text))]:
                 return datetime.datetime.fromisoformat(text)
+            case [("$tuple", list(items))]:
+                return tuple(self.unpack(items))
+            case [("$set", list(items))]:
+                return set(self.unpack(items))
+            case [("$frozenset", list(items))]:
+                return frozenset(self.unpack(items))
+            case [("$complex", [real, imaginary])]:
+                return complex(self.unpack(real), self.unpack(imaginary))
             case [("$dict", list(pairs))]:
                 return {_hashable(key): item for key, item in self.unpack(pairs)}
             case [("$array", {"dtype": str(dtype), "shape": list(shape), "zlib": str(data)})]:

@@ -26,7 +26,9 @@ class Writer:
             raise InvalidRequest(f"Cannot record in {folder}: {error.strerror}.") from None
         self.folder = folder.absolute()
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        self.header = Header(target=target, runtime_version=__version__, created=now)
+        self.header = Header(
+            target=target, runtime_version=__version__, created=now, exact_values=True
+        )
         #: Why rows can no longer be added.
         self.failure: OSError | None = None
         #: Rows and bytes, in one value so that Ctrl-C cannot come between the two.

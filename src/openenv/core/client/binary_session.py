@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 from time import monotonic
 from typing import Any
+
+import msgspec
 
 from openenv.core.client.flow import Flow, Wait, after, earliest, passed
 from openenv.core.client.http import HttpConnection, fetch
 from openenv.core.client.links import HttpLink, WebSocketLink
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Overdue, WaitLimits
-from openenv.core.protocol import codec
+from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import (
     MIB,
     OUT_OF_SEQUENCE,
@@ -79,6 +82,7 @@ class BinarySession:
         #: A reply that takes longer than this is waited for with checks on the link.
         self._prompt_seconds = (options.ping_interval or 20) / 10
         self._seq = 0
+        self._exact: bool = greeting.get("exact", False)
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
 
@@ -102,8 +106,11 @@ class BinarySession:
                 if error.code != TOO_LARGE:
                     raise
         request.seq, request.lz4 = self._seq + 1, True
+        # An older server refuses a request with a key that it does not know.
+        request.exact = request.exact is not False if self._exact else None
         try:
-            message = codec.encode(request, compress=True)
+            simple = values.needs_no_marks(request.data, request.settings)
+            message = codec.encode(request if simple else self._marked(request), compress=True)
         except RecursionError:
             raise too_deep() from None
         except (TypeError, ValueError) as error:
@@ -158,6 +165,19 @@ class BinarySession:
         if self.link is not None:
             self.link.close()
             self.link = None
+
+    def _marked(self, request: Request) -> Request:
+        """Return the request with its tuples and sets marked, if the server can read that."""
+        data, settings = values.mark(request.data, []), values.mark(request.settings, [])
+        if self._exact:
+            return msgspec.structs.replace(request, data=data, settings=settings)
+        if values.has_marks(data):
+            warnings.warn(
+                f"The server at {self.address} is of an older release, so tuples and sets reach "
+                "it as lists, and complex numbers as text. Upgrade it to keep them.",
+                stacklevel=2,
+            )
+        return request
 
     def _await_reply(self, deadline: float | None) -> Flow[Reply]:
         """Get the pending request's reply, over as many links as that takes."""

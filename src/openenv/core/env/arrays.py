@@ -11,10 +11,29 @@ from pydantic_core import core_schema
 
 #: Booleans, signed and unsigned integers, floats and complex numbers.
 NUMERIC_KINDS = "biufc"
+_TORCH_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
+
+
+def is_tensor(value: Any) -> bool:
+    """Return whether ``value`` has NumPy's array protocol, as JAX's and PyTorch's arrays do."""
+    return hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
+
+
+def to_numpy(value: Any) -> npt.NDArray[Any]:
+    """Return any library's array as NumPy's. A float that NumPy lacks is widened to float32."""
+    if hasattr(value, "resolve_conj"):  # PyTorch's protocol refuses gradients, GPUs and bfloat16.
+        value = value.detach().cpu().resolve_conj().resolve_neg()
+        if value.is_floating_point() and str(value.dtype) not in _TORCH_FLOATS:
+            value = value.float()
+    array = np.asarray(value)
+    if array.dtype.isbuiltin == 2 and np.can_cast(array.dtype, np.float32):  # JAX's bfloat16, say.
+        return array.astype(np.float32)
+    return array
 
 
 def _as_array(value: Any) -> npt.NDArray[Any]:
-    array: npt.NDArray[Any] = value if type(value) is np.ndarray else np.asarray(value)
+    native = type(value) is np.ndarray and value.dtype.isbuiltin != 2
+    array: npt.NDArray[Any] = value if native else to_numpy(value)
     if array.dtype.kind not in NUMERIC_KINDS:
         raise ValueError(f"expected an array of numbers, not of {array.dtype}")
     return array

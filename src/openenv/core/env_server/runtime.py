@@ -166,6 +166,7 @@ class Runtime:
             "busy": session.busy,
             "max_message_bytes": self.config.max_message_bytes,
             "session_timeout_s": self.config.session_timeout,
+            "exact": True,
         }
 
     async def _started(self) -> Supervisor:

@@ -14,8 +14,10 @@ import numpy as np
 import pydantic_core
 from pydantic import BaseModel
 
-from openenv.core.env.arrays import NUMERIC_KINDS, NDArray
+from openenv.core.env.arrays import NUMERIC_KINDS, NDArray, is_tensor, to_numpy
+from openenv.core.protocol import values
 from openenv.core.protocol.messages import too_deep, too_large
+from openenv.core.protocol.plain import from_numpy
 from openenv.errors import InvalidRequest
 
 _RAW_ARRAY, _LZ4_ARRAY, _BIG_INTEGER = 1, 2, 3
@@ -54,7 +56,7 @@ def _sample_compresses(array: NDArray) -> bool:
 def _encode_other(compress: bool, value: Any) -> Any:
     # A masked array's buffer lacks its mask. As a list, it has None for each masked value.
     whole = isinstance(value, np.ndarray) and not hasattr(value, "mask")
-    if whole and value.dtype.kind in NUMERIC_KINDS:
+    if whole and value.dtype.kind in NUMERIC_KINDS and value.dtype.isbuiltin != 2:
         header, size = _array_header(value.dtype, value.shape), value.nbytes
         data: Any = np.ascontiguousarray(value)
         worth_trying = compress and size >= _COMPRESS_FROM
@@ -63,11 +65,15 @@ def _encode_other(compress: bool, value: Any) -> Any:
             if len(packed) < size:
                 return msgspec.msgpack.Ext(_LZ4_ARRAY, header + packed)
         return msgspec.msgpack.Ext(_RAW_ARRAY, b"".join((header, data)))
+    if whole and value.dtype.isbuiltin == 2 and (wide := to_numpy(value)) is not value:
+        return _encode_other(compress, wide)
     if isinstance(value, np.ndarray | np.generic):
         return float(value) if isinstance(value, np.floating) else value.tolist()
     if isinstance(value, BaseModel):
         return value.model_dump()
-    return pydantic_core.to_jsonable_python(value)
+    if is_tensor(value):
+        return _encode_other(compress, to_numpy(value))
+    return pydantic_core.to_jsonable_python(value, fallback=from_numpy)
 
 
 _ENCODERS = {
@@ -93,6 +99,7 @@ def _wrap_big_integers(value: Any) -> Any:
 
 
 def encode(message: Any, compress: bool = False) -> bytes:
+    """Return a message's bytes. Tuples and sets are lists, unless ``values.mark`` has seen them."""
     try:
         return _ENCODERS[compress].encode(message)
     except OverflowError:
@@ -106,12 +113,14 @@ class Decoder(Generic[T]):
     def __init__(self, kind: type[T], limit: int) -> None:
         self._limit = limit
         self._allowance = limit
+        self._marked = False
         self._decode = msgspec.msgpack.Decoder(kind, ext_hook=self._decode_extension).decode
 
     def decode(self, message: bytes | bytearray) -> T:
-        self._allowance = self._limit
+        self._allowance, self._marked = self._limit, False
         try:
-            return self._decode(message)
+            decoded = self._decode(message)
+            return values.unmark(decoded) if self._marked else decoded
         except RecursionError:
             raise too_deep() from None
         except (
@@ -125,10 +134,13 @@ class Decoder(Generic[T]):
         ) as error:
             raise InvalidRequest(f"Malformed message: {str(error)[:300]}") from None
 
-    def _decode_extension(self, code: int, body: memoryview) -> NDArray | int:
+    def _decode_extension(self, code: int, body: memoryview) -> NDArray | int | values.Marker:
         if code == _BIG_INTEGER:
             return int.from_bytes(body, "big", signed=True)
         if code not in (_RAW_ARRAY, _LZ4_ARRAY):
+            if code == values.MARKER:
+                self._marked = True
+                return values.Marker(bytes(body))
             raise ValueError(f"unknown extension type {code}")
         start = 2 + body[0] + 4 * body[1]
         dtype, shape, size, cost = _read_array_header(bytes(body[:start]))

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic_core import SchemaSerializer
 
 from openenv.core.env.arrays import ArrayStash
 from openenv.core.env.validation import adapter_for
 from openenv.core.protocol.plain import from_numpy, to_plain
+from openenv.core.protocol.values import conversions
 
 _SIMPLE_TYPES = {"any", "none", "bool", "int", "float", "str", "bytes", "literal", "list", "dict"}
 _SIMPLE_TYPES |= {"default", "nullable", "function-before", "function-after", "function-plain"}
@@ -68,11 +72,17 @@ def _make_dumper(kind: type[Any]) -> Callable[[Any], Any]:
 _dumper_for: Callable[[Any], Callable[[Any], Any]] = functools.lru_cache(256)(_make_dumper)
 
 
+@functools.lru_cache(256)
+def _json_serializer(kind: type[Any]) -> SchemaSerializer:
+    """A model's own serializer turns NaN and the infinities into None in an untyped field."""
+    return SchemaSerializer(adapter_for(kind).core_schema, {"ser_json_inf_nan": "constants"})
+
+
 def dump(model: Any, plain: bool = False) -> Any:
     """Return a model's fields, to be encoded at once. With ``plain``, in their JSON form."""
     if not plain:
         return _dumper_for(model.__class__)(model)
-    serializer = adapter_for(type(model)).serializer
+    serializer = _json_serializer(model.__class__)
     try:
         return serializer.to_python(model, mode="json", warnings=False, fallback=from_numpy)
     except UnicodeDecodeError:
@@ -84,7 +94,7 @@ def dump_keeping_pixels(model: Any) -> Any:
 
     Turning a screen into Python integers costs many times what the step did.
     """
-    stash, serializer = ArrayStash(), adapter_for(type(model)).serializer
+    stash, serializer = ArrayStash(), _json_serializer(model.__class__)
     with contextlib.suppress(Exception):  # The usual way then reports what is wrong.
         fields = serializer.to_python(
             model, mode="json", warnings=False, fallback=from_numpy, context=stash
@@ -95,6 +105,42 @@ def dump_keeping_pixels(model: Any) -> Any:
         if not stash:  # Otherwise an array is nested, or the model's own serializer reworked it.
             return fields
     return dump(model, plain=True)
+
+
+def _is_untyped(annotation: Any) -> bool:
+    """Whether a field of this type leaves what arrives as it is, without building a class."""
+    if annotation in (
+        Any,
+        object,
+        dict,
+        list,
+        tuple,
+        bytes,
+        str,
+        int,
+        float,
+        bool,
+        type(None),
+        ...,
+    ):
+        return True
+    arguments = get_args(annotation)
+    return bool(arguments) and all(map(_is_untyped, arguments))
+
+
+def untyped_conversions(model: Any, plain: bool = False) -> Iterator[tuple[str, str]]:
+    """Yield the ``conversions`` in a model that no field's type will undo."""
+    if not isinstance(model, BaseModel):
+        return
+    fields = type(model).model_fields
+    for name, value in model:
+        field = fields.get(name)
+        if field is None or (not field.exclude and _is_untyped(field.annotation)):
+            yield from conversions(value, name, plain)
+        else:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                inner = untyped_conversions(item, plain)
+                yield from ((f"{name}.{path}", what) for path, what in inner)
 
 
 def dump_action(action: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ SEQUENCE_HEADER = "openenv-seq"
 
 MAX_NESTING = 100
 MIB = 1024 * 1024
+_CONTAINERS = (dict, list, tuple, set, frozenset)
 
 TOO_LARGE = "MESSAGE_TOO_LARGE"
 OUT_OF_SEQUENCE = "SEQUENCE_ERROR"
@@ -39,6 +40,8 @@ class Request(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc
     settings: dict[str, Any] | None = None
     #: With `plain`: an observation's uint8 arrays may stay arrays, for the front to write out.
     pixels: bool = False
+    #: The sender can read marked tuples and sets. None leaves that to the client's session.
+    exact: bool | None = None
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):
@@ -102,7 +105,7 @@ def check_nesting(value: Any) -> None:
     """Raise ``InvalidRequest`` if lists and maps in ``value`` nest past the limit."""
     level = [value]
     for _ in range(MAX_NESTING + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
+        containers = [item for item in level if isinstance(item, _CONTAINERS)]
         if not containers:
             return
         level = []

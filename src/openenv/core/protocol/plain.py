@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 import pydantic_core
 
+from openenv.core.env.arrays import is_tensor, to_numpy
 from openenv.core.protocol import parse_limits
 from openenv.core.protocol.messages import MAX_NESTING, check_nesting, too_deep
 from openenv.errors import InvalidRequest
@@ -19,7 +20,9 @@ def from_numpy(value: Any) -> Any:
     """Pydantic's ``fallback`` for the values that it cannot write as JSON."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+    if is_tensor(value):
+        return to_numpy(value).tolist()
+    raise TypeError(f"{type(value).__name__} cannot be sent, as it is not data")
 
 
 def to_plain(value: Any) -> Any:
@@ -58,6 +61,8 @@ def parse_json(text: bytes | bytearray | str) -> Any:
         value = json.loads(data)
     except RecursionError:
         raise too_deep() from None
+    except MemoryError:
+        raise parse_limits.out_of_memory() from None
     except ValueError as error:
         raise InvalidRequest(f"Invalid JSON: {error}", code="INVALID_JSON") from None
     if len(data) > MAX_NESTING:

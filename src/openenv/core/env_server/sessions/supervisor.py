@@ -191,7 +191,7 @@ class Supervisor:
         session.channel = AsyncChannel(
             sock, lambda message: self._on_message(session, message), lambda: self._on_end(session)
         )
-        session.channel.send(Kind.START, codec.encode(session.worker_config))
+        session.channel.send(Kind.START, session.worker_config.encode())
         if session.ending is not None:
             session.channel.send(Kind.CLOSE)
 

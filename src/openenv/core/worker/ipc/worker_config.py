@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from openenv.core.protocol import codec
+from openenv.core.protocol import codec, values
 
 
 class WorkerConfig(msgspec.Struct):
@@ -20,6 +20,9 @@ class WorkerConfig(msgspec.Struct):
     defaults: dict[str, Any]
     max_message_bytes: int
     max_snapshots: int
+
+    def encode(self) -> bytes:
+        return codec.encode(msgspec.structs.replace(self, defaults=values.mark(self.defaults, [])))
 
     @staticmethod
     def decode(payload: bytes | bytearray) -> WorkerConfig:

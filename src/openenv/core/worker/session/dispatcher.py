@@ -20,7 +20,8 @@ from openenv.core.protocol.messages import (
     check_nesting,
     error_to_wire,
 )
-from openenv.core.worker.session.runner import Operation, Runner
+from openenv.core.worker.session.replies import ReplyEncoder
+from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
@@ -71,6 +72,8 @@ class Dispatcher:
         self.label = label
         self._runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
+        self._replies = ReplyEncoder(lambda: runner.last_observation)
+        self._operations["conversions"] = self._replies.conversions
         self._decoder = codec.Decoder(Request, max_message_bytes)
 
     def answer(self, message: bytes | bytearray) -> bytes:
@@ -129,10 +132,10 @@ class Dispatcher:
             else:
                 reply = operation(request)
             reply.seq = seq
-            return codec.encode(reply, request.lz4)
+            return self._replies.encode(reply, request)
         except (InvalidRequest, Unsupported, CapacityReached) as error:
             return error_reply(error, seq)
-        except Exception as error:
+        except ENVIRONMENT_ERRORS as error:
             logger.exception("session %s: %s raised", self.label, request.op)
             kind = type(error).__name__
             return error_reply(EnvError(f"{kind}: {error}", details={"error_type": kind}), seq)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,12 +19,21 @@ from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
 from openenv.core.protocol.dumping import dump, dump_keeping_pixels
 from openenv.core.protocol.messages import Reply, Request
+from openenv.core.protocol.values import conversions
 from openenv.core.worker.session.mcp import McpSession, takes_a_step
 from openenv.core.worker.session.options import ResetOptions
 from openenv.core.worker.session.tasks import ask_about_tasks
 from openenv.errors import EnvError, InvalidRequest, Unsupported
 
 Operation = Callable[[Request], Reply]
+#: What an environment may raise and live. Only ``SystemExit`` and the like end its session.
+ENVIRONMENT_ERRORS = (
+    Exception,
+    asyncio.CancelledError,
+    GeneratorExit,
+    KeyboardInterrupt,
+    BaseExceptionGroup,
+)
 
 
 @functools.cache
@@ -60,6 +70,11 @@ class Runner:
     def env(self) -> Any:
         return self._env
 
+    @property
+    def last_observation(self) -> Any:
+        """What the latest reset or step returned, or None."""
+        return self._last_observation
+
     def build(self) -> None:
         """Call the factory, unless that has already succeeded."""
         if self._env is not None:
@@ -74,7 +89,7 @@ class Runner:
             self._mcp = McpSession(tools, self._definition, self.operations)
             settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
-        except Exception as error:
+        except ENVIRONMENT_ERRORS as error:
             kind = type(error).__name__
             raise EnvError(
                 f"The environment could not be built: {kind}: {error}",
@@ -148,11 +163,16 @@ class Runner:
     def _describe(self, request: Request) -> Reply:
         facts = dict(self._description_of(self._env))
         settings_cls = facts.pop("settings")
+        current = self._options.current_settings()
+        settings = dump(current, plain=True)
+        if request.exact and request.data == {"exact_settings": True}:
+            exact = dump(current).items()
+            settings |= {name: one for name, one in exact if not any(conversions(one, name))}
         served = ServedDescription(
             **facts,
             name=self._definition.name,
             settings_schema=settings_cls and settings_cls.model_json_schema(),
-            settings=dump(self._options.current_settings(), plain=True),
+            settings=settings,
             episode_options=self._options.episode_schemas(),
             schemas=self._definition.schemas(),
         )

@@ -1,0 +1,63 @@
+"""Encodes a session's replies, and warns of each value that the wire turns into another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from openenv.core.protocol import codec, values
+from openenv.core.protocol.dumping import untyped_conversions
+from openenv.core.protocol.messages import Reply, Request
+
+_MAX_WARNINGS = 20
+
+
+class ReplyEncoder:
+    """Encodes replies in the form that each request asks for.
+
+    Args:
+        observation: Returns the latest observation, or None.
+    """
+
+    def __init__(self, observation: Callable[[], Any]) -> None:
+        self._observation = observation
+        self._seen_classes: set[type] = set()
+        self._warned: set[str] = set()
+        #: A search costs more than a step. So it is of results 1, 2, 4, 8..., and of any with
+        #: a class that is new to the session.
+        self._results = 0
+        self._next_search = 1
+
+    def encode(self, reply: Reply, request: Request) -> bytes:
+        """Return the bytes of ``reply``. Raise ``TypeError`` or ``ValueError`` if it has none."""
+        if request.exact:
+            new_class = False
+            if not values.needs_no_marks(reply.data, reply.settings):
+                others: list[type] = []
+                reply.data = values.mark(reply.data, others)
+                reply.settings = values.mark(reply.settings, [])
+                new_class = not self._seen_classes.issuperset(others)
+                self._seen_classes.update(others)
+            if request.op in ("step", "reset"):
+                self._results += 1
+                if self._results >= self._next_search or new_class:
+                    self._next_search = 2 ** self._results.bit_length()
+                    self._warn(reply, request.plain)
+        return codec.encode(reply, request.lz4)
+
+    def conversions(self, request: Request) -> Reply:
+        """Answer with what the wire changes in the latest observation, each as a sentence."""
+        return Reply(data=self._conversions(request.plain))
+
+    def _conversions(self, plain: bool) -> list[str]:
+        observation = self._observation()
+        found = () if observation is None else untyped_conversions(observation, plain)
+        sentences = dict.fromkeys(f"The observation's {path} is {what}." for path, what in found)
+        return list(sentences)[:_MAX_WARNINGS]
+
+    def _warn(self, reply: Reply, plain: bool) -> None:
+        fix = "Pass arrays=True." if plain else "Send plain data, or give it a typed field."
+        for sentence in self._conversions(plain):
+            if sentence not in self._warned and len(self._warned) < _MAX_WARNINGS:
+                self._warned.add(sentence)
+                reply.warnings = [*(reply.warnings or ()), f"{sentence} {fix}"]
