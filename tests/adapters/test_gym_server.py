@@ -27,6 +27,11 @@ def test_the_spaces_survive_the_json_description(served):
     assert list(described.spaces.observation.spaces) == list(every_space())
 
 
+def test_a_game_names_its_actions(served):
+    with GenericEnvClient(served("gym:ale_py:ALE/Breakout-v5")).sync() as env:
+        assert env.describe().action_names == ["NOOP", "FIRE", "RIGHT", "LEFT"]
+
+
 @pytest.mark.parametrize("arrays", [True, False])
 def test_random_play_works_for_every_space(served, arrays):
     with GenericEnvClient(served("Mirror-v0"), arrays=arrays).sync() as env:

@@ -22,7 +22,7 @@ from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.env.plain_data import to_data
 from openenv.core.env.spaces import Spaces
-from openenv.core.env_server.http_server import create_app
+from openenv.core.env_server.web_interface import create_web_interface_app
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 if TYPE_CHECKING:
@@ -125,6 +125,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         return Description(
             settings=self._settings_cls,
             spaces=self._spaces,
+            action_names=_action_names(self._env),
             render_fps=fps if self._env.render_mode == "rgb_array" else None,
             limits=None if spec is None else Limits.model_validate(spec, from_attributes=True),
         )
@@ -223,7 +224,9 @@ def create_private_app(piped: bytes) -> FastAPI:
 
 def _create_app(recipe: Recipe, defaults: Mapping[str, Any] | None) -> FastAPI:
     factory = functools.partial(GymEnvironment, recipe, recipe.settings_model())
-    return create_app(factory, GymAction, GymObservation, env_name=recipe.name, settings=defaults)
+    return create_web_interface_app(
+        factory, GymAction, GymObservation, env_name=recipe.name, settings=defaults
+    )
 
 
 def _holds(values: Mapping[str, Any], name: str, value: Any) -> bool:
@@ -239,3 +242,11 @@ def _with_lists(value: Any) -> Any:
 
 def _sendable_info(info: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(key): to_data(value, repr) for key, value in info.items()}
+
+
+def _action_names(env: gymnasium.Env[Any, Any]) -> list[str] | None:
+    """ALE's convention. The names hold only while no wrapper has changed the actions."""
+    meanings = getattr(env.unwrapped, "get_action_meanings", None)
+    if meanings is None or env.action_space != env.unwrapped.action_space:
+        return None
+    return [str(name) for name in meanings()]

@@ -61,6 +61,8 @@ class Limits(BaseModel):
 class _Facts(BaseModel):
     legal_actions: LegalActions | None = None
     score: Score | None = None
+    #: A name for each value of a discrete action, from the first, for people to read.
+    action_names: list[str] | None = None
     #: What trainers see. Without it, they derive spaces from the models where they can.
     spaces: Spaces | None = None
     #: The agents and their spaces, where there are several.
