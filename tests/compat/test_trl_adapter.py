@@ -1,10 +1,13 @@
 """``environment_factory``, driven as TRL drives it. tests/torch has the real trainer."""
 
 import inspect
+import pickle
 import subprocess
 import sys
+import types
 from typing import Any, Literal
 
+import cloudpickle
 import pytest
 from pydantic import BaseModel, Field
 
@@ -104,3 +107,54 @@ def test_the_example_of_forked_rollouts():
     output = subprocess.check_output([sys.executable, script, "--rollouts", "3"], text=True)
     assert "h5f7" in output.partition("\n\n")[0]
     assert output.count("advantage") == 3 and "refused" not in output
+
+
+def test_an_empty_cell_is_not_given_and_no_row_leaks_into_the_next(make, chess):
+    def opponents(rollout, *cells):
+        for cell in cells:
+            rollout.reset(prompt=PROMPT, opponent=cell, fen=None)
+            yield rollout.client.state()["opponent"]
+
+    with_default = make(chess, opponent="random")()
+    assert list(opponents(with_default, None, "none", None)) == ["random", None, "random"]
+    assert list(opponents(make(chess)(), "random", None)) == ["random", "moonfish"]
+
+
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_a_pickled_factory_plays_in_another_process(make, chess, pickler):
+    script = (
+        "import pickle, sys; rollout = pickle.load(sys.stdin.buffer)()\n"
+        "rollout.reset(fen='6k1/5ppp/8/8/8/8/8/R3K3 w - - 0 1'); rollout.step(move='Ra8')\n"
+        "print(rollout.get_reward(), rollout.client.state()['opponent'])"
+    )
+    data = pickler.dumps(make(chess, opponent="random"))
+    output = subprocess.check_output([sys.executable, "-c", script], input=data)
+    assert output.split() == [b"1.0", b"random"]
+
+
+def test_a_subclass_of_a_factory_is_pickled_by_its_name(make, chess, monkeypatch):
+    module = types.ModuleType("my_rollouts")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    module.Mine = type("Mine", (make(chess),), {"__module__": module.__name__})
+    assert pickle.loads(pickle.dumps(module.Mine)) is module.Mine
+
+
+def test_timeouts_and_exceptions_score_as_chosen(make):
+    rollout = make(
+        "tests.support.counter:app",
+        env_vars={"OPENENV_STEP_TIMEOUT": "1"},
+        reward_on_timeout=-1,
+        reward_on_error=0,
+    )()
+    for action, reward in [({"sleep": 60}, -1), ({"stunt": "raise"}, 0)]:
+        rollout.reset()
+        rollout.step(add=5)
+        assert rollout.step(**action).endswith("The episode is over.")
+        assert (rollout.step(add=5), rollout.get_reward()) == ("The episode is over.", reward)
+    rollout.reset()
+    with pytest.raises(InvalidRequest):
+        rollout.step(stunt="refuse")
+    with pytest.raises(SessionLost):
+        rollout.step(stunt="exit")
+    with pytest.raises(SessionLost):
+        rollout.get_reward()

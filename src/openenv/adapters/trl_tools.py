@@ -73,18 +73,12 @@ def tool_method(
     description: str,
     schema: Mapping[str, Any],
     call: Callable[[Any, dict[str, Any]], str],
-    hidden: tuple[str, ...] = (),
 ) -> Callable[..., str]:
-    """Return a method that takes the fields of ``schema``, and calls ``call(self, fields)``.
-
-    The model is not told of the ``hidden`` fields, unless they are required.
-    """
+    """Return a method that takes the fields of ``schema``, and calls ``call(self, fields)``."""
     top = _resolved(schema, schema)
     required = top.get("required", ())
     properties = top.get("properties", {})
-    fields = {
-        _parameter_name(one): one for one in properties if one in required or one not in hidden
-    }
+    fields = {_parameter_name(one): one for one in properties}
 
     def method(self: Any, /, **arguments: Any) -> str:
         return call(self, {fields.get(key, key): value for key, value in arguments.items()})

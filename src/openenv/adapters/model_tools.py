@@ -1,0 +1,69 @@
+"""What a language model is offered and shown, the same in training and in evaluation."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from openenv.core.client_types import StepResult
+from openenv.core.sync_client import SyncEnvClient
+
+EPISODE_OVER = "The episode is over."
+_MAX_TEXT = 100_000
+
+
+@dataclass(frozen=True)
+class Tool:
+    """One tool that a model may call."""
+
+    name: str
+    description: str
+    #: The JSON Schema of its arguments.
+    schema: dict[str, Any]
+    #: Its arguments are the action itself. Otherwise it is one of a tool environment's own.
+    is_step: bool = False
+
+    def action(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the action that a call with these arguments stands for."""
+        if self.is_step:
+            return dict(arguments)
+        return {"type": "call_tool", "tool_name": self.name, "arguments": arguments}
+
+
+def list_tools(client: SyncEnvClient, action: dict[str, Any]) -> list[Tool]:
+    """Return one tool, ``step``, with the fields of ``action``, or a tool environment's own."""
+    if action.get("title") in ("CallToolAction", "ListToolsAction"):
+        listed = client.step({"type": "list_tools"}).observation["tools"]
+        return [Tool(one["name"], one["description"], one["input_schema"]) for one in listed]
+    fields = {
+        name: field
+        for name, field in action.get("properties", {}).items()
+        if name != "metadata" or name in action.get("required", ())
+    }
+    about = action.get("description") or "Take one action."
+    return [Tool("step", about, action | {"properties": fields}, is_step=True)]
+
+
+def as_text(result: StepResult[dict[str, Any]]) -> str:
+    """Show a tool's own words, or else the observation as JSON without its empty fields.
+
+    Raises:
+        ValueError: The text is too long for a model.
+    """
+    fields = {key: one for key, one in result.observation.items() if one not in (None, {})}
+    outcome = fields.get("result")
+    if "tool_name" in fields and isinstance(fields.get("error"), dict):
+        text = f"Error: {fields['error']['message']}"
+    elif "tool_name" in fields and isinstance(outcome, dict) and "content" in outcome:
+        text = "\n".join(block.get("text") or f"[{block['type']}]" for block in outcome["content"])
+    else:
+        text = json.dumps(fields, ensure_ascii=False) if fields else ""
+    if len(text) > _MAX_TEXT:
+        raise ValueError(
+            f"An observation is {len(text):,} characters as text, past the limit of "
+            f"{_MAX_TEXT:,}. Pass text= to environment_factory, to say what the model sees, or "
+            "--images to openenv eval."
+        )
+    return f"{text}\n{EPISODE_OVER}" if result.done else text
