@@ -89,6 +89,8 @@ def test_the_readme_lists_every_page():
     ("command", "topic"),
     [
         ("run", "serving"),
+        ("eval", "evaluating"),
+        ("export", "evaluating"),
         ("serve", "serving"),
         ("init", "environments"),
         ("validate", "environments"),

@@ -1,4 +1,4 @@
-"""The ``openenv`` command. Each module here is one subcommand."""
+"""The ``openenv`` command. Each subcommand has a module here."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import NoReturn
 from openenv import __version__
 from openenv.errors import OpenEnvError
 
-_COMMANDS = ("run", "serve", "init", "validate", "build", "replay", "export", "clean")
+_COMMANDS = ("run", "eval", "serve", "init", "validate", "build", "replay", "export", "clean")
 
 
 class _Parser(argparse.ArgumentParser):

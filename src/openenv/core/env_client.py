@@ -259,6 +259,26 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """
         return self._dispatch(self._connection.call(Request("render")))
 
+    def splits(self) -> PendingCall[list[str]]:
+        """Return the names of the splits into which the environment's own tasks fall.
+
+        Raises:
+            Unsupported: The environment has no ``list_splits``.
+        """
+
+        def names(splits: list[Any]) -> list[str]:
+            return [str(one["name"] if isinstance(one, dict) else one) for one in splits]
+
+        return self._dispatch(self._ask("tasks", ["list_splits"], then=names))
+
+    def tasks(self, split: str) -> PendingCall[list[Any]]:
+        """Return the tasks of one split, as the environment lists them.
+
+        Raises:
+            Unsupported: The environment has no ``list_tasks``.
+        """
+        return self._dispatch(self._ask("tasks", ["list_tasks", split]))
+
     # Branching
 
     def fork(self) -> PendingClient[Self]:

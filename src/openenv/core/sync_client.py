@@ -70,6 +70,16 @@ class SyncEnvClient(Generic[ActionT, ObservationT, StateT, ClientT]):
         """Return a picture of this moment: uint8, of shape (height, width, 3)."""
         return finish(self._calls.render())
 
+    def splits(self) -> list[str]:
+        """Return the names of the splits into which the environment's own tasks fall."""
+        names: list[str] = finish(self._calls.splits())
+        return names
+
+    def tasks(self, split: str) -> list[Any]:
+        """Return the tasks of one split, as the environment lists them."""
+        tasks: list[Any] = finish(self._calls.tasks(split))
+        return tasks
+
     def fork(self) -> Self:
         """Return a new client whose session continues from exactly this state."""
         return type(self)(finish(self._calls.fork()))

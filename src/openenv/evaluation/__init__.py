@@ -1,7 +1,19 @@
-"""Plays episodes of any environment, from its description alone."""
+"""Plays episodes of any environment from its description alone, and evaluates their player."""
 
 from openenv.core.connecting import connect
 from openenv.evaluation.episodes import Episode, play_episodes
+from openenv.evaluation.evaluating import evaluate
+from openenv.evaluation.folder import read_rollouts
+from openenv.evaluation.model import Model
 from openenv.evaluation.policies import Policy, load_policy
 
-__all__ = ["Episode", "Policy", "connect", "load_policy", "play_episodes"]
+__all__ = [
+    "Episode",
+    "Model",
+    "Policy",
+    "connect",
+    "evaluate",
+    "load_policy",
+    "play_episodes",
+    "read_rollouts",
+]

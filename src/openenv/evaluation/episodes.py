@@ -1,16 +1,19 @@
-"""Plays whole episodes and sums them up."""
+"""The one episode loop, which every command plays through, and its blocking form."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
 from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import InvalidRequest
 from openenv.evaluation.policies import Policy, choose_action, policy_generator, random_policy
+
+Result = StepResult[dict[str, Any]]
 
 
 @dataclass
@@ -28,13 +31,115 @@ class Episode:
     seconds: float = 0.0
 
 
-def _is_over(result: StepResult[dict[str, Any]], description: ServedDescription) -> bool:
+class Session(Protocol):
+    """The calls that the loop makes, as a generic client has them inside an event loop."""
+
+    def reset(self, **options: Any) -> Awaitable[Result]: ...
+    def step(self, action: Any) -> Awaitable[Result]: ...
+
+
+class Player:
+    """Chooses the actions of one episode."""
+
+    async def act(self, result: Result) -> Any:
+        """Return the next action, or None to stop. ``InvalidRequest`` counts as a refusal."""
+        raise NotImplementedError
+
+    async def see(self, result: Result) -> None:
+        """Learn what the last action led to."""
+
+    def hear_refusal(self, error: InvalidRequest) -> None:
+        """Learn that the last action was refused. Raising ends the episode with that error."""
+        raise error
+
+
+class PolicyPlayer(Player):
+    """A function from an observation to an action, as a player."""
+
+    def __init__(self, policy: Policy, description: ServedDescription) -> None:
+        self._policy, self._description = policy, description
+
+    def choose(self, result: Result) -> Any:
+        """Ask the policy, and block until it answers."""
+        return choose_action(self._policy, result, self._description)
+
+    async def act(self, result: Result) -> Any:
+        return self.choose(result)
+
+
+def _is_over(result: Result, description: ServedDescription) -> bool:
     """Whether the scored game has ended, and not only one of its episodes, such as a life."""
     if not result.done:
         return False
     score = description.score
     unfinished = score and result.observation.get(score.final_field or "") is False
     return result.truncated or not (unfinished and description.continue_options)
+
+
+async def play_episode(
+    env: Session,
+    result: Result,
+    description: ServedDescription,
+    player: Player,
+    episode: Episode,
+    max_steps: int | None = None,
+    on_step: Callable[[], object] | None = None,
+) -> None:
+    """Play from ``result`` to the end, and keep ``episode`` current, also if a call fails.
+
+    A refused action is no step, but counts toward ``max_steps``.
+
+    Raises:
+        OpenEnvError: The player failed, or a call to the server did.
+    """
+    started, refused = time.perf_counter(), 0
+    try:
+        while episode.steps + refused != max_steps and not _is_over(result, description):
+            if result.done:
+                result = await env.reset(**description.continue_options)
+                await player.see(result)
+                continue
+            try:
+                if (action := await player.act(result)) is None:
+                    break
+                result = await env.step(action)
+            except InvalidRequest as error:
+                player.hear_refusal(error)
+                refused += 1
+                continue
+            episode.steps += 1
+            episode.total_reward += result.reward or 0.0
+            await player.see(result)
+            if on_step is not None:
+                on_step()
+    finally:
+        episode.seconds = time.perf_counter() - started
+    if over := _is_over(result, description):
+        episode.end = "truncated" if result.truncated else "terminated"
+    score = description.score
+    if score is not None and (value := result.observation.get(score.observation_field)) is not None:
+        episode.score = value
+        # Published baselines are for whole games: Pong stopped at 0 would be 59% of a human.
+        episode.normalised_score = score.normalise(value) if over else None
+
+
+class _Blocking:
+    """A blocking client as a ``Session``, whose calls never suspend the loop."""
+
+    def __init__(self, env: SyncEnvClient) -> None:
+        self._env = env
+
+    async def reset(self, **options: Any) -> Result:
+        return self._env.reset(**options)
+
+    async def step(self, action: Any) -> Result:
+        return self._env.step(action)
+
+
+def _run_through(work: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine that never suspends. With no event loop, a policy may start its own."""
+    for _ in work.__await__():
+        raise AssertionError("A blocking episode awaited something.")
 
 
 def play_episodes(
@@ -76,26 +181,9 @@ def play_episodes(
         if on_reset is not None:
             on_reset()
         description = env.describe()
-        score = description.score
         act = policy or random_policy(description, policy_generator(episode.seed))
-        started = time.perf_counter()
-        while episode.steps != max_steps and not _is_over(result, description):
-            if result.done:
-                result = env.reset(**description.continue_options)
-                continue
-            result = env.step(choose_action(act, result, description))
-            episode.steps += 1
-            episode.total_reward += result.reward or 0.0
-            if on_step is not None:
-                on_step()
-        episode.seconds = time.perf_counter() - started
-        if over := _is_over(result, description):
-            episode.end = "truncated" if result.truncated else "terminated"
-        if (
-            score is not None
-            and (value := result.observation.get(score.observation_field)) is not None
-        ):
-            episode.score = value
-            # Published baselines are for whole games: Pong stopped at 0 would be 59% of a human.
-            episode.normalised_score = score.normalise(value) if over else None
+        player = PolicyPlayer(act, description)
+        _run_through(
+            play_episode(_Blocking(env), result, description, player, episode, max_steps, on_step)
+        )
         yield episode

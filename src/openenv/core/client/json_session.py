@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import urllib.parse
 from typing import Any
 
 from openenv.core.client.flow import Flow, after
@@ -23,6 +25,8 @@ from openenv.errors import (
 )
 
 _OPERATIONS = ("reset", "step", "state", "mcp")
+#: An environment may load a whole data set to list its tasks.
+_TASKS_WAIT_S = 600
 
 
 def _reply_from(message: bytes | bytearray) -> Reply:
@@ -68,6 +72,8 @@ class JsonSession:
         """
         if request.op == "describe":
             return Reply(data=(yield from self._describe()))
+        if request.op == "tasks":
+            return Reply(data=(yield from self._tasks(*request.data)))
         if request.op not in _OPERATIONS:
             raise Unsupported(
                 f"{self.address} speaks only OpenEnv's JSON wire, which has no {request.op}."
@@ -132,3 +138,17 @@ class JsonSession:
             }
         except LinkDown as failure:
             raise ConnectionFailed(f"Cannot reach {self.address}: {failure}.") from None
+
+    def _tasks(self, method: str, split: str | None = None) -> Flow[Any]:
+        """List the splits, or one split's tasks, through the routes under the server's name."""
+        ask = functools.partial(
+            fetch, self.address, self.options, timeout=self.options.message_timeout or _TASKS_WAIT_S
+        )
+        try:
+            prefix = "/" + urllib.parse.quote((yield from ask("GET", "/list_environments"))[0])
+            if method == "list_splits":
+                return (yield from ask("GET", f"{prefix}/splits"))
+            body, kind = json.dumps({"split": split}).encode(), {"content-type": "application/json"}
+            return (yield from ask("POST", f"{prefix}/tasks", headers=kind, body=body))["tasks"]
+        except (ConnectionFailed, LinkDown) as failure:
+            raise Unsupported(f"{self.address} did not answer {method}: {failure}") from None

@@ -1,0 +1,132 @@
+"""Evaluate a model or a policy, and keep its rollouts. The same command resumes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+
+from openenv.cli.arguments import count
+from openenv.core._util.assignments import parse_assignments
+from openenv.errors import InvalidRequest
+from openenv.evaluation import Model, evaluate
+from openenv.evaluation.folder import REPORT_NAME
+from openenv.evaluation.summary import figures
+
+_MODEL_FLAGS = ("model_url", "request", "system", "no_tools", "extract", "images")
+
+
+def _number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"needs a number, not {text!r}")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of ``openenv eval``."""
+    add = parser.add_argument
+    add("target", nargs="+", help="as for `openenv run`, or the URLs of several replicas")
+    add("--out", required=True, metavar="DIR", help="the evaluation's folder")
+    add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
+    add("--json", action="store_true", help="print the summary as one JSON object")
+
+    group = parser.add_argument_group("who plays (by default, random legal actions)")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
+    add("--model", metavar="NAME", help="a language model; its key is OPENAI_API_KEY")
+    add = group.add_argument
+    add("--model-url", metavar="URL", help="an OpenAI-compatible base, ending in /v1")
+    add("--request", action="append", default=[], metavar="KEY=VALUE", help="as in temperature=1")
+    add("--system", metavar="TEXT", help="the system message, or @FILE")
+    add("--no-tools", action="store_true", help="offer no tools: each reply is the action")
+    add("--extract", metavar="REGEX", help="finds the action in a plain reply")
+    add("--images", action="store_true", help="show the model the environment's picture")
+    add("--retries", type=int, default=Model.retries, metavar="N", help="after a 429 or 5xx (5)")
+    add("--model-timeout", type=_number, default=Model.timeout, metavar="SECONDS", help="(600)")
+
+    group = parser.add_argument_group("what is played")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--tasks", type=Path, metavar="FILE", help="a JSONL or CSV file of reset options")
+    add("--split", metavar="NAME", help="a split of the environment's own tasks")
+    add("--episodes", type=count, metavar="N", help="this many seeds (1)")
+    add = group.add_argument
+    add("--limit", type=count, metavar="N", help="only the first N tasks")
+    add("--rollouts", type=count, default=1, metavar="K", help="for each task, from one start (1)")
+    add("--concurrency", type=count, metavar="C", help="rollouts at once (16 for a model, else 1)")
+    add("--seed", type=int, default=0, metavar="N", help="the first task's; each next one adds 1")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
+    add("--max-steps", type=count, metavar="N", help="stop a rollout there (100 for a model)")
+    add("--keep-state", action="store_true", help="put the last state in each rollout's row")
+
+    add = parser.add_argument_group("how it is scored").add_argument
+    add("--pass-threshold", type=_number, default=1.0, metavar="X", help="the least return (1)")
+    add("--step-timeout", type=_number, metavar="SECONDS", help="for a server that is started")
+    add("--reward-on-timeout", type=_number, metavar="X", help="(the rewards so far)")
+    add("--reward-on-error", type=_number, metavar="X", help="score the environment's exceptions")
+
+
+def _model(args: argparse.Namespace) -> Model | None:
+    if args.model is None:
+        if given := [name for name in _MODEL_FLAGS if getattr(args, name)]:
+            raise InvalidRequest(f"--{given[0].replace('_', '-')} needs --model NAME.")
+        return None
+    if args.model_url is None:
+        raise InvalidRequest("--model needs --model-url, such as http://localhost:8000/v1.")
+    system = args.system
+    if system and system.startswith("@"):
+        system = parse_assignments([f"system={system}"])["system"]
+    return Model(
+        args.model,
+        args.model_url,
+        request=parse_assignments(args.request),
+        system=system,
+        tools=not args.no_tools,
+        extract=args.extract,
+        images=args.images,
+        retries=max(0, args.retries),
+        timeout=args.model_timeout,
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run ``openenv eval``. The exit status is 1 if a rollout ended in an error."""
+    summary = evaluate(
+        args.target[0] if len(args.target) == 1 else args.target,
+        args.out,
+        _model(args) or args.policy,
+        tasks=args.tasks or args.episodes,
+        split=args.split,
+        limit=args.limit,
+        rollouts=args.rollouts,
+        concurrency=args.concurrency,
+        seed=args.seed,
+        options=parse_assignments(args.set),
+        max_steps=args.max_steps,
+        pass_threshold=args.pass_threshold,
+        step_timeout=args.step_timeout,
+        reward_on_timeout=args.reward_on_timeout,
+        reward_on_error=args.reward_on_error,
+        keep_state=args.keep_state,
+        token=args.token,
+    )
+    if args.json:
+        print(json.dumps(summary))
+    else:
+        for name, value, remark in figures(summary):
+            print(f"{name:<17}{value:>9}  {remark}".rstrip())
+        print(f"See {Path(args.out, REPORT_NAME)}")
+    if not summary["errors"]:
+        return 0
+    # The text may be an endpoint's or an environment's, and must not steer the terminal.
+    cause = next(iter(summary["commonest_errors"]))
+    print(
+        f"error: {summary['errors']:,} of {summary['rollouts']:,} rollouts broke, and the same "
+        f"command plays them again. The commonest cause: {ascii(cause)[1:-1]}",
+        file=sys.stderr,
+    )
+    return 1

@@ -1,0 +1,235 @@
+"""A language model as the player of one episode: results become messages, and replies actions."""
+
+from __future__ import annotations
+
+import base64
+import collections
+import dataclasses
+import io
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from openenv.adapters.model_tools import EPISODE_OVER, Tool, as_text
+from openenv.core.env.arrays import NDArray
+from openenv.core.protocol.plain import to_plain
+from openenv.errors import InvalidRequest
+from openenv.evaluation.episodes import Player, Result
+from openenv.evaluation.model import ContextFull, Message, Model, ModelClient, ToolCall
+from openenv.evaluation.tasks import typed_value
+
+#: Beside a picture, a larger array is left out of the text: it is most likely that picture.
+_LARGEST_ARRAY_AS_TEXT = 1024
+
+
+class Interface:
+    """How a model acts in one environment: its tools, its instructions and its plain replies.
+
+    Args:
+        model: Who plays.
+        tools: The environment's tools.
+        about: What the environment says that it is.
+
+    Raises:
+        InvalidRequest: The model gets no tools, and the action is not one field.
+    """
+
+    def __init__(self, model: Model, tools: Sequence[Tool], about: str) -> None:
+        self._model, self._about = model, about
+        self._tools = {tool.name: tool for tool in tools}
+        self._field: tuple[str, dict[str, Any]] | None = None
+        if tools and tools[0].is_step:
+            fields = tools[0].schema["properties"]
+            if len(names := tools[0].schema.get("required") or list(fields)) == 1:
+                self._field = names[0], fields.get(names[0], {})
+        if self._field is None and not model.tools:
+            raise InvalidRequest(
+                "This environment's action is not one field, so plain text cannot fill it. Let "
+                "the model use tools."
+            )
+        #: The tools as a request lists them.
+        self.offered = [_declared(tool) for tool in tools] if model.tools else []
+
+    def prompt(self, given: str | list[Message] | None) -> list[Message]:
+        """Return the opening messages. The last is the user's, and the observation joins it."""
+        messages = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+        system = self._model.system if given or self._model.system else self._instructions()
+        if system:
+            others = [one for one in messages if one["role"] != "system"]
+            messages = [{"role": "system", "content": system}, *others]
+        if not messages or messages[-1]["role"] != "user":
+            messages = [*messages, {"role": "user", "content": ""}]
+        return messages
+
+    def action_of_call(self, function: Mapping[str, str]) -> dict[str, Any]:
+        """Return the action that a tool call stands for, or raise ``InvalidRequest``."""
+        if (tool := self._tools.get(function["name"])) is None:
+            known = ", ".join(self._tools)
+            raise InvalidRequest(f"There is no tool {function['name']!r}. Call one of: {known}.")
+        try:
+            return tool.action({**json.loads(function["arguments"] or "{}")})
+        except (ValueError, TypeError, RecursionError):
+            raise InvalidRequest("The arguments must be one JSON object.") from None
+
+    def action_of_text(self, text: str) -> dict[str, Any] | None:
+        """Return the action that a plain reply stands for, if the action is one field."""
+        if self._field is None:
+            return None
+        if found := list(re.finditer(self._model.extract or "(?!)", text, re.DOTALL)):
+            text = found[-1][min(1, found[-1].re.groups)] or ""
+        name, schema = self._field
+        return {name: typed_value(text.strip(), schema)}
+
+    def _instructions(self) -> str:
+        how = "Act by calling a tool. Its result is what you observe next."
+        if self._field is not None and not self._model.tools:
+            name, schema = self._field
+            meaning = f" ({schema['description']})" if "description" in schema else ""
+            how = f"Each message is what you observe. Reply with only your next {name}{meaning}."
+        return f"You are the agent in an environment. {self._about}\n{how}"
+
+
+def _declared(tool: Tool) -> dict[str, Any]:
+    schema = {key: one for key, one in tool.schema.items() if key not in ("title", "description")}
+    function = {"name": tool.name, "description": tool.description, "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+class ChatPlayer(Player):
+    """Holds one episode's conversation.
+
+    Args:
+        client: Asks the model.
+        interface: The tools and the meaning of plain replies.
+        prompt: The task's own text or messages, if it has any.
+        render: Returns the session's picture, for a model that is shown one.
+    """
+
+    def __init__(
+        self,
+        client: ModelClient,
+        interface: Interface,
+        prompt: str | list[Message] | None,
+        render: Callable[[], Awaitable[NDArray]],
+    ) -> None:
+        self._client, self._interface, self._render = client, interface, render
+        self._prompt = interface.prompt(prompt)
+        self._messages: list[Message] = []
+        self._completions: list[dict[str, Any]] = []
+        #: The calls of the last reply that have no result yet. The first is under way.
+        self._calls: collections.deque[Message] = collections.deque()
+        #: Why the model stopped before the episode's end, if it did.
+        self.end: str | None = None
+
+    async def act(self, result: Result) -> dict[str, Any] | None:
+        if not self._messages:
+            await self.see(result)
+        if not self._calls:
+            try:
+                reply = await self._ask()
+            except ContextFull:
+                if not self._completions:  # The model has had no part in that.
+                    raise
+                self.end = "context_full"
+                return None
+            if not self._calls:
+                action = self._interface.action_of_text(reply)
+                self.end = "no_action" if action is None else None
+                return action
+        return self._interface.action_of_call(self._calls[0]["function"])
+
+    async def see(self, result: Result) -> None:
+        images = self._client.model.images
+        fields = _without_large_arrays(result.observation) if images else result.observation
+        self._tell(as_text(dataclasses.replace(result, observation=to_plain(fields))))
+        # Only a user's message can hold a picture, and none may come between a reply's results.
+        if images and not self._calls:
+            part = {"type": "image_url", "image_url": {"url": _data_url(await self._render())}}
+            self._join_user_message([part])
+
+    def hear_refusal(self, error: InvalidRequest) -> None:
+        self._tell(f"Error: {error}")
+
+    def transcript(self) -> dict[str, Any]:
+        """Close the conversation, and return its fields of a rollout's row."""
+        while self._calls:  # An endpoint, or a chat template, refuses a call without a result.
+            self._tell(EPISODE_OVER)
+        tokens = {}
+        for name in ("prompt_tokens", "completion_tokens"):
+            counts = [one[name] for one in self._completions if name in one]
+            tokens[name] = sum(counts) if len(counts) == len(self._completions) else None
+        return {
+            "turns": len(self._completions),
+            **tokens,
+            "prompt": self._prompt,
+            "messages": self._messages,
+            "completions": self._completions,
+        }
+
+    async def _ask(self) -> str:
+        completion = await self._client.complete(self._messages, self._interface.offered)
+        reply = completion.choices[0].message
+        self._completions.append(completion.facts())
+        message: Message = {"role": "assistant", "content": _encodable(reply.content or "")}
+        if reply.tool_calls:
+            message["tool_calls"] = [
+                _as_sent(call, f"call_{len(self._completions)}_{index}")
+                for index, call in enumerate(reply.tool_calls)
+            ]
+            self._calls.extend(message["tool_calls"])
+        self._messages.append(message)
+        return str(message["content"])
+
+    def _tell(self, text: str) -> None:
+        text = _encodable(text)
+        if self._calls:
+            call = self._calls.popleft()
+            self._messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+            return
+        self._messages = self._messages or list(self._prompt)
+        self._join_user_message(text)
+
+    def _join_user_message(self, more: str | list[Message]) -> None:
+        """Add to the user's last message, since chat templates want the roles to alternate."""
+        held = self._messages.pop()["content"] if self._messages[-1]["role"] == "user" else ""
+        content: str | list[Message]
+        if isinstance(held, str) and isinstance(more, str):
+            content = "\n\n".join(filter(None, (held, more)))
+        else:
+            content = [*_parts(held), *_parts(more)]
+        self._messages.append({"role": "user", "content": content})
+
+
+def _parts(content: str | list[Message]) -> list[Message]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _encodable(text: str) -> str:
+    """A reply that was cut off may end in half of a surrogate pair."""
+    return text.encode(errors="replace").decode()
+
+
+def _as_sent(call: ToolCall, spare_id: str) -> Message:
+    arguments = call.function.arguments
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    function = {"name": _encodable(call.function.name), "arguments": _encodable(text)}
+    return {"id": call.id or spare_id, "type": "function", "function": function}
+
+
+def _without_large_arrays(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_large_arrays(one) for key, one in value.items()}
+    return None if isinstance(value, np.ndarray) and value.size > _LARGEST_ARRAY_AS_TEXT else value
+
+
+def _data_url(picture: NDArray) -> str:
+    from PIL import Image
+
+    encoded = io.BytesIO()
+    Image.fromarray(np.asarray(picture, np.uint8)).save(encoded, "PNG")
+    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,0 +1,219 @@
+"""Plays an evaluation's rollouts, many at once, and turns the outcome of each into a row."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import functools
+import hashlib
+import json
+import math
+import random
+import warnings
+from collections.abc import Callable, Container, Iterable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from openenv.core.env.description import ServedDescription
+from openenv.core.generic_client import GenericEnvClient
+from openenv.core.protocol.plain import to_plain
+from openenv.errors import (
+    CapacityReached,
+    EnvError,
+    InvalidRequest,
+    OpenEnvError,
+    StepTimeout,
+    Unauthorized,
+)
+from openenv.evaluation.chat import ChatPlayer, Interface
+from openenv.evaluation.episodes import Episode, Player, PolicyPlayer, Result, play_episode
+from openenv.evaluation.folder import Row
+from openenv.evaluation.groups import Group, Sessions, Start
+from openenv.evaluation.model import EndpointRefused, ModelClient
+from openenv.evaluation.policies import Policy, policy_generator, random_policy
+from openenv.evaluation.tasks import Task
+
+#: So many errors in a row mean that the endpoint or the server is gone.
+_MAX_ERRORS_IN_A_ROW = 100
+#: Fields that differ between episodes which start alike.
+_INCIDENTAL = ("metadata", "episode_id")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to play, as the arguments of ``evaluate`` say."""
+
+    tasks: Callable[[], Iterable[Task]]
+    options: Mapping[str, Any]
+    #: The first task's seed, or None if the environment takes none.
+    seed: int | None
+    rollouts: int
+    concurrency: int
+    max_steps: int
+    policy: Policy | None
+    model: tuple[ModelClient, Interface] | None
+    reward_on_timeout: float | None
+    reward_on_error: float | None
+    keep_state: bool
+
+
+class _Misconfigured(OpenEnvError):
+    """The options or the tasks' columns are wrong for this environment."""
+
+
+class _ThreadedPlayer(PolicyPlayer):
+    """Asks a policy in a thread, so that it may block, or run an event loop of its own."""
+
+    def __init__(self, policy: Policy, description: ServedDescription, threads: Executor) -> None:
+        super().__init__(policy, description)
+        self._threads = threads
+
+    async def act(self, result: Result) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self.choose, result)
+
+
+def fingerprint(value: Any) -> str:
+    """Return a short digest of JSON data or arrays."""
+    return hashlib.sha256(json.dumps(to_plain(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Rollouts:
+    """Plays what ``plan`` asks for on the servers of ``root``, and gives each row to ``keep``."""
+
+    def __init__(self, root: GenericEnvClient, plan: Plan, keep: Callable[[Row], None]) -> None:
+        self._plan, self._keep = plan, keep
+        self._sessions = Sessions(root)
+        self._slots = asyncio.Semaphore(plan.concurrency)
+        self._threads = ThreadPoolExecutor(plan.concurrency)
+        #: The tasks' columns that `reset` turned out not to take.
+        self._ignored: set[str] = set()
+        self._errors_in_a_row = 0
+
+    async def play(self, finished: Container[tuple[int, int]]) -> None:
+        """Play each rollout whose task and number are not in ``finished``.
+
+        Raises:
+            OpenEnvError: No further rollout could succeed, as with a wrong key or option.
+            OSError: A row could not be written.
+        """
+        try:
+            async with asyncio.TaskGroup() as running:
+                for index, task in enumerate(self._plan.tasks()):
+                    left = [n for n in range(self._plan.rollouts) if (index, n) not in finished]
+                    reset = functools.partial(self._reset, index, task)
+                    group = Group(self._sessions, len(left), reset)
+                    for number in left:
+                        await self._slots.acquire()
+                        running.create_task(self._rollout(group, index, number, task))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+            await self._sessions.close_all()
+            if self._plan.model:
+                await self._plan.model[0].close()
+
+    def _options(self, index: int, task: Task) -> dict[str, Any]:
+        """Return the task's own reset options, and its seed. An empty cell is not given."""
+        seeding = {} if self._plan.seed is None else {"seed": self._plan.seed + index}
+        return seeding | {
+            name: value
+            for name, value in task.items()
+            if value is not None and name != "prompt" and name not in self._ignored
+        }
+
+    async def _reset(self, index: int, task: Task, client: GenericEnvClient) -> Result:
+        while True:
+            if task and self._ignored.issuperset(task):
+                raise _Misconfigured(
+                    f"Task {index} has no reset option and no prompt, only {', '.join(task)}. "
+                    "Name the columns as the environment's options."
+                )
+            try:
+                return await client.reset(**{**self._plan.options, **self._options(index, task)})
+            except InvalidRequest as error:
+                if (name := error.details.get("unknown_option")) is None:
+                    raise
+                if name in self._plan.options or name not in task:
+                    raise _Misconfigured(str(error)) from None
+                if name not in self._ignored:
+                    warnings.warn(f"The tasks' {name!r} is left out. {error}", stacklevel=1)
+                    self._ignored.add(name)
+
+    async def _rollout(self, group: Group, index: int, number: int, task: Task) -> None:
+        episode, start, player = Episode(None), None, None
+        outcome: Row
+        try:
+            start = await group.start()
+            episode.seed = self._options(index, task).get("seed")
+            player = self._player(start, task, episode.seed, number)
+            outcome = await self._outcome(start, player, episode)
+        except Exception as error:
+            hopeless = _Misconfigured, EndpointRefused, Unauthorized
+            if isinstance(error, hopeless) or (isinstance(error, CapacityReached) and not start):
+                raise
+            outcome = {"status": "error", "return": None, "error": _worded(error)}
+        row = {"task": index, "rollout": number, **outcome, "steps": episode.steps}
+        row |= {
+            "seconds": round(episode.seconds, 4),
+            "options": to_plain(self._options(index, task)),
+        }
+        if episode.score is not None:
+            row |= to_plain({"score": episode.score, "normalised_score": episode.normalised_score})
+        if isinstance(player, ChatPlayer):
+            row |= player.transcript()
+        elif self._plan.model:
+            row["messages"] = []
+        self._keep(row)
+        if start is not None:
+            await self._sessions.close(start.client)
+        self._slots.release()
+        self._errors_in_a_row = self._errors_in_a_row + 1 if row["status"] == "error" else 0
+        if self._errors_in_a_row >= _MAX_ERRORS_IN_A_ROW:
+            raise OpenEnvError(
+                f"Stopped after {_MAX_ERRORS_IN_A_ROW} errors in a row. The last: {row['error']}"
+            )
+
+    def _player(self, start: Start, task: Task, seed: int | None, number: int) -> Player:
+        plan = self._plan
+        if plan.model:
+            return ChatPlayer(*plan.model, task.get("prompt"), start.client.render)
+        if plan.policy:
+            return _ThreadedPlayer(plan.policy, start.description, self._threads)
+        # The first rollout draws what `openenv run` does, and each other one differently.
+        generator = policy_generator(seed)
+        if number:
+            generator = random.Random(f"{generator.random()} {number}")
+        return PolicyPlayer(random_policy(start.description, generator), start.description)
+
+    async def _outcome(self, start: Start, player: Player, episode: Episode) -> Row:
+        """Play, and tell what counts against the player from what is raised as a broken run."""
+        plan = self._plan
+        first = copy.deepcopy(start.result)  # Forks share it, and a policy may change it.
+        seen = {name: one for name, one in first.observation.items() if name not in _INCIDENTAL}
+        row: Row = {"status": "ok", "start": fingerprint(seen)}
+        try:
+            await play_episode(
+                start.client, first, start.description, player, episode, plan.max_steps
+            )
+        except StepTimeout as error:
+            reward = plan.reward_on_timeout
+            reward = episode.total_reward if reward is None else reward
+            row |= {"status": "timeout", "return": reward, "end": "timeout", "error": str(error)}
+        except EnvError as error:
+            if plan.reward_on_error is None:
+                raise
+            row |= {"return": plan.reward_on_error, "end": "exception", "error": str(error)}
+        else:
+            end = player.end if isinstance(player, ChatPlayer) else None
+            row |= {"return": episode.total_reward, "end": end or episode.end}
+            if plan.keep_state:
+                row["state"] = to_plain(await start.client.state())
+        if not math.isfinite(row["return"]):
+            raise OpenEnvError(f"The rewards add up to {row['return']}.")
+        return row
+
+
+def _worded(error: Exception) -> str:
+    return str(error) if isinstance(error, OpenEnvError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,145 @@
+"""Where an evaluation's tasks come from: a JSONL or CSV file, or the environment's own splits."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from openenv.core._util.text_files import decode_text
+from openenv.core.env.description import ServedDescription
+from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import InvalidRequest
+
+#: Reset options and, for a model, a ``prompt``.
+Task = Mapping[str, Any]
+
+_MAX_FILE_BYTES = 2**30
+_DELIMITERS = ",;\t|"
+
+
+def option_schemas(description: ServedDescription) -> dict[str, dict[str, Any]]:
+    """Return the JSON Schema of each reset option that the environment names."""
+    settings = (description.settings_schema or {}).get("properties", {})
+    return {**settings, **description.episode_options}
+
+
+def typed_value(text: str, schema: Mapping[str, Any]) -> Any:
+    """Return ``text`` where its schema takes text, and otherwise the JSON value that it spells."""
+    options = [schema, *schema.get("anyOf", ())]
+    if not any(one.get("type") == "string" for one in options):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def read_tasks(path: Path, description: ServedDescription) -> list[Task]:
+    """Read a file of JSON objects, or a table with a header.
+
+    Raises:
+        InvalidRequest: The file is over 1 GiB or malformed. The message names the line.
+    """
+    with path.expanduser().open("rb") as file:
+        data = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise InvalidRequest(f"{path} is over the limit of 1 GiB for a file of tasks.")
+    text = decode_text(data).rstrip("\x1a")
+    if "\0" in text:
+        raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL or CSV.")
+    if text.lstrip().startswith(("{", "[")) or path.suffix.lower() in (".jsonl", ".json"):
+        return list(_json_tasks(text, path))
+    return list(_table_tasks(text, path, option_schemas(description) | {"prompt": {}}))
+
+
+def _json_tasks(text: str, path: Path) -> Iterator[Task]:
+    """Take objects one after another, whether on a line each, indented, or in one list."""
+    decoder, place = json.JSONDecoder(), 0
+    while True:
+        while place < len(text) and text[place] in " \t\r\n\ufeff":
+            place += 1
+        if place == len(text):
+            return
+        try:
+            value, end = decoder.raw_decode(text, place)
+        except json.JSONDecodeError as error:
+            raise InvalidRequest(
+                f"Line {error.lineno} of {path} is not JSON: {error.msg}."
+            ) from None
+        for task in value if isinstance(value, list) else [value]:
+            if not isinstance(task, dict):
+                line = text.count("\n", 0, place) + 1
+                raise InvalidRequest(f"Line {line} of {path} is not an object of reset options.")
+            yield task
+        place = end
+
+
+def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]) -> Iterator[Task]:
+    csv.field_size_limit(_MAX_FILE_BYTES)
+    lines = io.StringIO(text, newline=None)
+    head = next((line for line in lines if line.strip()), "")
+    if head.lower().startswith("sep="):  # Excel's way to name the delimiter.
+        start, delimiter = lines.tell(), head[4]
+    else:
+        start, delimiter = 0, max(_DELIMITERS, key=head.count)
+    lines.seek(start)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    spellings = {name.lower(): name for name in schemas}
+    names: list[str] = []
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells):
+                continue
+            header = [one if one in schemas else spellings.get(one.lower(), one) for one in cells]
+            if not names:
+                names = header
+                if twice := [n for n, k in collections.Counter(names).items() if n and k > 1]:
+                    raise csv.Error(f"the header has the column {twice[0]!r} twice")
+            elif any(cells[len(names) :]):
+                raise csv.Error(
+                    f"it has {len(cells)} cells, and the header has {len(names)}. Put the header "
+                    f"first, and quote a cell that holds {delimiter!r}"
+                )
+            elif header != names:  # Files that were joined repeat their header.
+                yield {
+                    name: _cell_value(name, cell, schemas.get(name, {}))
+                    for name, cell in zip(names, cells, strict=False)
+                    if name and cell
+                }
+    except csv.Error as error:
+        raise InvalidRequest(f"Line {reader.line_num + bool(start)} of {path}: {error}.") from None
+
+
+def _cell_value(name: str, cell: str, schema: Mapping[str, Any]) -> Any:
+    return cell if name == "prompt" else typed_value(cell, schema)
+
+
+def split_tasks(env: SyncEnvClient, split: str, description: ServedDescription) -> list[Task]:
+    """Return the reset options that choose each task of one of the environment's splits.
+
+    Raises:
+        Unsupported: The environment has no tasks of its own.
+        InvalidRequest: It has no such split.
+    """
+    if split not in (splits := env.splits()):
+        raise InvalidRequest(f"There is no split {split!r}. Choose one of: {', '.join(splits)}.")
+    named = option_schemas(description)
+    chosen: list[Task] = []
+    for index, task in enumerate(env.tasks(split)):
+        fields = task if isinstance(task, dict) else {"task": task}
+        if "index" in named:
+            chosen.append(
+                {"split": split, "index": index} if "split" in named else {"index": index}
+            )
+        elif "task" in named and "task" not in fields:
+            chosen.append({"task": task})
+        else:
+            # A server that names no options, as OpenEnv's, drops those that reset does not take.
+            place = {"split": split, "index": index}
+            chosen.append({k: v for k, v in place.items() if k in named or not named} | fields)
+    return chosen

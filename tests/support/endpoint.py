@@ -1,0 +1,71 @@
+"""A stand-in for an OpenAI-compatible endpoint, on loopback, whose replies a test writes."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def says(text, **choice):
+    """Return a completion whose message is plain text."""
+    message = {"role": "assistant", "content": text}
+    return {
+        "choices": [{"message": message, "finish_reason": "stop", **choice}],
+        "usage": {"prompt_tokens": 10, "completion_tokens": 3},
+    }
+
+
+def calls(*called):
+    """Return a completion that calls tools: each is a name, and arguments as a dict or as text."""
+    completion = says(None, finish_reason="tool_calls")
+    completion["choices"][0]["message"]["tool_calls"] = [
+        {
+            "id": f"id{index}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(a) if isinstance(a, dict) else a},
+        }
+        for index, (name, a) in enumerate(called)
+    ]
+    return completion
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.last_key = self.headers["authorization"]
+        known = self.path == "/v1/chat/completions"
+        answer = self.server.answer(request) if known else (404, {})
+        status, body = answer if isinstance(answer, tuple) else (200, answer)
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError, ValueError):  # Tests kill the client.
+            super().handle()
+
+    def log_message(self, *arguments):
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+@contextlib.contextmanager
+def running_endpoint(answer=None):
+    """Serve at ``.url``. ``.answer`` turns a request into a completion, or a status and a body."""
+    with _Server(("127.0.0.1", 0), _Handler) as server:
+        server.answer, server.url = answer, f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
