@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -108,3 +108,11 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
 
     def after_fork(self) -> None:
         """Reopen what ``before_fork`` released. It runs in the original and in each copy."""
+
+    def shared_with_copies(self) -> Iterable[Any]:
+        """List what forks and snapshots may share with the original, or do without.
+
+        An item is a path, an open file, socket or descriptor, a buffer such as an ``mmap``, a
+        process, a thread, or ``"thread:NAME"`` for a library's own threads. Nothing checks them.
+        """
+        return ()

@@ -13,6 +13,7 @@ from openenv.core.env.definition import EnvDefinition
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import Reply, Request, too_large
 from openenv.core.worker.binding import SessionBinding
+from openenv.core.worker.copying import buffers
 from openenv.core.worker.copying.operations import CopyOperations, ResumeAsCopy
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, LINKED, PID, REQUESTS, StatusTable
@@ -52,7 +53,11 @@ class Worker:
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
         self._runner = Runner(definition, config.defaults)
         self._copy_operations = CopyOperations(
-            self._runner, status_table, lambda: self._binding, cannot_fork
+            self._runner,
+            status_table,
+            lambda: self._binding,
+            cannot_fork,
+            lambda guard: self._dispatcher.guard_operations(guard),
         )
         self._dispatcher = Dispatcher(
             self._runner,
@@ -78,6 +83,8 @@ class Worker:
             self._runner.call_hook("close")
         except Exception:
             logger.exception("session %s: close raised", self._binding.config.label)
+        if self._own_process:
+            buffers.flush_files()  # Before the client learns that the session has ended.
         link = self._binding.link
         if link is not None:
             with contextlib.suppress(OSError), link.sock:

@@ -16,17 +16,17 @@ from typing import NoReturn
 import msgspec
 
 from openenv.core.protocol import codec
-from openenv.core.protocol.messages import Reply, Request, error_from_wire
+from openenv.core.protocol.messages import Reply, Request, error_from_wire, error_to_wire
 from openenv.core.worker import processes
 from openenv.core.worker.binding import SessionBinding
-from openenv.core.worker.copying.copier import SessionCopier
+from openenv.core.worker.copying.copier import Guard, SessionCopier
 from openenv.core.worker.ipc.channel import MAX_SOCKETS, Channel, Kind
 from openenv.core.worker.ipc.status_table import PID, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import ReplyCache
 from openenv.core.worker.session.runner import Operation, Runner
-from openenv.errors import CapacityReached, InvalidRequest
+from openenv.errors import CapacityReached, InvalidRequest, Unsupported
 
 
 class ResumeAsCopy(BaseException):
@@ -55,11 +55,12 @@ class CopyOperations:
         status_table: StatusTable,
         binding: Callable[[], SessionBinding],
         cannot_fork: str | None,
+        guard_operations: Callable[[Guard], None],
     ) -> None:
         self._runner = runner
         self._status_table = status_table
         self._binding = binding
-        self._copier = SessionCopier(runner, cannot_fork)
+        self._copier = SessionCopier(runner, cannot_fork, guard_operations)
         # A snapshot exits once every holder of its socket, forks included, has let go.
         self._snapshots: dict[str, socket.socket] = {}
         self._just_restored = False
@@ -70,9 +71,14 @@ class CopyOperations:
             "release": self._release,
         }
 
+    def _prepared(self) -> contextlib.AbstractContextManager[None]:
+        binding = self._binding()
+        own_sockets = [*binding.sockets(), *self._snapshots.values()]
+        return self._copier.prepared(own_sockets, binding.config.max_copy_bytes)
+
     def _fork(self, request: Request) -> Reply:
         binding = self._binding()
-        with self._copier.prepared([*binding.sockets(), *self._snapshots.values()]):
+        with self._prepared():
             ours, fronts = socket.socketpair()
             control = Channel(ours)
             binding.control.send(Kind.FORK, sockets=[fronts])
@@ -81,7 +87,13 @@ class CopyOperations:
                 ours.close()
                 raise error_from_wire(msgspec.msgpack.decode(payload))
             config = WorkerConfig.decode(payload)
-            if self._copier.copy():
+            try:
+                is_copy = self._copier.copy(plays_on=True)
+            except BaseException:
+                with ours:
+                    control.send(Kind.CLOSE)  # The front frees the place, and counts no crash.
+                raise
+            if is_copy:
                 self._close_all(binding.sockets())
                 self._status_table.row(config.row).cells[PID] = os.getpid()
                 self._copier.resume_copy(self._binding().config.label)
@@ -97,9 +109,14 @@ class CopyOperations:
                 "Release one, or raise the server's --max-snapshots."
             )
         handle = secrets.token_urlsafe(12)
-        with self._copier.prepared([*binding.sockets(), *self._snapshots.values()]):
+        with self._prepared():
             ours, sleepers = socket.socketpair()
-            if self._copier.copy():
+            try:
+                is_copy = self._copier.copy(plays_on=False)
+            except BaseException:
+                self._close_all([ours, sleepers])
+                raise
+            if is_copy:
                 self._close_all([ours, *binding.sockets(), *self._snapshots.values()])
                 self._sleep(Channel(sleepers))
             sleepers.close()
@@ -129,7 +146,8 @@ class CopyOperations:
         with contextlib.closing(Channel(ours)) as channel, successors:
             try:
                 Channel(snapshot).send(Kind.WAKE, sockets=[successors])
-                channel.receive()
+                if (answer := channel.receive()).kind is Kind.FAILED:
+                    raise error_from_wire(msgspec.msgpack.decode(answer.payload))
                 for start in range(0, len(sockets), MAX_SOCKETS):
                     copies = [one.dup() for one in sockets[start : start + MAX_SOCKETS]]
                     channel.send(Kind.ATTACH, sockets=copies)
@@ -165,11 +183,24 @@ class CopyOperations:
             while True:
                 (requester,) = channel.receive().sockets
                 with requester:
-                    if self._copier.copy():
+                    if self._copy_for(Channel(requester)):
                         channel.close()
                         raise ResumeAsCopy(self._take_over(Channel(requester)))
         except (EOFError, OSError):
+            self._copier.remove_files()
             os._exit(0)
+
+    def _copy_for(self, requester: Channel) -> bool:
+        """Copy this snapshot, and return whether this is the copy. A failure is the requester's."""
+        try:
+            return self._copier.copy(plays_on=True)
+        except (Unsupported, OSError) as error:
+            refusal = Unsupported(
+                f"That snapshot cannot be restored, and the episode is as it was. {error}"
+            )
+            with contextlib.suppress(OSError):
+                requester.send(Kind.FAILED, codec.encode(error_to_wire(refusal)))
+            return False
 
     def _take_over(self, channel: Channel) -> SessionBinding:
         self._copier.resume_copy(self._binding().config.label)

@@ -182,7 +182,7 @@ def _process_root() -> Root:
             root = Root.choose()
             root.create()
             _process_roots[pid] = root
-            atexit.register(lambda: os.getpid() == pid and root.remove())
+            atexit.register(lambda: root.remove() if os.getpid() == pid else None)
             # Nothing else would remove it if this process were killed.
             command = [sys.executable, "-I", "-S", tree.__file__, root.path]
             quiet = subprocess.DEVNULL

@@ -20,6 +20,7 @@ class WorkerConfig(msgspec.Struct):
     defaults: dict[str, Any]
     max_message_bytes: int
     max_snapshots: int
+    max_copy_bytes: int = 2**30
 
     def encode(self) -> bytes:
         return codec.encode(msgspec.structs.replace(self, defaults=values.mark(self.defaults, [])))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -75,6 +76,10 @@ class Dispatcher:
         self._replies = ReplyEncoder(lambda: runner.last_observation)
         self._operations["conversions"] = self._replies.conversions
         self._decoder = codec.Decoder(Request, max_message_bytes)
+
+    def guard_operations(self, guard: Callable[[Operation, Request], Reply]) -> None:
+        """From now on, have ``guard`` run each operation."""
+        self._operations = {name: partial(guard, one) for name, one in self._operations.items()}
 
     def answer(self, message: bytes | bytearray) -> bytes:
         request: Request | InvalidRequest

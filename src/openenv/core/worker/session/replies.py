@@ -8,6 +8,7 @@ from typing import Any
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.dumping import untyped_conversions
 from openenv.core.protocol.messages import Reply, Request
+from openenv.core.protocol.plain import to_plain
 
 _MAX_WARNINGS = 20
 
@@ -27,9 +28,13 @@ class ReplyEncoder:
         #: a class that is new to the session.
         self._results = 0
         self._next_search = 1
+        #: The latest reset or step, and the bytes of its reply.
+        self._sent: tuple[Request, bytes] | None = None
 
     def encode(self, reply: Reply, request: Request) -> bytes:
         """Return the bytes of ``reply``. Raise ``TypeError`` or ``ValueError`` if it has none."""
+        if request.op in ("restore", "result"):
+            self._repeat_sent(reply, request)
         if request.exact:
             new_class = False
             if not values.needs_no_marks(reply.data, reply.settings):
@@ -43,7 +48,19 @@ class ReplyEncoder:
                 if self._results >= self._next_search or new_class:
                     self._next_search = 2 ** self._results.bit_length()
                     self._warn(reply, request.plain)
-        return codec.encode(reply, request.lz4)
+        encoded = codec.encode(reply, request.lz4)
+        if request.op in ("step", "reset"):
+            self._sent = request, encoded
+        elif request.op == "mcp":  # It may have stepped, and answers in another form.
+            self._sent = None
+        return encoded
+
+    def _repeat_sent(self, reply: Reply, request: Request) -> None:
+        """Give the result as it was sent. The environment may have reused its buffers since."""
+        if self._sent is not None and self._sent[0].plain == request.plain:
+            reply.data = codec.Decoder(Reply, 2**40).decode(self._sent[1]).data
+            if request.plain and self._sent[0].pixels and not request.pixels:
+                reply.data = to_plain(reply.data)
 
     def conversions(self, request: Request) -> Reply:
         """Answer with what the wire changes in the latest observation, each as a sentence."""

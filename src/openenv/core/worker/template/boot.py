@@ -14,11 +14,11 @@ import msgspec
 
 from openenv._logging import log_to_stderr
 from openenv.core.loading.origin import Origin, rebuild
-from openenv.core.worker.copying.process import connections
 from openenv.core.worker.files.folders import Root
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
-from openenv.core.worker.template.loop import fork_hazard, run_template, run_worker
+from openenv.core.worker.template.hazards import ImportWatch
+from openenv.core.worker.template.loop import run_template, run_worker
 
 #: Set while a fresh interpreter imports the environment, which must not start a server.
 BOOTING = "_OPENENV_BOOTING"
@@ -77,7 +77,7 @@ def boot(boot_config: BootConfig) -> NoReturn:
         sock.set_inheritable(False)
     front = Channel(sock)
     status_table = StatusTable(boot_config.table_rows, boot_config.table_location)
-    known_connections = set() if boot_config.descriptor is None else connections()
+    watch = None if boot_config.descriptor is None or boot_config.force_fork else ImportWatch()
     os.environ[BOOTING] = "1"
     why = "importing its module does not call create_app"
     try:
@@ -94,7 +94,7 @@ def boot(boot_config: BootConfig) -> NoReturn:
         boot_config.files_root.create()
         front.send(Kind.READY)
         run_worker(definition, status_table, front, boot_config.files_root, boot_config.cannot_fork)
-    if not boot_config.force_fork and (found := fork_hazard(known_connections)):
+    if watch and (found := watch.hazard()):
         front.send(Kind.FAILED, msgspec.msgpack.encode(["unsafe", found]))
         os.killpg(0, signal.SIGKILL)  # With any program that the import started.
     run_template(definition, status_table, front, boot_config.files_root)

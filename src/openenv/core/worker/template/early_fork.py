@@ -20,9 +20,9 @@ import msgspec
 
 from openenv.core._util.proc_stat import stat_fields
 from openenv.core.worker import processes
-from openenv.core.worker.copying.process import connections, inheritable_descriptors
+from openenv.core.worker.copying import buffers, descriptors, threads
 from openenv.core.worker.template.boot import BootConfig, boot
-from openenv.core.worker.template.loop import fork_hazard
+from openenv.core.worker.template.hazards import ImportWatch
 
 #: Importing Gymnasium sets these, and nothing that the copy has already imported reads them.
 _HARMLESS_VARIABLES = ("PYGAME_", "SDL_")
@@ -115,11 +115,11 @@ def _await_boot_config(sock: socket.socket, to_close: list[int]) -> NoReturn:
             with contextlib.suppress(OSError):  # The import may have closed it.
                 os.close(descriptor)
         with sock, sock.makefile("rb") as stream:
-            _, descriptors, _, _ = socket.recv_fds(sock, 1, 2)
+            _, received, _, _ = socket.recv_fds(sock, 1, 2)
             line = stream.readline()
         if line:
             boot_config = msgspec.json.decode(line, type=BootConfig)
-            boot_config.descriptor, boot_config.table_location = descriptors
+            boot_config.descriptor, boot_config.table_location = received
             boot(boot_config)
     except Exception:
         traceback.print_exc()
@@ -135,18 +135,20 @@ def after_import() -> Iterator[None]:
         yield
         return
     variables = _variables()
-    known_connections, from_launcher = connections(), inheritable_descriptors()
+    watch, from_launcher = ImportWatch(), descriptors.inheritable()
     yield
     if (
         "OPENENV_TOKEN" not in os.environ  # Sessions could read it in the copy.
         # An app that sets OMP_NUM_THREADS, say, needs the libraries to be imported after that.
         and _variables() == variables
         # Threads, connections and children that the import made belong to the front.
-        and fork_hazard(known_connections) is None
+        and watch.hazard() is None
         and not processes.has_children()
     ):
+        buffers.flush_files()
         with contextlib.suppress(OSError):
             _waiting.append(EarlyFork(from_launcher))
+    threads.resume_pools()
 
 
 def take(boot_config: BootConfig) -> EarlyFork | None:

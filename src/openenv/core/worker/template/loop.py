@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import socket
-import threading
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -22,17 +23,15 @@ from openenv.core._util import polling
 from openenv.core._util.proc_stat import stat_fields
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.worker import processes
-from openenv.core.worker.copying.process import (
-    connections,
-    file_offsets,
-    inherited_connections,
-    reopen_files,
-    reseed,
-)
-from openenv.core.worker.files import folders, tree
+from openenv.core.worker.copying import buffers, copier, descendants, descriptors, threads
+from openenv.core.worker.copying.declared import Declared
+from openenv.core.worker.copying.files import use_temporary_folder
+from openenv.core.worker.copying.process import reseed
+from openenv.core.worker.files import folders, mounts, tree
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.loop import Worker
+from openenv.core.worker.template.hazards import accept_what_is_held
 from openenv.core.worker.template.warming import warm_up
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -50,6 +49,9 @@ def run_worker(
     """Serve one session in this process, and exit as the environment would have."""
     status = 1
     folder = folders.assign(root)
+    if sys.platform == "linux":
+        descendants.mark()
+        use_temporary_folder(folder)
     try:
         Worker(definition, status_table, control, own_process=True, cannot_fork=cannot_fork).run()
         status = 0
@@ -60,6 +62,10 @@ def run_worker(
     except BaseException:
         traceback.print_exc()
     finally:
+        buffers.flush_files()
+        # A finalizer, such as a TemporaryDirectory's, may remove what a relative still uses.
+        if not copier.has_relatives():
+            gc.collect()
         processes.flush_output()
         processes.kill_descendants(os.getpid())
         folder.remove()
@@ -68,20 +74,15 @@ def run_worker(
         os._exit(status & 0xFF)
 
 
-def fork_hazard(known_connections: set[int]) -> str | None:
-    """Say what the import did that forked sessions would lack, or would share and garble."""
-    threads = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
-    if threads:
-        return f"starts a thread ({', '.join(threads)})"
-    return "opens a socket or pipe" if connections() - known_connections else None
-
-
 def run_template(
     definition: EnvDefinition, status_table: StatusTable, front: Channel, root: folders.Root
 ) -> NoReturn:
     root.create()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    inherited_connections.update(connections() - {front.sock.fileno()})
+    threads.native_threads(Declared())  # Ends the idle pools, also under --isolation fork.
+    if root.path:
+        descriptors.ignored_files.add(descriptors.identity(os.stat(root.path)))
+        mounts.allowed(root.sessions)  # Tried once, here, for every worker.
     wakeup_reader, wakeup_writer = socket.socketpair()
     wakeup_writer.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -89,7 +90,8 @@ def run_template(
     # Only the front decides when this process ends, or nothing would reap the workers.
     signal.signal(signal.SIGTERM, lambda *_: None)
     warm_up(definition)
-    offsets = file_offsets()
+    accept_what_is_held()
+    open_files = descriptors.survey((), Declared(), None)
     with contextlib.suppress(EOFError, ConnectionError):
         front.send(Kind.READY)
         while True:
@@ -104,14 +106,14 @@ def run_template(
                 # If the fork fails, the front sees the channel close and reports that.
                 with control, contextlib.suppress(BlockingIOError, MemoryError):
                     if processes.fork() == 0:
-                        _leave_template([front.sock, wakeup_reader, wakeup_writer], offsets)
+                        _leave_template([front.sock, wakeup_reader, wakeup_writer], open_files)
                         run_worker(definition, status_table, Channel(control), root, None)
     _end_descendants()
     root.remove()
     os._exit(0)
 
 
-def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> None:
+def _leave_template(sockets: list[socket.socket], open_files: descriptors.OpenFiles) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -124,7 +126,8 @@ def _leave_template(sockets: list[socket.socket], offsets: dict[int, int]) -> No
         os.write(score, b"500")
         os.close(score)
     reseed()
-    reopen_files(offsets)
+    open_files.reopen()
+    threads.resume_pools()
 
 
 def _remove_in_background(paths: list[str]) -> None:

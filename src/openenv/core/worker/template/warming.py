@@ -13,6 +13,7 @@ from openenv.core.env.models import Action, Observation
 from openenv.core.env.validation import adapter_for
 from openenv.core.protocol import codec, frames
 from openenv.core.protocol.messages import MIB, Request
+from openenv.core.worker.copying import buffers
 from openenv.core.worker.ipc.channel import Channel, Kind
 from openenv.core.worker.ipc.status_table import StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
@@ -56,5 +57,6 @@ def warm_up(definition: EnvDefinition) -> None:
     player.join()
     status_table.close()
     gc.collect()
+    buffers.remember_files()
     # Frozen objects are never visited by the collector, so their pages stay shared.
     gc.freeze()

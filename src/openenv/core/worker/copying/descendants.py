@@ -1,0 +1,77 @@
+"""Finds every process that a session started, also those whose parent has ended. Linux only.
+
+The template adopts such orphans, and must tell whose they are. So each worker marks itself, with
+its id as its limit on file locks. Linux enforces no such limit, and a descendant keeps it through
+``exec``, ``setsid`` and a cleared environment.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from openenv.core._util.proc_stat import stat_fields
+from openenv.core.worker import processes
+from openenv.core.worker.copying.declared import Declared
+
+_RLIMIT_LOCKS = 10
+
+
+def mark() -> None:
+    """Mark this process, and all that it will start, as one session's."""
+    import resource
+
+    with contextlib.suppress(ValueError):  # With a hard limit below the id, its group must do.
+        resource.setrlimit(_RLIMIT_LOCKS, (os.getpid(), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def _mark_of(pid: int) -> int:
+    import resource
+
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    except PermissionError:  # It runs as another user.
+        limit = Path(f"/proc/{pid}/limits").read_text().partition("Max file locks")[2].split()[0]
+        return int(limit) if limit.isdigit() else -1
+
+
+def _children(parent: int) -> list[int]:
+    try:
+        tasks = Path(f"/proc/{parent}/task").iterdir()
+        return [int(pid) for task in tasks for pid in (task / "children").read_bytes().split()]
+    except OSError:  # A thread has ended meanwhile, or the kernel keeps no such lists.
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                if int(stat_fields(pid)[1]) == parent:
+                    found.append(int(pid))
+        return found
+
+
+def adopted_from(worker: int, template: int) -> Iterator[int]:
+    """Yield the template's children that descend from a worker."""
+    for pid in _children(template):
+        with contextlib.suppress(OSError):  # It has just ended.
+            if pid != worker and (_mark_of(pid) == worker or os.getpgid(pid) == worker):
+                yield pid
+
+
+def _name(pid: int) -> str:
+    return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+
+
+def describe_one(declared: Declared) -> str | None:
+    """Describe a process that this worker started and that a copy would lack, if there is one."""
+    own = os.getpid()
+    for pid in _children(own) if processes.has_children() else ():
+        with contextlib.suppress(OSError):
+            if pid not in declared.processes:
+                ended = " that has ended but was not waited for" * (stat_fields(pid)[0] == b"Z")
+                return f"a child process ({_name(pid)}){ended}"
+    for pid in adopted_from(own, os.getppid()):
+        with contextlib.suppress(OSError):
+            if pid not in declared.processes and stat_fields(pid)[0] != b"Z":
+                return f"a background process ({_name(pid)})"
+    return None

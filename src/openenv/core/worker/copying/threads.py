@@ -1,0 +1,106 @@
+"""Finds the threads that a copy would lack, after ending the idle pools that restart by need."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from openenv.core.worker import processes
+from openenv.core.worker.copying.declared import Declared
+
+#: A copy plays on without these: SDL's timers, which pygame starts to draw, and the thread that
+#: returns jemalloc's free memory, which PyArrow starts.
+_NEEDLESS = ("SDLTimer", "jemalloc_bg_thd")
+_OPENMP_LIBRARY = re.compile(rb"/\S*/lib[gi]?omp[^/\s]*\.so\S*")
+_OMP_PAUSE_HARD = 2
+#: Pools that end when their library is told to use one thread: module, getter and setter.
+_RESIZABLE_POOLS = (
+    ("cv2", "getNumThreads", "setNumThreads"),
+    ("torch", "get_num_threads", "set_num_threads"),
+)
+#: How long a thread that was told to end may take to be gone.
+_EXIT_SECONDS = 0.25
+
+#: Calls that give each pool which was made smaller its size back.
+_to_resize: list[tuple[Callable[[int], object], int]] = []
+
+
+def python_thread(declared: Declared) -> str | None:
+    """Return the name of a Python thread that a copy would lack, if there is one."""
+    for thread in threading.enumerate():
+        # An event loop's idle helpers are ended with it.
+        if thread.name.startswith("asyncio_") or thread is threading.current_thread():
+            continue
+        if not _is_needless(thread, declared):
+            return thread.name
+    return None
+
+
+def _is_needless(thread: threading.Thread, declared: Declared) -> bool:
+    return (
+        type(thread).__name__ == "TMonitor"  # It only redraws tqdm's bars.
+        or thread.native_id in declared.thread_ids
+        or thread.name in declared.thread_names
+    )
+
+
+def _others(declared: Declared) -> list[str]:
+    """Return the kernel's names for the other threads that matter."""
+    known = {one.native_id for one in threading.enumerate() if _is_needless(one, declared)}
+    names = []
+    for task in {*map(int, os.listdir("/proc/self/task"))} - known - {threading.get_native_id()}:
+        with contextlib.suppress(OSError):  # It has just ended.
+            names.append(Path(f"/proc/self/task/{task}/comm").read_text(errors="replace").strip())
+    return [name for name in names if name not in _NEEDLESS and name not in declared.thread_names]
+
+
+def _pause_openmp() -> None:
+    """End OpenMP's pools. GNU's would wait for ever in a copy, for threads that are not there."""
+    for path in set(_OPENMP_LIBRARY.findall(Path("/proc/self/maps").read_bytes())):
+        with contextlib.suppress(OSError, AttributeError):  # It is older than OpenMP 5.
+            library = ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
+            size = library.omp_get_max_threads()
+            library.omp_pause_resource_all(_OMP_PAUSE_HARD)
+            library.omp_set_num_threads(size)
+
+
+def _run_fork_handlers() -> None:
+    """Fork for nothing, so that libraries which prepare for it, as OpenBLAS does, end theirs."""
+    if not (child := processes.fork()):
+        os._exit(0)
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
+
+
+def _shrink_pools() -> None:
+    for name, getter, setter in _RESIZABLE_POOLS:
+        if (module := sys.modules.get(name)) and (size := getattr(module, getter)()) > 1:
+            _to_resize.append((getattr(module, setter), size))
+            getattr(module, setter)(1)
+
+
+def native_threads(declared: Declared) -> str | None:
+    """End the idle pools, and describe the threads that are left. Call ``resume_pools`` after."""
+    for stop in (_pause_openmp, _run_fork_handlers, _shrink_pools):
+        if not _others(declared):
+            return None
+        stop()
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while (names := _others(declared)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return ", ".join(f"{count} named {name}" for name, count in Counter(names).items()) or None
+
+
+def resume_pools() -> None:
+    """Give the pools their sizes back, in the original and in each copy."""
+    while _to_resize:
+        resize, size = _to_resize.pop()
+        resize(size)
