@@ -2,6 +2,8 @@
 
 import os
 import random
+import sqlite3
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,6 +36,8 @@ class Choices(Settings):
     fault: str = ""
     #: A file, through which sessions can affect each other.
     shared: str = ""
+    #: Where to keep files, in place of the temporary folder.
+    folder: str = ""
 
 
 class Faulty(Environment):
@@ -51,9 +55,11 @@ class Faulty(Environment):
         )
 
     def render(self):
+        if self.fault == "picture crashes":
+            os.abort()
         return np.zeros((2, 2, 3)) if self.fault == "float picture" else None
 
-    def reset(self, seed=None, episode_id=None, fault="", shared=""):
+    def reset(self, seed=None, episode_id=None, fault="", shared="", folder=""):
         self.fault, self.shared, self.steps = fault, shared, 0
         self.episodes += 1
         if fault == "reset raises" or (fault == "needs a seed" and seed is None):
@@ -64,6 +70,12 @@ class Faulty(Environment):
             self.random = random.Random(seed)
         self.count = self.count if fault == "keeps its count" else 0
         self.episode_id = "own" if fault == "own id" else episode_id
+        if "notes" in fault:
+            self.notes = Path(tempfile.mkdtemp(dir=folder or None), "notes")
+            self.notes.touch()
+        if fault == "database":
+            self.database = sqlite3.connect(Path(tempfile.mkdtemp(dir=folder), "moves.db"))
+            self.database.execute("create table moves (move)")
         if shared:
             Path(shared).write_text(str(seed or 0))
         return self.view(done=fault == "born done")
@@ -77,6 +89,14 @@ class Faulty(Environment):
             os._exit(3)
         if self.fault == "hangs":
             time.sleep(60)
+        if self.fault == "notes":
+            self.notes.write_text(f"{self.notes.read_text()}{action.move}")
+        if self.fault == "notes one move" and self.steps == 1:
+            marker = self.notes.with_name(str(action.move))
+            marker.touch()
+        if self.fault == "database":
+            with self.database:
+                self.database.execute("insert into moves values (?)", [action.move])
         self.steps += 1
         self.count += self.fault != "never counts"
         return self.view(reward=np.nan if self.fault == "nan reward" else 1, done=self.steps == 3)
@@ -90,6 +110,8 @@ class Faulty(Environment):
     def view(self, **outcome):
         noise = self.random.random() + self.episodes * (self.fault == "remembers")
         noise += float(Path(self.shared).read_text()) if self.shared else 0
+        if "notes" in self.fault:
+            noise += sum(1 + one.stat().st_size for one in self.notes.parent.iterdir())
         moves = [] if self.fault == "no moves" else [100, 101]
         view = View(noise=[noise], moves=moves, metadata={"clock": time.time()}, **outcome)
         if self.fault == f"wrong type at {self.steps}":
@@ -99,6 +121,10 @@ class Faulty(Environment):
     @property
     def state(self):
         return State(episode_id=self.episode_id, step_count=self.count)
+
+    def close(self):
+        if self.fault == "notes, removed at close":
+            self.notes.unlink()
 
     def after_fork(self):
         if self.fault == "reseeds at a fork":

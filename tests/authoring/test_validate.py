@@ -43,7 +43,7 @@ def assert_only_failure(checks, name, expected):
 
 
 def test_a_sound_environment_passes_every_check(url):
-    assert len(having("passed", with_fault(url, "sound"))) == 12
+    assert len(having("passed", with_fault(url, "sound"))) == 13
 
 
 def test_an_action_may_contain_itself(tmp_path):
@@ -98,7 +98,6 @@ ENVIRONMENT_FAULTS = {
     "illegal move raises": ("errors", "IndexError.*illegal action 1101 with InvalidRequest"),
     "refusal counts": ("errors", "moved episode_id and step_count"),
     "refusal draws": ("errors", "noise differs at step 1.*before changing anything"),
-    "reseeds at a fork": ("fork", "after_fork"),
     "needs a seed": ("json_wire", "KeyError.*without a seed"),
 }
 
@@ -106,6 +105,33 @@ ENVIRONMENT_FAULTS = {
 @pytest.mark.parametrize("fault", ENVIRONMENT_FAULTS)
 def test_a_fault_in_the_environment_fails_its_check(url, fault):
     assert_only_failure(with_fault(url, fault), *ENVIRONMENT_FAULTS[fault])
+
+
+@pytest.mark.parametrize(
+    ("fault", "failed", "words"),
+    [
+        ("reseeds at a fork", ["fork", "restore"], "noise differs.*after_fork"),
+        ("notes", ["fork", "restore"], "played other actions.*noise differs.*workspace"),
+        # The same actions in both would hide this one.
+        ("notes one move", ["fork", "restore"], "played other actions.*noise differs"),
+        ("notes, removed at close", ["fork"], "closed.*noise differs"),
+        ("database", ["fork", "restore"], r"moves\.db has changed"),
+    ],
+)
+def test_what_copies_share_fails_their_checks(url, fault, failed, words, tmp_path):
+    checks = with_fault(url, fault, "--set", f"folder={tmp_path}")
+    assert having("failed", checks) == failed, checks
+    assert re.search(words, f"{checks['fork']['detail']} {checks['fork']['fix']}")
+
+
+def test_files_in_the_temporary_folder_fail_nothing(url):
+    assert having("failed", with_fault(url, "notes")) == []
+
+
+@pytest.mark.parametrize("fault", ["no picture", "picture crashes"])
+def test_a_failed_picture_skips_no_other_check(url, fault):
+    checks = with_fault(url, fault)
+    assert (having("failed", checks), having("skipped", checks)) == (["description"], [])
 
 
 def test_sessions_that_share_a_file_fail(url, tmp_path):
@@ -152,7 +178,7 @@ def test_a_state_of_the_wrong_shape_is_a_failure_and_no_crash():
 def test_an_endless_episode_is_cut_short_and_passes():
     with faulty_wire.running("endless") as url:
         checks = validate("--url", url.removeprefix("http://"), "--max-steps", 2)
-    assert (having("failed", checks), having("skipped", checks)) == ([], ["fork"])
+    assert (having("failed", checks), having("skipped", checks)) == ([], ["fork", "restore"])
     assert checks["step"]["detail"] == "6 steps; 0 of 3 episodes reached their end"
 
 
@@ -189,7 +215,7 @@ def test_a_broken_manifest_is_shown_with_its_line(tmp_path):
     done = openenv("validate", write(tmp_path, {"openenv.yaml": "name: x\nport: eighty"}))
     lines = done.out.splitlines()
     assert re.match(r"FAIL server .*line 2: port must be", lines[0])
-    assert (done.status, lines[1].split()[0], lines[-1]) == (1, "Fix:", "1 failed, 11 skipped")
+    assert (done.status, lines[1].split()[0], lines[-1]) == (1, "Fix:", "1 failed, 12 skipped")
 
 
 def test_an_app_that_does_not_import(tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 from openenv.conformance.outcomes import Failure, Skip
 from openenv.conformance.probe import Probe, Result, Subject, brief
 from openenv.conformance.trajectories import continue_from, record, repeat
-from openenv.errors import CapacityReached, EnvError, InvalidRequest, Unsupported
+from openenv.errors import CapacityReached, EnvError, InvalidRequest
 
 _UNKNOWN = "openenv_validate_unknown"
 _USE_THE_SEED = (
@@ -26,7 +26,7 @@ _SHARE_NOTHING = (
 _REFUSE_FIRST = "Check the input before changing anything, the random generator included."
 
 
-def _finish(calls: Iterator[None]) -> None:
+def _finish(calls: Iterator[Result]) -> None:
     for _ in calls:
         pass
 
@@ -145,19 +145,3 @@ def _try_illegal_action(probe: Probe, result: Result) -> bool:
     value: Any = max(choices) + 1000 if kinds == {int} else _UNKNOWN
     illegal = {**action, legal.action_field: value}
     return not _is_refused(probe, f"the illegal action {brief(value)}", lambda: probe.step(illegal))
-
-
-def fork(subject: Subject) -> None:
-    """a fork and its original both continue the trajectory"""
-    trajectory = subject.trajectories[0]
-    taken = len(trajectory.actions) // 2
-    fix = "Release what a copied process cannot share in before_fork, and reopen it in after_fork."
-    with subject.session() as probe:
-        _finish(itertools.islice(repeat(probe, trajectory, _USE_THE_SEED), taken + 1))
-        try:
-            twin = probe.call("fork", probe.env.fork)
-        except (Unsupported, CapacityReached) as error:
-            raise Skip(str(error)) from None
-        with contextlib.closing(twin):
-            for one in (Probe(subject, twin), probe):
-                _finish(continue_from(one, trajectory, taken, fix))

@@ -31,5 +31,9 @@ class Stall(Failure):
     """The server took too long. Each later check would only wait as long again."""
 
 
+class Flaw(Failure):
+    """The check failed in a part that no other check builds on, so those still run."""
+
+
 class Skip(Exception):
     """The check does not apply to this server."""

@@ -124,6 +124,10 @@ class Probe:
         """Take a step. A malformed reply is a ``Failure``."""
         return self._result(f"step({brief(action)})", lambda: self.env.step(action))
 
+    def restore(self, handle: str) -> Result:
+        """Return to a snapshot. A malformed reply is a ``Failure``."""
+        return self._result("restore", lambda: self.env.restore(handle))
+
     def state(self) -> dict[str, Any]:
         """Return the state. One with no integer ``step_count`` is a ``Failure``."""
         state = self.call("state", self.env.state)

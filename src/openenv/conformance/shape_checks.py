@@ -13,7 +13,7 @@ from jsonschema.protocols import Validator
 from pydantic import ValidationError
 
 from openenv.conformance import trajectories
-from openenv.conformance.outcomes import Failure
+from openenv.conformance.outcomes import Failure, Flaw
 from openenv.conformance.probe import Probe, Result, Subject, brief, episode_id
 from openenv.core.env.description import inline_root
 from openenv.errors import InvalidRequest, Unsupported
@@ -132,8 +132,6 @@ def description(subject: Subject) -> None:
                 f"/description is wrong at {'.'.join(map(str, problem['loc']))}: {problem['msg']}",
                 "Correct that key, or leave it out.",
             ) from None
-        if described.render_fps is not None and subject.is_binary:
-            _check_picture(probe)
     named: list[tuple[str, str | None]] = []
     if legal := described.legal_actions:
         named += [("observation", legal.observation_field), ("action", legal.action_field)]
@@ -154,13 +152,23 @@ def description(subject: Subject) -> None:
         )
     described.schemas = described.schemas or subject.schemas
     subject.description = described
+    if described.render_fps is not None and subject.is_binary:
+        try:
+            with subject.session() as probe:
+                probe.reset(_SEEDS[0])
+                _check_picture(probe)
+        except Failure as failure:
+            raise Flaw(str(failure), failure.fix) from None
 
 
 def _check_picture(probe: Probe) -> None:
     try:
         picture = probe.call("render", probe.env.render)
-    except Unsupported:
-        picture = None
+    except Unsupported as error:
+        raise Failure(
+            f"The description has render_fps, but render returned None or refused: {error}",
+            "Return a uint8 array of shape (height, width, 3), or leave render_fps unset.",
+        ) from None
     if isinstance(picture, np.ndarray):
         if picture.dtype == np.uint8 and picture.shape[2:] == (3,):
             return

@@ -6,8 +6,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from openenv.conformance import behaviour_checks, shape_checks, wire_check
-from openenv.conformance.outcomes import Failure, Outcome, Skip, Stall
+from openenv.conformance import behaviour_checks, copy_checks, shape_checks, wire_check
+from openenv.conformance.outcomes import Failure, Flaw, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client_flows import ClientFlows
@@ -29,7 +29,8 @@ _CHECKS: dict[_Check, str] = {
     behaviour_checks.determinism: "step",
     behaviour_checks.errors: "step",
     behaviour_checks.sessions: "step",
-    behaviour_checks.fork: "determinism",
+    copy_checks.fork: "determinism",
+    copy_checks.restore: "determinism",
     wire_check.json_wire: "reset",
 }
 _SERVER = ("server", "the server starts and opens a session")
@@ -61,6 +62,9 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
                 outcome = Outcome(*_label(check), "passed", check(subject))
             except Skip as reason:
                 outcome = _skipped(check, str(reason))
+            except Flaw as flaw:
+                yield Outcome(*_label(check), "failed", str(flaw), flaw.fix)
+                continue
             except Failure as failure:
                 outcome = Outcome(*_label(check), "failed", str(failure), failure.fix)
                 stalled = outcome.id if isinstance(failure, Stall) else None

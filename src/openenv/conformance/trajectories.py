@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +21,7 @@ from openenv.evaluation.policies import Policy, choose_action, policy_generator,
 _EPISODE_SECONDS = 2.0
 _FEW_STEPS = 3
 _DRAWS = 25
+_OTHER_SEED = 1000
 _DECLARE_ACTIONS = (
     "Declare legal_actions in describe(), give the action's fields bounds or examples, or pass "
     "--policy."
@@ -27,13 +30,48 @@ _DECLARE_ACTIONS = (
 
 def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = None) -> Trajectory:
     """Play until the episode ends, a limit is reached, or a step's result is ``enough``."""
-    plan, trajectory = probe.subject.plan, Trajectory(seed)
     result = probe.reset(seed)
-    trajectory.fingerprints.append(_fingerprint(result))
-    policy = plan.policy or random_policy(probe.subject.description, policy_generator(seed))
+    subject = probe.subject
+    policy = subject.plan.policy or random_policy(subject.description, policy_generator(seed))
+    return _extend(probe, Trajectory(seed, [], [_fingerprint(result)]), result, policy, enough)
+
+
+def branch(probe: Probe, trajectory: Trajectory, steps: int, result: Result) -> Trajectory:
+    """Play on from ``result``, which came after ``steps`` of the trajectory, in another way.
+
+    A policy that the user gave plays as it likes, since only it knows what is safe to do.
+    """
+    subject = probe.subject
+    other = Trajectory(
+        trajectory.seed, trajectory.actions[:steps], trajectory.fingerprints[: steps + 1]
+    )
+    if subject.plan.policy is not None:
+        return _extend(probe, other, result, subject.plan.policy)
+    draw = random_policy(subject.description, policy_generator(trajectory.seed + _OTHER_SEED))
+    avoided = [_digest(trajectory.actions[steps])]
+
+    def policy(observation: Any) -> Any:
+        # Only once, as the action to avoid may be the only one that is accepted.
+        unwanted = avoided.pop() if avoided else None
+        for _ in range(_DRAWS):
+            if _digest(action := draw(observation)) != unwanted:
+                break
+        return action
+
+    return _extend(probe, other, result, policy)
+
+
+def _extend(
+    probe: Probe,
+    trajectory: Trajectory,
+    result: Result,
+    policy: Policy,
+    enough: Callable[[Result], bool] | None = None,
+) -> Trajectory:
+    plan, first = probe.subject.plan, len(trajectory.actions)
     stop_at = time.monotonic() + _EPISODE_SECONDS
     while not result["done"] and len(trajectory.actions) < plan.max_steps:
-        if len(trajectory.actions) >= _FEW_STEPS and time.monotonic() > stop_at:
+        if len(trajectory.actions) >= first + _FEW_STEPS and time.monotonic() > stop_at:
             break
         action, result = _act(probe, policy, result)
         trajectory.actions.append(action)
@@ -70,14 +108,15 @@ def _act(probe: Probe, policy: Policy, result: Result) -> tuple[Any, Result]:
     )
 
 
-def repeat(probe: Probe, trajectory: Trajectory, fix: str) -> Iterator[None]:
+def repeat(probe: Probe, trajectory: Trajectory, fix: str) -> Iterator[Result]:
     """Play the trajectory again, pausing after each call. Fail with ``fix`` if it differs."""
-    compare(trajectory, 0, probe.reset(trajectory.seed), fix)
-    yield
+    result = probe.reset(trajectory.seed)
+    compare(trajectory, 0, result, fix)
+    yield result
     yield from continue_from(probe, trajectory, 0, fix)
 
 
-def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) -> Iterator[None]:
+def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) -> Iterator[Result]:
     """Repeat the actions after the first ``steps``, pausing after each, as ``repeat`` does."""
     for number, action in enumerate(trajectory.actions[steps:], steps + 1):
         try:
@@ -86,7 +125,15 @@ def continue_from(probe: Probe, trajectory: Trajectory, steps: int, fix: str) ->
             problem = f"With seed {trajectory.seed}, step {number} was refused this time: {error}"
             raise Failure(problem, fix) from None
         compare(trajectory, number, result, fix)
-        yield
+        yield result
+
+
+def play_through(
+    probe: Probe, trajectory: Trajectory, steps: int, fix: str, count: int | None = None
+) -> Result | None:
+    """Repeat ``count`` actions after the first ``steps``, or all. Return the last result."""
+    last = deque(itertools.islice(continue_from(probe, trajectory, steps, fix), count), maxlen=1)
+    return last[0] if last else None
 
 
 def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None:
