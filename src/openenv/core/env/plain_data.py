@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from openenv.core.env.arrays import NUMERIC_KINDS
+from openenv.core.env.arrays import NUMERIC_KINDS, is_tensor
 
 
 def to_data(value: Any, other: Callable[[Any], Any]) -> Any:
@@ -20,17 +20,26 @@ def to_data(value: Any, other: Callable[[Any], Any]) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
         return array if array.dtype.kind in NUMERIC_KINDS else to_data(array.tolist(), other)
-    if isinstance(value, str | bytes | int | float) or value is None:
+    if isinstance(value, str | bytes | int | float | complex) or value is None:
         return value
     if isinstance(value, Mapping):
-        return {k if type(k) is int else str(k): to_data(one, other) for k, one in value.items()}
+        return {_key(key): to_data(one, other) for key, one in value.items()}
     if isinstance(value, tuple):
         return tuple(to_data(one, other) for one in value)
+    if isinstance(value, set | frozenset) and all(isinstance(one, str | int) for one in value):
+        return value
     if isinstance(value, list | deque | set | frozenset):
         return [to_data(one, other) for one in value]
-    if hasattr(type(value), "__array__"):
+    if is_tensor(value):
         return value
     return other(value)
+
+
+def _key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    plain = key.item() if isinstance(key, np.generic) else key
+    return plain if type(plain) is int else str(plain)
 
 
 def other_objects(value: Any) -> list[Any]:
