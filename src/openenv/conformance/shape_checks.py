@@ -13,7 +13,7 @@ from jsonschema.protocols import Validator
 from pydantic import ValidationError
 
 from openenv.conformance import trajectories
-from openenv.conformance.outcomes import Failure, Flaw
+from openenv.conformance.outcomes import Failure, Flaw, Skip
 from openenv.conformance.probe import Probe, Result, Subject, brief, episode_id
 from openenv.core.env.description import inline_root
 from openenv.errors import InvalidRequest, Unsupported
@@ -165,6 +165,8 @@ def _check_picture(probe: Probe) -> None:
     try:
         picture = probe.call("render", probe.env.render)
     except Unsupported as error:
+        if error.details.get("cannot_draw"):  # The machine's lack, not the environment's fault.
+            raise Skip(str(error)) from None
         raise Failure(
             f"The description has render_fps, but render returned None or refused: {error}",
             "Return a uint8 array of shape (height, width, 3), or leave render_fps unset.",

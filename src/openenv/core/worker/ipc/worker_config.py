@@ -21,6 +21,8 @@ class WorkerConfig(msgspec.Struct):
     max_message_bytes: int
     max_snapshots: int
     max_copy_bytes: int = 2**30
+    #: The attributes that clients may use.
+    exposed: list[str] = []
 
     def encode(self) -> bytes:
         return codec.encode(msgspec.structs.replace(self, defaults=values.mark(self.defaults, [])))
