@@ -16,11 +16,15 @@ _EXPORTS = {
     "GenericEnvClient": "openenv.core.generic_client",
     "SyncEnvClient": "openenv.core.sync_client",
     "make": "openenv.adapters.gym_env",
+    "make_aec": "openenv.adapters.pettingzoo",
+    "make_parallel": "openenv.adapters.pettingzoo",
     "make_vec": "openenv.adapters.vector_env",
 }
 
 if TYPE_CHECKING:
     from openenv.adapters.gym_env import make as make
+    from openenv.adapters.pettingzoo import make_aec as make_aec
+    from openenv.adapters.pettingzoo import make_parallel as make_parallel
     from openenv.adapters.vector_env import make_vec as make_vec
     from openenv.compat.auto import AutoAction as AutoAction
     from openenv.compat.auto import AutoEnv as AutoEnv

@@ -24,6 +24,10 @@ class _Ambiguous(Exception):
 
 def derive_spaces(description: ServedDescription, first: Mapping[str, Any]) -> spaces.Spaces:
     """``first`` is an observation, which shows the shape and dtype of its array fields."""
+    if description.agents is not None:
+        raise Unsupported(
+            f"{description.name} has several agents. Use openenv.make_aec or openenv.make_parallel."
+        )
     legal = description.legal_actions
     unseen = {*Observation.model_fields, *([legal.observation_field] if legal else [])}
     observed = description.schemas.get("observation", {})

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ConfigDict, Field, create_model
+from pydantic import Field, create_model
 
 from openenv._hints import unknown_name
+from openenv.bridges.arguments import OpenSettings, is_plain, is_withheld, mentions_a_path
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_registry import creator_of, draws
 from openenv.core.env.bridge import is_exposed
@@ -22,17 +22,6 @@ if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 Env = gymnasium.Env[Any, Any]
-
-#: These mean something else to a reset, or to the model of the settings.
-_RESERVED = re.compile(r"_.*|model_.*|render_mode|seed|episode_id|options|merge|copy|json|schema")
-_NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
-_LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|^[~.]|\.[A-Za-z]\w*$")
-
-
-class _OpenSettings(Settings):
-    """An argument that is required, or taken through ``**kwargs``, has no default to declare."""
-
-    model_config = ConfigDict(extra="allow")
 
 
 @dataclass(frozen=True)
@@ -62,18 +51,18 @@ class Recipe:
         fields: dict[str, Any] = {
             name: (bool if isinstance(default, bool) else Any, default)
             for name, default in (defaults | self._given).items()
-            if _is_plain(default) and not _is_withheld(name)
+            if is_plain(default) and not is_withheld(name)
         }
         limit = Field(self.max_episode_steps, ge=-1, description="Truncate here; null or -1 never")
         fields["max_episode_steps"] = (int | None, limit)
-        return create_model("GymSettings", __base__=_OpenSettings, **fields)
+        return create_model("GymSettings", __base__=OpenSettings, **fields)
 
     def check_names(self, names: Collection[str]) -> None:
         """Raise ``InvalidRequest`` for a name that the constructor does not take."""
         known = {"max_episode_steps", *(p.name for p in self._parameters)}
         unknown = sorted({*names, *self.arguments} - known - {"disable_env_checker"})
         if unknown and not self._takes_any:
-            offered = [one for one in known if not _is_withheld(one)]
+            offered = [one for one in known if not is_withheld(one)]
             message = unknown_name("reset option", unknown[0], offered)
             raise InvalidRequest(message, details={"unknown_option": unknown[0]})
 
@@ -135,35 +124,13 @@ class Recipe:
 
 def check_allowed(name: str, value: Any, exposed: Collection[str]) -> None:
     """Raise ``InvalidRequest`` if an argument that is no declared setting could name a path."""
-    if not is_exposed(name, exposed) and (_is_withheld(name) or _mentions_a_path(value)):
+    if not is_exposed(name, exposed) and (is_withheld(name) or mentions_a_path(value)):
         raise InvalidRequest(
             f"Unknown reset option {name[:80]!r}. A client may not give an argument that is "
             "reserved, or that could name one of the server's files. The server's owner can give "
             "it with --set, or allow it with --expose.",
             details={"unknown_option": name},
         )
-
-
-def _is_withheld(name: str) -> bool:
-    return bool(_RESERVED.fullmatch(name) or _NAMES_A_PATH.search(name))
-
-
-def _mentions_a_path(value: Any) -> bool:
-    if isinstance(value, dict):
-        named = any(_NAMES_A_PATH.search(str(key)) for key in value)
-        return named or _mentions_a_path([*value, *value.values()])
-    if isinstance(value, list | tuple | set | frozenset):
-        return any(map(_mentions_a_path, value))
-    text = value.decode("latin-1") if isinstance(value, bytes) else value
-    return isinstance(text, str) and bool(_LOOKS_LIKE_A_PATH.search(text))
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(one) for key, one in value.items())
-    return value is None or isinstance(value, str | int | float)
 
 
 def _checked(env: Any, maker: str) -> Env:

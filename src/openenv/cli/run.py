@@ -30,7 +30,11 @@ def _count(text: str) -> int:
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``openenv run``."""
     add = parser.add_argument
-    add("target", help="an installed name, a folder, module:app, gym:ID, docker:IMAGE or a URL")
+    add(
+        "target",
+        help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE, openspiel:GAME, "
+        "docker:IMAGE or a URL",
+    )
     add("--episodes", type=_count, default=1, metavar="N")
     add("--seed", type=int, metavar="N", help="the first episode's seed; each next one adds 1")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")

@@ -11,7 +11,10 @@ from openenv.core.loading.targets import load_app
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "target", nargs="?", default=".", help="an installed name, a folder, module:app or gym:ID"
+        "target",
+        nargs="?",
+        default=".",
+        help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE or openspiel:GAME",
     )
     add_flags(parser)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import random
 import string
@@ -64,6 +65,8 @@ def choose_action(
         raise
     except Exception as error:
         raise OpenEnvError(f"The policy raised {type(error).__name__}: {error}") from error
+    if description.agents is not None and not isinstance(action, BaseModel):
+        return _for_agents(action, observation.get("to_act", ()))
     if isinstance(action, Mapping | BaseModel) or dataclasses.is_dataclass(action):
         return action
     required = description.schemas.get("action", {}).get("required", [])
@@ -76,6 +79,19 @@ def choose_action(
     )
 
 
+def _for_agents(answer: Any, to_act: Sequence[str]) -> Any:
+    """Take an action's fields, a dict by agent, or the action of the one agent that is to act."""
+    if isinstance(answer, Mapping) and "actions" in answer:
+        return answer
+    if isinstance(answer, Mapping) and not answer.keys().isdisjoint(to_act):
+        return {"actions": answer}
+    if len(to_act) != 1:
+        raise InvalidRequest(
+            f"The policy must return a dict with an action for each of {', '.join(to_act)}."
+        )
+    return {"actions": {to_act[0]: answer}}
+
+
 def policy_generator(seed: int | None) -> random.Random:
     """With an episode's bare seed, a policy would draw the very numbers that its game does."""
     return random.Random(None if seed is None else f"policy {seed}")
@@ -83,6 +99,9 @@ def policy_generator(seed: int | None) -> random.Random:
 
 def random_policy(description: ServedDescription, rng: random.Random) -> Policy:
     """Draw from the declared legal actions, or else the action space, or else the schema."""
+    if description.agents is not None:
+        generator = np.random.default_rng(rng.getrandbits(64))
+        return functools.partial(description.agents.sample, rng=generator)
     schema, legal = description.schemas.get("action", {}), description.legal_actions
     if legal is None and description.spaces is not None:
         return _space_policy(description.spaces, np.random.default_rng(rng.getrandbits(64)))

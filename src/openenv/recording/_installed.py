@@ -17,6 +17,12 @@ from openenv.recording._format import Header
 _GYM_TARGET = re.compile(r"gym:[\w/.-]+", re.ASCII)
 #: What a server of such a target calls itself.
 _GYM_NAME = re.compile(r"[\w/.-]+-v\d+", re.ASCII)
+#: One of PettingZoo's own games or an id in its registry, or an OpenSpiel game that opens no file.
+_GAME_TARGET = re.compile(
+    r"pettingzoo:(pettingzoo\.(atari|butterfly|classic|sisl)\.\w+_v\d+|\w+/\w+-v\d+)"
+    r"|openspiel:(?!.*(file|path))\w+(\([\w=,.()-]*\))?",
+    re.ASCII,
+)
 _LOCATE = """
 import importlib.util, os, sys
 spec = importlib.util.find_spec(sys.argv[1])
@@ -31,7 +37,7 @@ def installed_target(header: Header) -> str:
     """Return the TARGET of the installed environment that a recording names, or refuse."""
     names = [name for name in (header.target, header.environment) if name]
     for name in names:
-        if _GYM_TARGET.fullmatch(name):
+        if _GYM_TARGET.fullmatch(name) or _GAME_TARGET.fullmatch(name):
             return name
         if folder := _installed_folder(name.replace("-", "_")):
             return str(folder)

@@ -22,9 +22,14 @@ from openenv.errors import InvalidRequest, OpenEnvError
 #: How the path of each file of the ``openenv`` package begins.
 PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 #: Targets of the form ``prefix:argument``, and the function that builds the app for each.
-_APP_BUILDERS = {"gym": "openenv.bridges.gym_server:create_gym_app"}
 #: The target of a private server, whose environment comes from its parent on standard input.
 PIPED_TARGET = "gym:<stdin>"
+_APP_BUILDERS = {
+    "gym": "openenv.bridges.gym_server:create_gym_app",
+    "openspiel": "openenv.bridges.openspiel_server:create_openspiel_app",
+    "pettingzoo": "openenv.bridges.pettingzoo_server:create_pettingzoo_app",
+}
+_EXAMPLES = {"openspiel": "kuhn_poker", "pettingzoo": "pettingzoo.classic.connect_four_v3"}
 
 
 def _has_manifest(folder: str | Path) -> bool:
@@ -83,7 +88,8 @@ def find_folder(target: str | os.PathLike[str]) -> Path:
     nearby = [one.parent.name for one in Path().glob(f"*/{MANIFEST_NAME}")]
     raise InvalidRequest(
         f"{unknown_name('target', name, {*nearby, *installed_environments()})} A target can also "
-        f"be a folder with {MANIFEST_NAME}, module:app, gym:ID, docker:IMAGE or a URL."
+        f"be a folder with {MANIFEST_NAME}, module:app, gym:ID, pettingzoo:MODULE, "
+        "openspiel:GAME, docker:IMAGE or a URL."
     )
 
 
@@ -188,7 +194,8 @@ def load_app(target: str, piped: bytes = b"") -> Any:
     elif argument:
         app = import_object(_APP_BUILDERS[prefix])(argument)
     else:
-        raise InvalidRequest(f"{target!r} needs an id after the colon, as in gym:CartPole-v1.")
+        example = _EXAMPLES.get(prefix, "CartPole-v1")
+        raise InvalidRequest(f"{target!r} needs an id after the colon, as in {prefix}:{example}.")
     runtime = getattr(getattr(app, "state", None), "openenv", None)
     if runtime is None:
         raise InvalidRequest(f"{target!r} is not an app that create_app returned.")

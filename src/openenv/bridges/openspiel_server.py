@@ -1,0 +1,269 @@
+"""Serves OpenSpiel's games: the target ``openspiel:GAME``."""
+
+from __future__ import annotations
+
+import functools
+import importlib.metadata
+import random
+import re
+import string
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from openenv._hints import missing_extra, unknown_name
+from openenv.bridges.multi_agent import GameEnvironment, settings_model
+from openenv.core.env import spaces
+from openenv.core.env.agents import (
+    AgentObservation,
+    Agents,
+    AgentSpaces,
+    MultiAgentAction,
+    MultiAgentObservation,
+    MultiAgentState,
+)
+from openenv.core.env.description import Description
+from openenv.core.env.models import EnvironmentMetadata, Settings
+from openenv.core.env_server.web_interface import create_web_interface_app
+from openenv.errors import InvalidRequest, Unsupported
+
+try:
+    import pyspiel
+except ImportError as error:
+    raise Unsupported(missing_extra("OpenSpiel support", "openspiel")) from error
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+__all__ = ["OpenSpielEnvironment", "OpenSpielState"]
+
+_LONGEST_TEXT = 2**20
+#: The parameter of those games that draw their own random numbers, and have no chance nodes.
+_OWN_SEED = "rng_seed"
+_OWN_SETTINGS = {
+    "information_state": (
+        bool,
+        Field(False, description="Observe the information state, which recalls the whole game"),
+    ),
+    "text": (bool, Field(True, description="Add each agent's text and action_names")),
+}
+
+
+class OpenSpielState(MultiAgentState):
+    """The episode's counters and moves, which show what the players have hidden."""
+
+    history: list[int] = Field(default_factory=list, description="Every action, chance's included")
+
+
+def load_game(name: str, parameters: Mapping[str, Any] | None = None) -> Any:
+    """Load a game, as in ``go`` or ``go(board_size=9)``, with ``parameters`` on top.
+
+    Raises:
+        InvalidRequest: There is no such game, or it refuses the parameters.
+        Unsupported: It is a mean-field game, or its actions have no numbers.
+    """
+    short_name = name.partition("(")[0]
+    if short_name not in pyspiel.registered_names():
+        raise InvalidRequest(unknown_name("OpenSpiel game", short_name, pyspiel.registered_names()))
+    try:
+        written = pyspiel.game_parameters_from_string(name)
+        del written["name"]
+        game = pyspiel.load_game(short_name, {**written, **(parameters or {})})
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        problem = " ".join(str(error).split())
+        raise InvalidRequest(
+            f"OpenSpiel cannot load {name}{f' with {parameters}' if parameters else ''}: {problem}"
+        ) from None
+    if game.get_type().dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
+        raise Unsupported(f"{short_name} is a mean-field game, which has no players to serve.")
+    if game.num_distinct_actions() < 1:
+        raise Unsupported(f"{short_name} does not number its actions, so it cannot be served.")
+    return game
+
+
+class OpenSpielEnvironment(GameEnvironment):
+    """An OpenSpiel game, whose parameters are the settings. The seed decides its chance nodes.
+
+    Args:
+        name: The game, with any parameters, as in ``kuhn_poker(players=3)``.
+        settings: Replaces the settings that are read from the game.
+
+    Raises:
+        InvalidRequest: There is no such game.
+        Unsupported: It is a mean-field game, or its players observe nothing.
+    """
+
+    def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
+        super().__init__()
+        self._name, self._game = name, load_game(name)
+        self._agents, self._method = _describe(self._game, information_state=False)
+        parameters = self._game.get_type().parameter_specification | self._game.get_parameters()
+        self._seeds_itself = _OWN_SEED in parameters and _OWN_SEED not in name
+        fields: dict[str, Any] = {
+            key: (type(value), value)
+            for key, value in parameters.items()
+            if key != _OWN_SEED and isinstance(value, bool | int | float | str)
+        }
+        own = settings_model(fields | _OWN_SETTINGS)
+        self._settings_cls, self._defaults = settings or own, dict(own())
+        self._changes: dict[str, Any] = {}
+        self._random = random.Random()
+        self._position: Any = None
+        self._returns: list[float] = []
+        self._with_text = True
+
+    def reset(
+        self, seed: int | None = None, episode_id: str | None = None, **settings: Any
+    ) -> MultiAgentObservation[Any]:
+        """Start a game, and play its first chance nodes.
+
+        Raises:
+            InvalidRequest: The game refuses the settings.
+        """
+        with_text = settings.pop("text", True)
+        information_state = settings.pop("information_state", False)
+        changes = {key: one for key, one in settings.items() if one != self._defaults.get(key)}
+        game = self._game if changes == self._changes else load_game(self._name, changes)
+        self._agents, self._method = _describe(game, information_state)
+        self._begin_episode(episode_id)
+        if seed is not None:
+            self._random.seed(seed)
+        if self._seeds_itself:
+            game = load_game(self._name, changes | {_OWN_SEED: self._random.getrandbits(31)})
+        self._game, self._changes, self._with_text = game, changes, with_text
+        self._position = game.new_initial_state()
+        self._returns = [0.0] * game.num_players()
+        return self._advance()
+
+    def step(self, action: MultiAgentAction[Any]) -> MultiAgentObservation[Any]:
+        """Play the actions of the players in ``to_act``, and any chance nodes that follow.
+
+        Raises:
+            InvalidRequest: No game is running, or an action is out of turn or illegal.
+        """
+        chosen = self._agents.read_actions(action.actions, self._to_act)
+        position, names = self._position, list(self._agents.spaces)
+        for agent, move in chosen.items():
+            if move not in (legal := position.legal_actions(names.index(agent))):
+                shown = ", ".join(map(str, legal[:20])) + (", ..." if legal[20:] else "")
+                raise InvalidRequest(f"{agent} cannot play {move}. Its legal actions are {shown}.")
+        self._begin_step()
+        if position.is_simultaneous_node():
+            position.apply_actions([chosen.get(agent, pyspiel.INVALID_ACTION) for agent in names])
+        else:
+            position.apply_action(*chosen.values())
+        return self._advance()
+
+    @property
+    def state(self) -> OpenSpielState:
+        """The episode's id, step count and history."""
+        history = [] if self._position is None else self._position.history()
+        return OpenSpielState(
+            episode_id=self._episode_id, step_count=self._step_count, history=history
+        )
+
+    def describe(self) -> Description:
+        """Return the settings and the agents."""
+        return Description(settings=self._settings_cls, agents=self._agents)
+
+    def get_metadata(self) -> EnvironmentMetadata:
+        """Return the game's name and OpenSpiel's version."""
+        return EnvironmentMetadata(
+            name=f"openspiel:{self._name}",
+            description=f"OpenSpiel's {self._game.get_type().long_name}",
+            version=importlib.metadata.version("open-spiel"),
+        )
+
+    def _advance(self) -> MultiAgentObservation[Any]:
+        """Play on to the next decision or the end, and return what the players see there."""
+        position = self._position
+        while position.is_chance_node():
+            outcomes, chances = zip(*position.chance_outcomes(), strict=True)
+            position.apply_action(self._random.choices(outcomes, chances)[0])
+        earlier = self._returns
+        if self._step_count or position.is_terminal():
+            self._returns = position.returns()
+        parts, to_act = {}, []
+        for player, agent in enumerate(self._agents.spaces):
+            acts = position.is_simultaneous_node() or position.current_player() == player
+            legal = sorted(position.legal_actions(player)) if acts else []
+            reward = self._returns[player] - earlier[player]
+            parts[agent] = self._part(player, self._agents.spaces[agent], legal, reward)
+            if legal:
+                to_act.append(agent)
+        return self._result(parts, to_act)
+
+    def _part(
+        self, player: int, own: AgentSpaces, legal: list[int], reward: float
+    ) -> AgentObservation[Any]:
+        position = self._position
+        observation = getattr(position, self._method)(player)
+        if isinstance(own.observation, spaces.Box):
+            observation = np.array(observation, np.float32).reshape(own.observation.shape)
+        mask = np.zeros(self._game.num_distinct_actions(), np.int8)
+        mask[legal] = 1
+        text = names = None
+        if self._with_text:
+            names = [position.action_to_string(player, move) for move in legal]
+            kind = self._method.rpartition("_")[0]
+            if method := _offered(self._game, f"{kind}_string", *_STRINGS):
+                text = getattr(position, method)(player)
+        return AgentObservation(
+            observation=observation,
+            action_mask=mask,
+            reward=reward,
+            terminated=position.is_terminal(),
+            text=text,
+            action_names=names,
+        )
+
+
+_TENSORS = ("observation_tensor", "information_state_tensor")
+_STRINGS = ("observation_string", "information_state_string")
+
+
+def _offered(game: Any, *methods: str) -> str | None:
+    """Return the first of these methods of a state that the game provides."""
+    kind = game.get_type()
+    return next((one for one in methods if getattr(kind, f"provides_{one}")), None)
+
+
+def _describe(game: Any, information_state: bool) -> tuple[Agents, str]:
+    """Return the agents, and the name of the state's method that gives their observations."""
+    kind = game.get_type()
+    wanted = (_TENSORS[1], _STRINGS[1]) if information_state else (*_TENSORS, *_STRINGS)
+    method = _offered(game, *wanted)
+    if method is None and information_state:
+        raise InvalidRequest(f"{kind.short_name} has no information state.")
+    if method is None:
+        raise Unsupported(f"{kind.short_name} gives its players no observation.")
+    seen: spaces.Space = (
+        spaces.Box(shape=tuple(getattr(game, f"{method}_shape")()), dtype="float32")
+        if method in _TENSORS
+        else spaces.Text(min_length=0, max_length=_LONGEST_TEXT, charset=string.printable)
+    )
+    own = AgentSpaces(
+        observation=seen, action=spaces.Discrete(n=game.num_distinct_actions()), masked=True
+    )
+    agents = Agents(
+        spaces={f"player_{player}": own for player in range(game.num_players())},
+        simultaneous=kind.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS,
+        aec_settings={"text": False},
+        parallel_settings={"text": False},
+    )
+    return agents, method
+
+
+def create_openspiel_app(name: str) -> FastAPI:
+    """Return an app that serves an OpenSpiel game."""
+    name = re.sub(r"\s*([(),=])\s*", r"\1", name.strip())
+    OpenSpielEnvironment(name)  # Refuses a bad name before anything is started.
+    return create_web_interface_app(
+        functools.partial(OpenSpielEnvironment, name),
+        MultiAgentAction,
+        MultiAgentObservation,
+        env_name=f"openspiel:{name}",
+        state_cls=OpenSpielState,
+    )

@@ -1,0 +1,289 @@
+"""Serves any PettingZoo environment: the target ``pettingzoo:MODULE``."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from openenv.bridges.arguments import is_plain, is_withheld, mentions_a_path
+from openenv.bridges.gym_registry import draws, render_fps
+from openenv.bridges.gym_spaces import from_gym
+from openenv.bridges.multi_agent import GameEnvironment, settings_model
+from openenv.bridges.pettingzoo_games import arguments_of, find_game, missing_library
+from openenv.bridges.pettingzoo_import import pettingzoo
+from openenv.core.env.agents import (
+    AgentObservation,
+    Agents,
+    AgentSpaces,
+    MultiAgentAction,
+    MultiAgentObservation,
+    MultiAgentState,
+)
+from openenv.core.env.arrays import NDArray, equal
+from openenv.core.env.description import Description
+from openenv.core.env.models import EnvironmentMetadata, Settings
+from openenv.core.env.plain_data import to_data
+from openenv.core.env_server.web_interface import create_web_interface_app
+from openenv.errors import InvalidRequest, Unsupported
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+__all__ = ["PettingZooEnvironment"]
+
+
+class PettingZooEnvironment(GameEnvironment):
+    """A PettingZoo environment, whose constructor's arguments are the settings.
+
+    The setting ``parallel`` chooses between its two forms, where it has both.
+
+    Args:
+        name: A module that has ``env`` or ``parallel_env``, or an id in PettingZoo's registry.
+        settings: Replaces the settings that are read from the constructor.
+
+    Raises:
+        InvalidRequest: There is no such game.
+        Unsupported: A library is missing, or the game's agents or spaces cannot be described.
+    """
+
+    def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
+        super().__init__()
+        self._name, self._makers = name, find_game(name)
+        self._changes: dict[str, Any] = {}
+        self._has_reset = False
+        self._env, self._agents = self._build({})
+        defaults, any_name = arguments_of(self._makers, self._env)
+        fields: dict[str, Any] = {
+            name: (bool if isinstance(default, bool) else Any, default)
+            for name, default in defaults.items()
+            if is_plain(default)
+        }
+        if all(self._makers):
+            fields["parallel"] = (bool, Field(True, description="All the agents act in one step"))
+        own = settings_model(fields, any_name=any_name)
+        self._settings_cls, self._defaults = settings or own, dict(own())
+
+    def reset(
+        self,
+        seed: int | None = None,
+        episode_id: str | None = None,
+        options: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> MultiAgentObservation[Any]:
+        """Start an episode, making the game again if ``settings`` changed.
+
+        Raises:
+            InvalidRequest: The game refuses the settings.
+        """
+        self._apply(settings)
+        self._begin_episode(episode_id)
+        first = self._env.reset(seed=seed, options=options)
+        self._has_reset = True
+        if not self._agents.simultaneous:
+            return self._turn_result()
+        observations, infos = first
+        return self._parallel_result(observations, {}, {}, {}, infos)
+
+    def step(self, action: MultiAgentAction[Any]) -> MultiAgentObservation[Any]:
+        """Play the actions of the agents in ``to_act``.
+
+        Raises:
+            InvalidRequest: No episode is running, or an action is out of turn or of its space.
+        """
+        chosen = self._agents.read_actions(action.actions, self._to_act)
+        self._begin_step()
+        if self._agents.simultaneous:
+            actions = {agent: chosen[str(agent)] for agent in self._env.agents}
+            return self._parallel_result(*self._env.step(actions))
+        self._env.step(*chosen.values())
+        return self._turn_result()
+
+    @property
+    def state(self) -> MultiAgentState:
+        """The episode's id and step count, and PettingZoo's ``state()`` if it has a space."""
+        space = self._agents.state if self._has_reset else None
+        return MultiAgentState(
+            episode_id=self._episode_id,
+            step_count=self._step_count,
+            global_state=None if space is None else self._env.state(),
+        )
+
+    def describe(self) -> Description:
+        """Return the settings, the agents and the frame rate."""
+        metadata = getattr(self._env, "metadata", {})
+        fps = render_fps(metadata) if self._draws else None
+        return Description(settings=self._settings_cls, agents=self._agents, render_fps=fps)
+
+    def render(self) -> NDArray | None:
+        """Return an RGB frame, or ``None`` if the game does not draw.
+
+        Raises:
+            InvalidRequest: There has been no reset.
+        """
+        if not self._draws:
+            return None
+        if not self._has_reset:
+            raise InvalidRequest("There is nothing to draw yet. Call reset first.")
+        return np.asarray(self._env.render())
+
+    def get_metadata(self) -> EnvironmentMetadata:
+        """Return the game's name and PettingZoo's version."""
+        return EnvironmentMetadata(
+            name=f"pettingzoo:{self._name}",
+            description=f"PettingZoo's {self._name}",
+            version=pettingzoo.__version__,
+        )
+
+    def close(self) -> None:
+        """Close the PettingZoo environment."""
+        self._env.close()
+
+    @property
+    def _draws(self) -> bool:
+        return getattr(self._env.unwrapped, "render_mode", None) == "rgb_array"
+
+    def _apply(self, settings: Mapping[str, Any]) -> None:
+        changes = {
+            name: value
+            for name, value in settings.items()
+            if name not in self._defaults or not equal(value, self._defaults[name])
+        }
+        if equal(changes, self._changes):
+            return
+        for name in changes.keys() - self._settings_cls.model_fields.keys():
+            if is_withheld(name) or mentions_a_path(changes[name]):
+                raise InvalidRequest(
+                    f"A client may not set {name[:80]!r}, which is reserved or could name one of "
+                    "the server's files. Give it in a module of your own, and serve that."
+                )
+        try:
+            built = self._build(changes)
+        except (TypeError, ValueError, KeyError, AssertionError) as error:
+            problem = f"{type(error).__name__}: {error}"
+            raise InvalidRequest(f"{self._name} refused {changes}: {problem}") from None
+        self._env.close()
+        (self._env, self._agents), self._changes, self._has_reset = built, changes, False
+
+    def _build(self, changes: Mapping[str, Any]) -> tuple[Any, Agents]:
+        arguments, (aec, parallel) = dict(changes), self._makers
+        both = aec is not None and parallel is not None
+        simultaneous = arguments.pop("parallel", True) if both else aec is None
+        make: Any = parallel if simultaneous else aec
+        try:
+            env = make(**arguments)
+        except ImportError as error:
+            raise missing_library(self._name, error) from None
+        if draws(getattr(env, "metadata", None)):
+            try:
+                drawing = make(**arguments, render_mode="rgb_array")
+            except TypeError:
+                pass  # It lists the mode, but cannot be asked for it.
+            else:
+                env.close()
+                env = drawing
+        try:
+            agents = Agents(spaces=self._spaces_of(env), simultaneous=simultaneous)
+            if (state_space := getattr(env, "state_space", None)) is not None:
+                agents.state = from_gym(state_space, "state space")
+        except Unsupported:
+            env.close()
+            raise
+        if both:
+            agents.aec_settings, agents.parallel_settings = {"parallel": False}, {"parallel": True}
+        return env, agents
+
+    def _spaces_of(self, env: Any) -> dict[str, AgentSpaces]:
+        if not getattr(env, "possible_agents", None):
+            raise Unsupported(
+                f"{self._name} has no possible_agents. A served game lists every agent that can "
+                "appear, so that clients know their spaces."
+            )
+        return {
+            str(agent): AgentSpaces(
+                observation=from_gym(env.observation_space(agent), f"observation space of {agent}"),
+                action=from_gym(env.action_space(agent), f"action space of {agent}", acted=True),
+            )
+            for agent in env.possible_agents
+        }
+
+    def _parallel_result(
+        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
+    ) -> MultiAgentObservation[Any]:
+        parts = {
+            str(agent): _part(
+                observation, *_outcome(agent, rewards, terminations, truncations, infos)
+            )
+            for agent, observation in observations.items()
+            if str(agent) in self._agents.spaces
+        }
+        return self._result(parts, [str(agent) for agent in self._env.agents])
+
+    def _turn_result(self) -> MultiAgentObservation[Any]:
+        """Take the empty turns of agents that have ended, so that no client has to."""
+        env = self._env
+        outcomes = {
+            agent: _outcome(agent, env.rewards, env.terminations, env.truncations, env.infos)
+            for agent in env.agents
+        }
+        last_seen = {}
+        while env.agents and (
+            env.terminations[agent := env.agent_selection] or env.truncations[agent]
+        ):
+            if agent in last_seen:
+                raise RuntimeError(f"{agent} has ended, but step(None) did not remove it.")
+            last_seen[agent] = copy.deepcopy(env.observe(agent))
+            env.step(None)
+        parts = {
+            str(agent): _part(last_seen[agent] if agent in last_seen else env.observe(agent), *rest)
+            for agent, rest in outcomes.items()
+            if agent in last_seen or agent in env.agents
+        }
+        to_act = [str(env.agent_selection)] if env.agents else []
+        return self._result(parts, to_act, [str(agent) for agent in last_seen])
+
+
+def _outcome(
+    agent: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
+) -> tuple[float, bool, bool, dict[str, Any]]:
+    return (
+        np.asarray(rewards.get(agent, 0), float).item(),
+        bool(terminations.get(agent)),
+        bool(truncations.get(agent)),
+        {str(key): to_data(value, repr) for key, value in infos.get(agent, {}).items()},
+    )
+
+
+def _part(
+    observation: Any, reward: float, terminated: bool, truncated: bool, info: dict[str, Any]
+) -> AgentObservation[Any]:
+    # PettingZoo's games keep the mask in either place.
+    mask = observation.get("action_mask") if isinstance(observation, Mapping) else None
+    mask = info.get("action_mask") if mask is None else mask
+    return AgentObservation(
+        observation=observation,
+        # That of a composite action has parts, and stays where the game put it.
+        action_mask=None if isinstance(mask, tuple | Mapping) else mask,
+        reward=reward,
+        terminated=terminated,
+        truncated=truncated,
+        info=info,
+    )
+
+
+def create_pettingzoo_app(name: str) -> FastAPI:
+    """Return an app that serves a PettingZoo module or id."""
+    find_game(name)
+    return create_web_interface_app(
+        functools.partial(PettingZooEnvironment, name),
+        MultiAgentAction,
+        MultiAgentObservation,
+        env_name=f"pettingzoo:{name}",
+        state_cls=MultiAgentState,
+        # A server with defaults tries a session as it starts, which refuses a bad game early.
+        settings={"options": None},
+    )
