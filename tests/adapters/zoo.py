@@ -133,6 +133,7 @@ class Walk(gymnasium.Env):
         self.observation_space = spaces.Box(0, size, (2,), np.int64)
         self.action_space = spaces.Discrete(2)
         self.size, self.goal, self.more, self.prize = size, goal, more, 1.0
+        self.pid = os.getpid()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -81,6 +81,24 @@ def registered_spec(name: str) -> EnvSpec:
     return gymnasium.spec(registration.get_env_id(namespace, bare, version))
 
 
+def is_bare_id(name: str) -> bool:
+    """Whether ``name`` is written as Gymnasium's ``ID-vN`` or ``module:ID-vN``, with no prefix."""
+    return bool(re.fullmatch(r"(?!gym[:-]|docker:|\./)([\w.]+:)?([\w-]+/)?[\w.-]+-v\d+", name))
+
+
+def cannot_draw(name: str, error: Exception) -> Unsupported | None:
+    """Return the error for a picture that failed for what this machine lacks, if it did."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco and isinstance(error, mujoco.FatalError):
+        fix = ". With no screen, set MUJOCO_GL to egl or osmesa, and install that library."
+    elif isinstance(error, gymnasium.error.DependencyNotInstalled):
+        fix = ""
+    else:
+        return None
+    message = f"The server cannot draw {name}: {error}{fix}"
+    return Unsupported(message, details={"cannot_draw": True})
+
+
 def missing_library(name: str, error: Exception) -> Unsupported:
     """Return the error for an environment whose import failed. Gymnasium's own name the fix."""
     fix = ". Install it where the server runs." if isinstance(error, ImportError) else ""
