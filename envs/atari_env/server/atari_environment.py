@@ -87,21 +87,17 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         Raises:
             InvalidRequest: No episode is running, or the game does not offer the action.
         """
-        game = self._game
-        if game is None:
-            raise InvalidRequest("No episode is running. Call reset first.")
-        if game.done:
-            next_life = "" if game.over else ", or reset(continue_game=True) for the next life"
-            raise InvalidRequest(f"The episode has ended. Call reset for a new game{next_life}.")
-        if action.action_id >= len(game.legal_actions):
-            raise InvalidRequest(
-                f"action_id {action.action_id} is out of range: {game.settings.game_name} takes "
-                f"0 to {game.legal_actions[-1]} ({', '.join(game.action_meanings)})."
-            )
+        game = self._game_for(action.action_id)
         if action.game_name or action.obs_type or action.full_action_space:
             _check_restated_settings(action, game.settings)
         self._step_count += 1
         return game.step(action.action_id)
+
+    def step_into(self, action: int, out: NDArray) -> tuple[float, bool, bool, dict[str, Any]]:
+        """Take a vector's step: as ``step``, with the screen written to ``out``."""
+        game = self._game_for(action)
+        self._step_count += 1
+        return game.step_into(action, out)
 
     @property
     def state(self) -> AtariState:
@@ -145,6 +141,21 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
     @property
     def _settings(self) -> AtariSettings:
         return self._game.settings if self._game else self._defaults
+
+    def _game_for(self, action_id: int) -> Game:
+        """Return the running game, or refuse a step that it cannot take."""
+        game = self._game
+        if game is None:
+            raise InvalidRequest("No episode is running. Call reset first.")
+        if game.done:
+            next_life = "" if game.over else ", or reset(continue_game=True) for the next life"
+            raise InvalidRequest(f"The episode has ended. Call reset for a new game{next_life}.")
+        if action_id >= len(game.legal_actions):
+            raise InvalidRequest(
+                f"action_id {action_id} is out of range: {game.settings.game_name} takes "
+                f"0 to {game.legal_actions[-1]} ({', '.join(game.action_meanings)})."
+            )
+        return game
 
     def _spaces(self) -> Spaces | None:
         """Only a loaded game can say how large its screen is and how many actions it takes."""

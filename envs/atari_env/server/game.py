@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from atari_env.models import AtariObservation
 from atari_env.server.console import Console, ConsoleConfig, take_console
+from atari_env.server.resize import Pixels
 from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
 from openenv.errors import InvalidRequest
@@ -82,18 +83,42 @@ class Game:
 
     def step(self, action_id: int) -> AtariObservation:
         """Play one action, by its index in ``legal_actions``, and return what follows."""
+        observation = self._observe(*self._advance(action_id))
+        observation.metadata.update(self._game_report())
+        return observation
+
+    def step_into(self, action_id: int, screen: Pixels) -> tuple[float, bool, bool, dict[str, Any]]:
+        """Like ``step``, but fill ``screen`` and return the rest of Gymnasium's five values."""
+        reward, truncated = self._advance(action_id)
+        self._screens.observe(screen)
+        info = self._counters()
+        if self.over:
+            info |= self._game_report()
+        return reward, self.done and not truncated, truncated, info
+
+    def _advance(self, action_id: int) -> tuple[float, bool]:
+        """Play one action, and return its reward and whether a limit ended the episode."""
         reward, life_lost = self._play(self._actions[action_id])
         self.over = self.ale.game_over()
         self.done = self.over or life_lost
         # An ending of the game's own on the very frame of the cap is still a termination.
         truncated = self.over and not life_lost and not self.ale.game_over(with_truncation=False)
-        observation = self._observe(
-            max(-1, min(1, reward)) if self.settings.clip_rewards else reward, truncated
-        )
-        if self.over and self._reports_games:
-            frames = observation.episode_frame_number
-            observation.metadata["episode"] = {"r": self._score, "l": frames}
-        return observation
+        return max(-1, min(1, reward)) if self.settings.clip_rewards else reward, truncated
+
+    def _game_report(self) -> dict[str, Any]:
+        if not (self.over and self._reports_games):
+            return {}
+        return {"episode": {"r": self._score, "l": self.ale.getEpisodeFrameNumber()}}
+
+    def _counters(self) -> dict[str, Any]:
+        ale = self.ale
+        return {
+            "lives": ale.lives(),
+            "episode_frame_number": ale.getEpisodeFrameNumber(),
+            "frame_number": ale.getFrameNumber(),
+            "score": self._score,
+            "game_over": self.over,
+        }
 
     def _new_game(self, seed: int | None) -> None:
         self._press_reset(seed)
@@ -175,16 +200,12 @@ class Game:
         self.ale.reset_game()
 
     def _observe(self, reward: float, truncated: bool) -> AtariObservation:
-        ale, screen = self.ale, self._screens.observe()
+        screen = self._screens.observe()
         return AtariObservation(
             screen=screen,
             screen_shape=list(screen.shape),
             legal_actions=self.legal_actions,
-            lives=ale.lives(),
-            episode_frame_number=ale.getEpisodeFrameNumber(),
-            frame_number=ale.getFrameNumber(),
-            score=self._score,
-            game_over=self.over,
+            **self._counters(),
             reward=reward,
             done=self.done,
             truncated=truncated,

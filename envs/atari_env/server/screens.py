@@ -35,13 +35,23 @@ class Screens:
         if self._pool is not None:
             self._read(self._pool[frames_left])
 
-    def observe(self) -> Pixels:
-        """Return the current screen or RAM, pooled, resized and stacked as the settings ask."""
+    def observe(self, out: Pixels | None = None) -> Pixels:
+        """Return the current screen or RAM, pooled, resized and stacked as the settings ask.
+
+        It is written to ``out``, if that is given.
+        """
+        if not (self._pool or self._resize) and self._depth == 1:
+            if out is None:
+                return self._read()
+            self._read(out)
+            return out
         frame = np.maximum(*self._pool, out=self._pool[0]) if self._pool else self._read()
         if self._resize:
             frame = self._resize(frame)
         if self._depth == 1:
-            return frame.copy() if self._pool or self._resize else frame
+            out = np.empty_like(frame) if out is None else out
+            out[...] = frame
+            return out
         newest = frame[None].copy()
         self._recent = [*self._recent[1:], newest] if self._recent else [newest] * self._depth
-        return np.concatenate(self._recent)
+        return np.concatenate(self._recent, out=out)

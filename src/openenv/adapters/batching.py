@@ -30,26 +30,42 @@ def join_infos(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
 
     Gymnasium fills these in one value at a time, which costs more than a fast simulator's step.
     """
+    return join_some_infos(dict(enumerate(infos)), len(infos))
+
+
+def join_some_infos(infos: Mapping[int, Mapping[Any, Any]], count: int) -> dict[Any, Any]:
+    """Like ``join_infos``, given only those of ``count`` members that have an ``info``."""
+    by_key: dict[Any, dict[int, Any]] = {}
+    for at, info in infos.items():
+        for key, value in info.items():
+            by_key.setdefault(key, {})[at] = value
     joined: dict[Any, Any] = {}
-    count = len(infos)
-    for key in {key: None for info in infos for key in info}:
-        values = [info[key] for info in infos if key in info]
-        if len(values) == count:
-            given = np.ones(count, bool)
-        else:
-            given = np.array([key in info for info in infos])
+    for key, found in by_key.items():
+        places, values = list(found), list(found.values())
         if key != "final_obs" and set(map(type, values)) == {dict}:
-            joined[key] = join_infos([info.get(key, {}) for info in infos])
+            joined[key] = join_some_infos(found, count)
         else:
-            column = _objects(values) if key == "final_obs" else _column(values)
-            if len(values) < count:
-                blank = None if column.dtype == object else 0
-                full = np.full((count, *column.shape[1:]), blank, column.dtype)
-                full[given] = column
-                column = full
-            joined[key] = column
-        joined[f"_{key}"] = given
+            column = objects(values) if key == "final_obs" else _column(values)
+            blank = None if column.dtype == object else 0
+            joined[key] = np.full((count, *column.shape[1:]), blank, column.dtype)
+            joined[key][places] = column
+        joined[f"_{key}"] = np.zeros(count, bool)
+        joined[f"_{key}"][places] = True
     return joined
+
+
+def split_info(info: Mapping[Any, Any], count: int) -> dict[int, dict[Any, Any]]:
+    """Undo ``join_some_infos``. A value that is not one for each member goes to all of them."""
+    infos: dict[int, dict[Any, Any]] = {}
+    for key, value in info.items():
+        if str(key).startswith("_") and key[1:] in info:
+            continue
+        each = isinstance(value, np.ndarray) and value.shape[:1] == (count,)
+        inner = split_info(value, count) if isinstance(value, dict) else None
+        for at in np.flatnonzero(info.get(f"_{key}", np.ones(count))).tolist():
+            own = value[at] if each else value if inner is None else inner.get(at, {})
+            infos.setdefault(at, {})[key] = bool(own) if type(own) is np.bool_ else own
+    return infos
 
 
 def _column(values: list[Any]) -> Any:
@@ -59,8 +75,9 @@ def _column(values: list[Any]) -> Any:
         return np.array(values)
     if kinds == {np.ndarray} and len({value.shape for value in values}) == 1:
         return np.array(values)
-    return _objects(values)
+    return objects(values)
 
 
-def _objects(values: list[Any]) -> Any:
+def objects(values: Sequence[Any]) -> Any:
+    """Return an array of one axis whose items are these very values."""
     return np.fromiter(values, object, len(values))

@@ -17,11 +17,13 @@ from openenv.core.client.flow import Flow
 from openenv.core.client.pending import finish
 from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
-from openenv.core.env.arrays import NDArray
+from openenv.core.env.arrays import NDArray, equal
 from openenv.core.env.description import ServedDescription
 from openenv.core.env.plain_data import with_scalars
-from openenv.core.env.spaces import Dict, Spaces
+from openenv.core.env.reading import FieldReader
+from openenv.core.env.spaces import Spaces
 from openenv.core.generic_client import GenericEnvClient
+from openenv.core.protocol import rows
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 
@@ -39,6 +41,17 @@ class Phase(enum.Enum):
     OVER_AT_RESET = "The episode was over as soon as it was reset"
     #: The session may be a step ahead of what the trainer saw.
     UNKNOWN = "An earlier call failed or was interrupted, so the episode cannot be trusted"
+
+
+#: Each phase by its byte, which is what a group's step returns.
+_PHASES = {
+    rows.RUNNING: Phase.RUNNING,
+    rows.ENDED: Phase.ENDED,
+    rows.OVER_AT_RESET: Phase.OVER_AT_RESET,
+    rows.FAILED: Phase.UNKNOWN,
+    255: Phase.NEW,
+}
+_BYTES = {phase: byte for byte, phase in _PHASES.items()}
 
 
 class Transition(NamedTuple):
@@ -60,10 +73,7 @@ class Layout:
         self.description, self.spaces = description, spaces
         self.observation_space = to_gym(spaces.observation)
         self.action_space = to_gym(spaces.action)
-        shown = spaces.observation
-        self.not_info = {"metadata", spaces.observation_field, spaces.truncated_field}
-        if spaces.observation_field is None and isinstance(shown, Dict):
-            self.not_info.update(shown.spaces)
+        self.reader = FieldReader(spaces)
 
     def metadata(self, render_mode: str | None) -> dict[str, Any]:
         """Return Gymnasium's metadata, or refuse a render mode that is not on offer."""
@@ -98,11 +108,25 @@ class Member:
         self, client: GenericEnvClient, given: Mapping[str, Any], spaces: Spaces | None
     ) -> None:
         self.flows = ClientFlows(client)
-        self.phase = Phase.NEW
+        self._phases, self._at = bytearray([_BYTES[Phase.NEW]]), 0
         self.fields: Mapping[str, Any] = {}
         self._given, self._chosen_spaces = dict(given), spaces
         #: The session has yet to be told the settings.
         self._fresh = True
+
+    @property
+    def phase(self) -> Phase:
+        """Whether the member may be stepped."""
+        return _PHASES[self._phases[self._at]]
+
+    @phase.setter
+    def phase(self, phase: Phase) -> None:
+        self._phases[self._at] = _BYTES[phase]
+
+    def keep_phase_in(self, phases: bytearray, at: int) -> None:
+        """Keep the phase as a byte of ``phases``, so that a vector can read all of its at once."""
+        phases[at] = self._phases[self._at]
+        self._phases, self._at = phases, at
 
     @property
     def unsent(self) -> dict[str, Any]:
@@ -117,6 +141,7 @@ class Member:
         """
         twin = copy.copy(self)
         twin.flows = ClientFlows(finish(self.flows.client.fork()))
+        twin.keep_phase_in(bytearray(1), 0)
         twin._given = dict(self._given)  # noqa: SLF001
         return twin
 
@@ -138,15 +163,27 @@ class Member:
         with contextlib.suppress(OpenEnvError):
             yield from self.flows.disconnect()
 
+    def keep_settings(self) -> Flow[None]:
+        """On another server, ask for the settings that were the first one's defaults."""
+        theirs = (yield from self.flows.describe()).settings
+        ours = self.layout.description.settings
+        self._given = {k: v for k, v in ours.items() if not equal(theirs.get(k), v)} | self._given
+
+    def first_options(self) -> dict[str, Any]:
+        """Return the options of a session's first reset."""
+        return self._given | self.layout.spaces.settings
+
+    def autoreset_options(self) -> dict[str, Any]:
+        """Return the options of the reset that follows an episode's end."""
+        return self._episode_options() | self.layout.description.continue_options
+
     def reset(
         self, seed: int | None, options: Mapping[str, Any] | None, *, carry_on: bool
     ) -> Flow[Transition]:
         """With ``carry_on``, a bare reset after an episode's end stays within the same game."""
         described = self.layout.description
         settings = described.settings
-        request = {k: one for k, one in self._given.items() if self._fresh or k not in settings}
-        if self._fresh:
-            request |= self.layout.spaces.settings
+        request = self.first_options() if self._fresh else self._episode_options()
         if options:
             # An environment that has an option of this name takes Gymnasium's options whole.
             request |= {"options": options} if "options" in described.episode_options else options
@@ -175,10 +212,10 @@ class Member:
         """Send the fields that ``encode`` returned, and return the transition."""
         result = yield from self._play("step", fields)
         observation, info = self._read(result)
-        done, truncated = bool(result.done), bool(result.truncated)
-        terminated = done and not truncated
-        if done and (at_limit := self.layout.spaces.truncated_field):
-            truncated = truncated or bool(result.observation.get(at_limit))
+        done = bool(result.done)
+        terminated, truncated = self.layout.reader.endings(
+            self.fields, done, bool(result.truncated)
+        )
         self.phase = Phase.ENDED if done else Phase.RUNNING
         return Transition(observation, info, float(result.reward or 0), terminated, truncated)
 
@@ -196,6 +233,10 @@ class Member:
             raise ResetNeeded(f"{Phase.NEW.value}. Call reset.")
         return np.array(self.fields[field], dtype=bool)
 
+    def _episode_options(self) -> dict[str, Any]:
+        settings = self.layout.description.settings
+        return {name: one for name, one in self._given.items() if name not in settings}
+
     def _play(self, op: str, data: dict[str, Any]) -> Flow[StepResult[dict[str, Any]]]:
         before, self.phase = self.phase, Phase.UNKNOWN
         try:
@@ -205,22 +246,9 @@ class Member:
             raise
 
     def _read(self, result: StepResult[dict[str, Any]]) -> tuple[Any, dict[str, Any]]:
-        spaces = self.layout.spaces
+        reader = self.layout.reader
         fields = self.fields = result.observation
-        field = spaces.observation_field
-        try:
-            shown = spaces.observation.from_field(fields if field is None else fields.get(field))
-        except ValueError as error:
-            raise OpenEnvError(
-                f"The observation{f' field {field}' if field else ''} does not fit its space: "
-                f"{error}",
-                code="INVALID_REPLY",
-            ) from None
-        names = spaces.info_fields
-        if names is None:
-            names = [name for name in fields if name not in self.layout.not_info]
-        # A vector cannot put None in a column of numbers. It marks what is absent instead.
-        info = {name: one for name in names if (one := fields.get(name)) is not None}
+        shown, info = reader.observation(fields), reader.info(fields)
         if result.metadata:
             info |= with_scalars(result.metadata)
         return shown, info

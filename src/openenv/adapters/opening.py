@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from openenv.adapters.member import Layout, Member
-from openenv.adapters.pool import close_all, run_all
+from openenv.adapters.overlapping import close_all, run_all
 from openenv.adapters.private import Target, Wrappers, open_client
 from openenv.core.client import flow
 from openenv.core.env.arrays import equal
@@ -27,8 +27,12 @@ def open_members(
     spaces: Spaces | None,
     client_options: Mapping[str, Any] | None,
     wrappers: Wrappers = (),
+    arrange: Callable[[list[Member]], None] | None = None,
 ) -> list[Member]:
-    """Open one member for each item of ``settings``, dealt out to the targets in turn."""
+    """Open one member for each item of ``settings``, dealt out to the targets in turn.
+
+    ``arrange`` is given the members before they are used, and may put them in groups.
+    """
     if any("seed" in one for one in settings):
         raise InvalidRequest("Every episode would be the same. Pass the seed to reset instead.")
     options = dict(client_options or {})
@@ -45,10 +49,12 @@ def open_members(
             else:
                 client = members[index % servers].flows.sibling()
             members.append(Member(client, unsent[index], spaces))
+        if arrange is not None:
+            arrange(members)
         _learn_layouts(members, unsent, servers)
     except BaseException:
         with contextlib.suppress(OpenEnvError):
-            close_all(members)
+            close_all([member.flows for member in members])
         raise
     return members
 

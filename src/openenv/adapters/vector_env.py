@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
@@ -9,22 +10,27 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from openenv._hints import unknown_name
-from openenv.adapters.batching import join_infos, stack
+from openenv.adapters import attributes
+from openenv.adapters.batching import join_some_infos
+from openenv.adapters.episodes import AutoresetMode
+from openenv.adapters.group import Flows
+from openenv.adapters.grouping import Grouping, NumWorkers
 from openenv.adapters.gym_env import plain_seed
-from openenv.adapters.member import ResetNeeded, Transition
-from openenv.adapters.opening import Target, open_members
-from openenv.adapters.pool import AutoresetMode, Pool
+from openenv.adapters.member import Member, ResetNeeded
+from openenv.adapters.opening import Target, Wrappers, open_members
+from openenv.adapters.pool import Pool, close_groups
+from openenv.adapters.results import Results, Steps
 from openenv.bridges.gym_import import gymnasium
+from openenv.core.env import columns
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.spaces import Spaces
-from openenv.errors import InvalidRequest
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 Seeds = int | Sequence[int | None] | None
-Steps = tuple[Any, NDArray, NDArray, NDArray, dict[str, Any]]
 
 
 class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
-    """Sessions that step in parallel. ``openenv.make_vec`` builds it.
+    """Served environments that step in parallel. ``openenv.make_vec`` builds it.
 
     If a member fails, the call raises and the other members' results wait for ``recv``. After
     Ctrl-C, the members that were stepping refuse to step until they are reset.
@@ -41,6 +47,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         batch_space = gymnasium.vector.utils.batch_space
         self.observation_space = batch_space(layout.observation_space, self.num_envs)
         self.action_space = batch_space(layout.action_space, self.num_envs)
+        self._one_array = columns.array_type(layout.spaces.action) is not None
 
     def reset(
         self, *, seed: Seeds = None, options: dict[str, Any] | None = None
@@ -56,7 +63,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """Step every member, and return Gymnasium's five values, each as a batch."""
         everyone = self._pool.everyone
         self._pool.start_steps(everyone, self._split(actions, self.num_envs))
-        return self._pool.collect(everyone, self._join_steps)
+        return self._pool.collect(everyone, Results.steps)
 
     def async_reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
         """Start a ``reset`` whose observations come from ``recv``."""
@@ -87,11 +94,54 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def render(self) -> tuple[Any, ...]:
         """Return each member's picture if ``render_mode`` is ``"rgb_array"``."""
+        if self.render_mode and len(self._pool.unseen) == self.num_envs and not self._pool.owed:
+            raise ResetNeeded("There is nothing to draw yet. Call reset.")
         return self._pool.render() if self.render_mode else (None,) * self.num_envs
 
     def action_masks(self) -> NDArray:
         """Return which actions are legal now, with a row for each member."""
+        if self._pool.members[0].layout.spaces.action_mask_field is None:
+            return np.array(self.call("action_masks"))
         return np.array([member.action_mask() for member in self._pool.members])
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of each member's real environment, or read an attribute that is none.
+
+        Raises:
+            Unsupported: The name is missing or is not exposed, or a value is not data.
+        """
+        return tuple(
+            self._pool.ask(
+                self._pool.everyone, lambda one: attributes.ask(one, "call", name, *args, **kwargs)
+            )
+        )
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Return an attribute of each member's real environment, as ``call`` does."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute of each member's real environment. A list or tuple has one for each.
+
+        Raises:
+            InvalidRequest: The number of values is wrong, or one is not data.
+            Unsupported: The name is not exposed.
+        """
+        count, members = self.num_envs, self._pool.members
+        each = values if isinstance(values, list | tuple) else [values] * count
+        if len(each) != count:
+            raise InvalidRequest(f"{count} members need {count} values, not {len(each)}.")
+        own = dict(zip(members, each, strict=True))
+        self._pool.ask(self._pool.everyone, lambda one: attributes.ask(one, "set", name, own[one]))
+
+    def member_flows(self) -> list[Flows]:
+        """Return the way into each member's client, for this project's own tools.
+
+        While a transport is wrapped around one, each of its resets and steps is a request to it.
+        """
+        if self._pool.is_batch:
+            raise Unsupported("The members of a gym-vector: target have no calls of their own.")
+        return [member.flows for member in self._pool.members]
 
     def close_extras(self, **ignored: Any) -> None:
         self._pool.close()
@@ -121,51 +171,38 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if mask.shape != (count,) or mask.dtype != bool:
             raise InvalidRequest(f"reset_mask must hold {count} booleans, not {mask!r}.")
         chosen: list[int] = np.flatnonzero(mask).tolist()
-        if whole_batch and len({*chosen, *self._pool.latest}) < count:
+        if whole_batch and not self._pool.unseen.issubset(chosen):
             raise ResetNeeded("The first reset must include every member.")
         self._pool.start_resets({at: seeds[at] for at in chosen}, [options] * count, partial)
         return chosen
 
-    def _split(self, actions: Any, count: int) -> list[Any]:
-        try:
-            each = list(gymnasium.vector.utils.iterate(self.action_space, actions))
-        except (TypeError, ValueError, KeyError, IndexError) as error:
-            raise InvalidRequest(f"The actions do not fit {self.action_space}: {error}") from None
+    def _split(self, actions: Any, count: int) -> Any:
+        """Return a list or an array with one action for each of ``count`` members."""
+        each = actions
+        if not (self._one_array and type(actions) is np.ndarray and actions.ndim):
+            try:
+                each = list(gymnasium.vector.utils.iterate(self.action_space, actions))
+            except (TypeError, ValueError, KeyError, IndexError) as error:
+                problem = f"The actions do not fit {self.action_space}: {error}"
+                raise InvalidRequest(problem) from None
         if len(each) != count:
             raise InvalidRequest(f"{count} members need {count} actions, not {len(each)}.")
         return each
 
-    def _join_resets(self, firsts: dict[int, Transition]) -> tuple[Any, dict[str, Any]]:
-        everyone, latest = self._pool.everyone, self._pool.latest
-        return (
-            stack(self.single_observation_space, [latest[index] for index in everyone]),
-            join_infos([firsts[index].info if index in firsts else {} for index in everyone]),
-        )
+    def _join_resets(self, firsts: Results) -> tuple[Any, dict[str, Any]]:
+        if len(firsts) == self.num_envs:
+            observations, *_, info = firsts.steps()
+            return observations, info
+        infos = {index: first.info for index, first in firsts.items()}
+        return self._pool.latest(), join_some_infos(infos, self.num_envs)
 
-    def _join_with_ids(self, results: dict[int, Transition]) -> Steps:
-        steps = self._join_steps(results)
-        steps[4].update(env_id=np.array(list(results), int), _env_id=np.ones(len(results), bool))
+    @staticmethod
+    def _join_with_ids(results: Results) -> Steps:
+        steps = results.steps()
+        steps[4].update(
+            env_id=np.array(results.members(), int), _env_id=np.ones(len(results), bool)
+        )
         return steps
-
-    def _join_steps(self, by_member: dict[int, Transition]) -> Steps:
-        results = by_member.values()
-        infos = [
-            one.info
-            if one.final is None
-            else {
-                "final_obs": one.final.observation,
-                "final_info": one.final.info,
-                **one.info,
-            }
-            for one in results
-        ]
-        return (
-            stack(self.single_observation_space, [one.observation for one in results]),
-            np.array([one.reward for one in results], np.float64),
-            np.array([one.terminated for one in results], bool),
-            np.array([one.truncated for one in results], bool),
-            join_infos(infos),
-        )
 
 
 def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
@@ -184,23 +221,28 @@ def make_vec(
     num_envs: int | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     *,
+    num_workers: NumWorkers = None,
     on_crash: Literal["raise", "restart"] = "raise",
     member_settings: Sequence[Mapping[str, Any]] | None = None,
     render_mode: str | None = None,
+    wrappers: Wrappers = (),
     spaces: Spaces | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedVectorEnv:
-    """Return a ``gymnasium.vector.VectorEnv`` whose members are sessions that step in parallel.
+    """Return a ``gymnasium.vector.VectorEnv`` whose members are served, and step in parallel.
 
     Args:
         target: As for ``openenv.make``. Given several, it deals the members out to them in turn.
         num_envs: The number of members. It defaults to one for each member setting or target.
         autoreset_mode: Gymnasium's ``AutoresetMode``, or its name, such as ``"same_step"``.
+        num_workers: The number of processes that the members share on each server, or ``"auto"``
+            for one for each of its cores. By default each member has a process of its own.
         on_crash: With ``"restart"``, a member that crashes reports a truncation with the cause
             in ``info["crash"]``, and gets a new session.
         member_settings: For each member, settings that go on top of ``settings``.
         render_mode: As for ``openenv.make``.
+        wrappers: As for ``openenv.make``.
         spaces: As for ``openenv.make``.
         client_options: As for ``openenv.make``.
         **settings: Reset options that hold for every member's every episode.
@@ -208,7 +250,9 @@ def make_vec(
     Raises:
         InvalidRequest: An argument or a setting is refused, or the members' spaces differ.
     """
-    targets = [target] if isinstance(target, str | os.PathLike) else list(target)
+    targets = (
+        [target] if isinstance(target, str | os.PathLike) or callable(target) else list(target)
+    )
     if not targets:
         raise InvalidRequest("The list of targets is empty.")
     count = len(member_settings or targets) if num_envs is None else num_envs
@@ -220,10 +264,14 @@ def make_vec(
     if on_crash not in ("raise", "restart"):
         raise InvalidRequest(unknown_name("on_crash", str(on_crash), ("raise", "restart")))
     mode = _autoreset_mode(autoreset_mode)
-    members = open_members(targets, [{**settings, **one} for one in own], spaces, client_options)
-    pool = Pool(members, mode, restart=on_crash == "restart")
+    restart = on_crash == "restart"
+    grouping = Grouping(min(len(targets), count), num_workers, mode, restart)
+    every = [{**settings, **one} for one in own]
+    members: list[Member] = []
     try:
-        return ServedVectorEnv(pool, mode, render_mode)
+        members = open_members(targets, every, spaces, client_options, wrappers, grouping.arrange)
+        return ServedVectorEnv(Pool(members, grouping.groups, mode, restart), mode, render_mode)
     except BaseException:
-        pool.close()
+        with contextlib.suppress(OpenEnvError):
+            close_groups([group for group, _ in grouping.groups], members)
         raise

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
+from openenv.bridges.gym_arrays import plain_info, write_observation
 from openenv.bridges.gym_handoff import unpack
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
@@ -109,6 +110,26 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             at_limit=bool(truncated),
             metadata=_sendable_info(info),
         )
+
+    def step_into(self, action: Any, out: Any) -> tuple[float, bool, bool, dict[str, Any]]:
+        """Take a vector's step: as ``step``, with the observation written to ``out``."""
+        if not self._running:
+            raise InvalidRequest("No episode is running. Call reset first.")
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        self._steps += 1
+        self._running = not (terminated or truncated)
+        write_observation(self._spaces.observation, observation, out)
+        number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
+        return number, terminated, truncated, info and plain_info(info)
+
+    def reset_into(self, out: Any) -> dict[str, Any]:
+        """Take a vector's autoreset: as ``reset``, with the observation written to ``out``."""
+        self._running = False
+        observation, info = self._env.reset(seed=None, options=None)
+        self._state = State(episode_id=str(uuid.uuid4()))
+        self._steps, self._running = 0, True
+        write_observation(self._spaces.observation, observation, out)
+        return plain_info(info)
 
     @property
     def state(self) -> State:

@@ -62,6 +62,11 @@ class ClientFlows(Generic[ClientT]):
         """End the session, and stop a server that no other client uses."""
         return self.client._close()
 
+    def abandon(self) -> None:
+        """Like ``close``, without waiting for the session to end."""
+        self.client._connection.abandon()
+        self.client._leave_lease()
+
     def sibling(self) -> ClientT:
         """Return a new client of the same servers, with no session yet and no wrappers."""
         return self.client._sibling()

@@ -26,6 +26,7 @@ PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 PIPED_TARGET = "gym:<stdin>"
 _APP_BUILDERS = {
     "gym": "openenv.bridges.gym_server:create_gym_app",
+    "gym-vector": "openenv.bridges.gym_vector_server:create_gym_vector_app",
     "openspiel": "openenv.bridges.openspiel_server:create_openspiel_app",
     "pettingzoo": "openenv.bridges.pettingzoo_server:create_pettingzoo_app",
 }

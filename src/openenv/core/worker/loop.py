@@ -51,7 +51,7 @@ class Worker:
         self._status_table = status_table
         self._own_process = own_process
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
-        self._runner = Runner(definition, config.defaults)
+        self._runner = Runner(definition, config.defaults, config.exposed)
         self._copy_operations = CopyOperations(
             self._runner,
             status_table,
@@ -79,6 +79,7 @@ class Worker:
                 self._bind(copy.binding)
             except (_Finished, EOFError, ConnectionError):
                 break
+        self._dispatcher.group.close()
         try:
             self._runner.call_hook("close")
         except Exception:

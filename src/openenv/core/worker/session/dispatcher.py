@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import msgspec
 
@@ -21,18 +20,12 @@ from openenv.core.protocol.messages import (
     check_nesting,
     error_to_wire,
 )
+from openenv.core.worker.session.group import Group, StepClock
 from openenv.core.worker.session.replies import ReplyEncoder
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
-
-
-class StepClock(Protocol):
-    """Told when a step starts and ends, so that the front can enforce its deadline."""
-
-    def step_started(self) -> None: ...
-    def step_ended(self) -> None: ...
 
 
 @dataclass
@@ -73,7 +66,9 @@ class Dispatcher:
         self.label = label
         self._runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
-        self._replies = ReplyEncoder(lambda: runner.last_observation)
+        self.group = Group(runner, self)
+        self._operations |= self.group.operations
+        self._replies = ReplyEncoder(lambda: self.group.latest_runner.last_observation)
         self._operations["conversions"] = self._replies.conversions
         self._decoder = codec.Decoder(Request, max_message_bytes)
 
@@ -107,6 +102,21 @@ class Dispatcher:
             )
         )
 
+    def run_on(self, runner: Runner, request: Request) -> bytes:
+        """Return the reply of a group's member to one of its runner's operations."""
+        return self._run_among(runner.operations, runner, request, 0)
+
+    def failure(self, error: BaseException, op: str) -> OpenEnvError:
+        """Return what a client is told of an exception, and log any that is no refusal."""
+        if isinstance(error, InvalidRequest | Unsupported | CapacityReached):
+            return error
+        if isinstance(error, EnvError) and error.code == "FACTORY_ERROR":
+            logger.error("session %s: %s", self.label, error, exc_info=error.__cause__)
+            return error
+        logger.error("session %s: %s raised", self.label, op, exc_info=error)
+        kind = type(error).__name__
+        return EnvError(f"{kind}: {error}", details={"error_type": kind})
+
     def _decode_long(self, message: bytes | bytearray) -> Request:
         parse_limits.check_messagepack(message)
         request = self._decoder.decode(message)
@@ -117,18 +127,19 @@ class Dispatcher:
     def _run(self, request: Request | InvalidRequest, seq: int) -> bytes:
         if isinstance(request, InvalidRequest):
             return error_reply(request, seq)
-        operation = self._operations.get(request.op)
+        return self._run_among(self._operations, self._runner, request, seq)
+
+    def _run_among(
+        self, operations: Mapping[str, Operation], runner: Runner, request: Request, seq: int
+    ) -> bytes:
+        operation = operations.get(request.op)
         if operation is None:
-            problem = unknown_name("operation", request.op, self._operations)
+            problem = unknown_name("operation", request.op, operations)
             return error_reply(InvalidRequest(problem, code="UNKNOWN_TYPE"), seq)
         try:
-            if request.op != "close":
-                self._runner.build()
-        except EnvError as error:
-            logger.error("session %s: %s", self.label, error, exc_info=error.__cause__)
-            return error_reply(error, seq)
-        try:
-            if request.op == "step" or self._runner.steps_by_tool(request):
+            if request.op != "close" and request.op not in self.group.operations:
+                runner.build()
+            if request.op == "step" or runner.steps_by_tool(request):
                 self.clock.step_started()
                 try:
                     reply = operation(request)
@@ -138,12 +149,8 @@ class Dispatcher:
                 reply = operation(request)
             reply.seq = seq
             return self._replies.encode(reply, request)
-        except (InvalidRequest, Unsupported, CapacityReached) as error:
-            return error_reply(error, seq)
         except ENVIRONMENT_ERRORS as error:
-            logger.exception("session %s: %s raised", self.label, request.op)
-            kind = type(error).__name__
-            return error_reply(EnvError(f"{kind}: {error}", details={"error_type": kind}), seq)
+            return error_reply(self.failure(error, request.op), seq)
 
     @staticmethod
     def _number_of(message: bytes | bytearray) -> int:

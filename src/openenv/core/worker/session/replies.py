@@ -43,7 +43,7 @@ class ReplyEncoder:
                 reply.settings = values.mark(reply.settings, [])
                 new_class = not self._seen_classes.issuperset(others)
                 self._seen_classes.update(others)
-            if request.op in ("step", "reset"):
+            if request.op in ("step", "reset", "group_step"):
                 self._results += 1
                 if self._results >= self._next_search or new_class:
                     self._next_search = 2 ** self._results.bit_length()

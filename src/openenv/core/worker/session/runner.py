@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from openenv.core._util.awaiting import Awaiter
+from openenv.core.env.bridge import Bridge
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import Description, ServedDescription
 from openenv.core.env.environment import Environment, preferred_method
-from openenv.core.env.models import Action, Observation
+from openenv.core.env.models import Action, Observation, Settings
 from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
 from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
 from openenv.core.protocol.dumping import dump, dump_keeping_pixels
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.values import conversions
+from openenv.core.worker.session.attributes import access_attribute
 from openenv.core.worker.session.mcp import McpSession, takes_a_step
 from openenv.core.worker.session.options import ResetOptions
 from openenv.core.worker.session.tasks import ask_about_tasks
@@ -49,10 +51,12 @@ def _has_own_truncated(kind: type[Any]) -> bool:
 class Runner:
     """Builds the environment, and offers its methods as ``operations``, each by its wire name."""
 
-    def __init__(self, definition: EnvDefinition, defaults: Mapping[str, Any]) -> None:
+    def __init__(
+        self, definition: EnvDefinition, defaults: Mapping[str, Any], exposed: Collection[str] = ()
+    ) -> None:
         self.awaiter = Awaiter()
         self._definition = definition
-        self._defaults = defaults
+        self._defaults, self._exposed = defaults, exposed
         self._env: Any = None
         self._last_observation: Any = None
         self.operations: dict[str, Operation] = {
@@ -64,6 +68,7 @@ class Runner:
             "metadata": self._metadata,
             "mcp": lambda request: Reply(data=self._mcp.answer(request.data)),
             "tasks": self._tasks,
+            "attribute": self._attribute,
         }
 
     @property
@@ -87,7 +92,11 @@ class Runner:
             if isinstance(env, HasTools):
                 tools = SessionTools(env, self.awaiter, self._definition.production)
             self._mcp = McpSession(tools, self._definition, self.operations)
-            settings_cls = self._description_of(env).settings
+            settings_cls: type[Settings] | None
+            if isinstance(env, Bridge):
+                settings_cls = env.prepare(self._defaults, self._exposed)
+            else:
+                settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
         except ENVIRONMENT_ERRORS as error:
             kind = type(error).__name__
@@ -97,6 +106,27 @@ class Runner:
                 details={"error_type": kind, "factory_name": self._definition.name},
             ) from error
         self._env = env
+
+    def sibling(self) -> Runner:
+        """Return a runner for another environment of the same kind, on the same event loop."""
+        runner = Runner(self._definition, self._defaults, self._exposed)
+        runner.awaiter = self.awaiter
+        return runner
+
+    def discard(self) -> None:
+        """Close the environment, and raise what that raises. ``build`` then makes another."""
+        try:
+            self.call_hook("close")
+        finally:
+            self._env = self._last_observation = None
+
+    def description(self) -> Description:
+        """Return what the environment, which is built, says about itself."""
+        return self._description_of(self._env)
+
+    def has_episode_defaults(self) -> bool:
+        """Whether the server gives each reset an option that may be no setting."""
+        return bool(self._defaults.keys() - self._options.chosen.keys())
 
     def call_hook(self, name: str) -> Any:
         """Call an optional method. A factory's product need not subclass ``Environment``."""
@@ -187,6 +217,9 @@ class Runner:
     def _metadata(self, request: Request) -> Reply:
         metadata = self.call_hook("get_metadata") or Environment.get_metadata(self._env)
         return Reply(data=dump(metadata, plain=True))
+
+    def _attribute(self, request: Request) -> Reply:
+        return Reply(data=access_attribute(self._env, self._options, self._exposed, request.data))
 
     def _tasks(self, request: Request) -> Reply:
         return Reply(data=ask_about_tasks(self._env, self.awaiter, request.data))

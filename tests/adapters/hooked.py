@@ -1,0 +1,92 @@
+"""Environments for the tests of a vector's array path."""
+
+import os
+import time
+
+import gymnasium
+import numpy as np
+
+from openenv.core import spaces
+from openenv.core.env_server import (
+    Action,
+    Description,
+    Environment,
+    NDArray,
+    Observation,
+    Spaces,
+    State,
+    create_app,
+)
+from openenv.sandbox import workspace
+
+ADD, END, NAP, HANG = range(4)
+SPACES = Spaces(
+    observation=spaces.Box(shape=(1,), dtype="int64"),
+    observation_field="total",
+    action=spaces.Discrete(n=4),
+    action_field="move",
+)
+
+
+class TallyAction(Action):
+    move: int
+
+
+class TallyObservation(Observation):
+    total: NDArray
+
+
+class Tally(Environment):
+    """Counts its steps, and says which of its methods was called."""
+
+    state = State()
+
+    def describe(self):
+        return Description(spaces=SPACES)
+
+    def reset(self, seed=None):
+        self.total = 0
+        info = {"pid": os.getpid(), "workspace": str(workspace()), "by": "reset"}
+        seeded = {} if seed is None else {"seed": seed}
+        return TallyObservation(total=np.array([0]), metadata=info | seeded)
+
+    def step(self, action):
+        self.total += 1
+        return TallyObservation(total=np.array([self.total]), metadata={"by": "step"})
+
+    def step_into(self, action, out):
+        time.sleep({NAP: 1, HANG: 60}.get(action, 0))
+        out[0] = self.total = self.total + 1
+        return 1.0, action == END, False, {"by": "step_into"}
+
+    def reset_into(self, out):
+        out[0] = self.total = 0
+        return {"by": "reset_into"}
+
+
+class Ragged(gymnasium.Env):
+    """Its info has other keys from step to step, and from member to member."""
+
+    observation_space = gymnasium.spaces.Dict(
+        place=gymnasium.spaces.Box(-9, 9, (2,), np.float32), room=gymnasium.spaces.Discrete(3)
+    )
+    action_space = gymnasium.spaces.MultiDiscrete([2, 3])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return {"place": self.place, "room": 0}, {"count": 0, "fresh": True}
+
+    def step(self, action):
+        draw = self.np_random.random()
+        self.place = self.place + np.float32(action) / 10
+        info = {"count": int(draw * 100), "small": np.float16(draw), "byte": np.uint8(draw * 9)}
+        if draw < 0.3:
+            info |= {"note": "low", "flag": np.bool_(True), "pair": (1, 2), "at": self.place}
+        if draw > 0.8:
+            info = {"rare": draw, "nested": {"deep": np.int32(3)}} if draw > 0.9 else {}
+        return {"place": self.place, "room": action[1]}, np.float32(draw), draw < 0.1, False, info
+
+
+gymnasium.register("Ragged-v0", Ragged, max_episode_steps=7)
+app = create_app(Tally, TallyAction, TallyObservation)
