@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from openenv.core._util.addresses import is_loopback
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.runtime import Runtime
+from openenv.core.worker import server_port
 from openenv.errors import Unauthorized
 
 logger = logging.getLogger("openenv")
@@ -60,6 +61,9 @@ class AccessGuard:
         self._warned = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Under plain uvicorn, only a request tells the port.
+        if port := (scope.get("server") or (None, None))[1]:
+            server_port.known.add(port)
         refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
         if refusal is None:
             await self._app(scope, receive, send)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from openenv.core.protocol import codec, values
+from openenv.core.worker import server_port
 
 
 class WorkerConfig(msgspec.Struct):
@@ -23,10 +24,15 @@ class WorkerConfig(msgspec.Struct):
     max_copy_bytes: int = 2**30
     #: The attributes that clients may use.
     exposed: list[str] = []
+    #: ``encode`` takes these from ``server_port.known``, and ``decode`` adds them there.
+    server_ports: list[int] = []
 
     def encode(self) -> bytes:
-        return codec.encode(msgspec.structs.replace(self, defaults=values.mark(self.defaults, [])))
+        defaults, ports = values.mark(self.defaults, []), sorted(server_port.known)
+        return codec.encode(msgspec.structs.replace(self, defaults=defaults, server_ports=ports))
 
     @staticmethod
     def decode(payload: bytes | bytearray) -> WorkerConfig:
-        return codec.Decoder(WorkerConfig, 2**40).decode(payload)
+        config = codec.Decoder(WorkerConfig, 2**40).decode(payload)
+        server_port.known.update(config.server_ports)
+        return config
