@@ -12,6 +12,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="the package's name and its folder's, as in my_env")
     add("-o", "--output-dir", type=Path, default=Path(), metavar="DIR", help="make it in there")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--template", choices=("game", "code"), help="a guessing game, or a coding benchmark")
     add("--from-gym", metavar="ID", help="wrap a Gymnasium environment: its ID, or MODULE:ID")
 
 
@@ -21,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
     from openenv.scaffold.names import choose_names
 
     names = choose_names(args.name)
-    if args.from_gym is None:
+    if args.template == "code":
+        starter = files.coding_benchmark(names)
+    elif args.from_gym is None:
         starter = files.guessing_game(names)
     else:
         from openenv.scaffold.from_gym import gym_wrapper

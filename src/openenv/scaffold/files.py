@@ -26,6 +26,14 @@ with {prefix}Env.local().sync() as env:
         guess = result.observation.legal_guesses[0]
         result = env.step({prefix}Action(guess=guess))
     print(result.reward)"""
+_CODE_EXAMPLE = """\
+from {package} import {prefix}Action, {prefix}Env
+
+with {prefix}Env.local().sync() as env:
+    print(env.reset(task="add").observation.output)
+    solution = "def add(a, b): return a + b"
+    env.step({prefix}Action(tool="write", content=solution))
+    print(env.step({prefix}Action(tool="submit")).reward)"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,18 @@ def guessing_game(names: Names) -> Starter:
         folder="game",
         summary="Guess a number from hints. Replace this game with your own environment.",
         example=_GAME_EXAMPLE.format(package=names.package, prefix=names.prefix),
+    )
+
+
+def coding_benchmark(names: Names) -> Starter:
+    """Return the starter in which a model writes code, and hidden tests score it."""
+    return Starter(
+        folder="code",
+        summary=(
+            "A coding benchmark. The model writes and runs code in a sandbox, which needs Linux.\n"
+            "Put your own tasks and hidden tests in `server/tasks.py`. `server/grading.py` scores."
+        ),
+        example=_CODE_EXAMPLE.format(package=names.package, prefix=names.prefix),
     )
 
 
