@@ -42,6 +42,7 @@ def _t_quantile(freedom: int) -> float:
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,
         (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
     )
     series = z + sum(term / freedom**power for power, term in enumerate(terms, 1))
     return _T_OF_FEW.get(freedom, series)
