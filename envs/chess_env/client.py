@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from chess_env.models import ChessAction, ChessObservation, ChessState
 from openenv.core import EnvClient, StepResult
+from openenv.core.inputs import decode_text
 
 
 class ChessEnv(EnvClient[ChessAction, ChessObservation, ChessState]):
@@ -19,6 +21,14 @@ class ChessEnv(EnvClient[ChessAction, ChessObservation, ChessState]):
     ``EnvClient`` would derive all three hooks from the type arguments. They are written out to show
     what each one receives and returns.
     """
+
+    if not TYPE_CHECKING:  # The signature is the base's.
+
+        def reset(self, **options):
+            """Start a game. A ``Path`` as ``openings`` is read here, and its text is sent."""
+            if isinstance(path := options.get("openings"), Path):
+                options["openings"] = decode_text(path.expanduser().read_bytes())
+            return super().reset(**options)
 
     def _step_payload(self, action: ChessAction) -> dict[str, Any]:
         """Turn an action into the fields that the server validates."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from openenv.core.env_server import Action, NDArray, Observation, Settings, State
+from openenv.core.inputs import decode_text
 
 Color = Literal["white", "black"]
 OpponentName = Literal["moonfish", "random", "stockfish"]
@@ -26,6 +28,7 @@ Termination = Literal[
 _SELF_PLAY_NAMES = {"none", "null", "self", "self-play", "self_play"}
 # Each level multiplies moonfish's time, and past this one a single move takes many minutes.
 _MAX_MOONFISH_DEPTH = 4
+_MAX_OPENINGS_LENGTH = 64 * 2**20
 
 
 def _text_or_index(move: object) -> str | int:
@@ -77,6 +80,9 @@ class ChessSettings(Settings):
     opponent_depth: int = Field(
         default=1, ge=1, le=30, description="How many half-moves ahead an engine searches"
     )
+    opponent_elo: int | None = Field(
+        default=None, ge=1, description="Limit Stockfish to this rating; None is full strength"
+    )
     agent_color: Literal["white", "black", "random"] = Field(
         default="white", description="The agent's side; the seed decides 'random'"
     )
@@ -90,6 +96,34 @@ class ChessSettings(Settings):
     planes: bool = Field(
         default=False, description="Add planes and action_mask, and accept a move by its index"
     )
+
+    openings: str | None = Field(
+        default=None,
+        max_length=_MAX_OPENINGS_LENGTH,
+        description="The text of a PGN or EPD collection, from which the seed draws each start",
+    )
+
+    @classmethod
+    def merge(cls, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        """Drop an earlier ``opponent_elo`` when the opponent is no longer Stockfish."""
+        leaves = "opponent" in new and cls._ignore_case(new["opponent"]) != "stockfish"
+        kept = {name: one for name, one in earlier.items() if not leaves or name != "opponent_elo"}
+        return {**kept, **new}
+
+    @property
+    def opponent_name(self) -> str:
+        """The opponent and its strength, as a PGN header names them."""
+        if self.opponent in (None, "random"):
+            return self.opponent or "agent"
+        strength = (
+            f"elo {self.opponent_elo}" if self.opponent_elo else f"depth {self.opponent_depth}"
+        )
+        return f"{self.opponent} {strength}"
+
+    @field_validator("openings", mode="before")
+    @classmethod
+    def _decode(cls, value: object) -> object:
+        return decode_text(value) if isinstance(value, bytes) else value
 
     @field_validator("opponent", "agent_color", mode="before")
     @classmethod
@@ -108,6 +142,12 @@ class ChessSettings(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _limit_only_stockfish(self) -> Self:
+        if self.opponent_elo is not None and self.opponent != "stockfish":
+            raise ValueError("opponent_elo limits only Stockfish. Choose opponent='stockfish'.")
+        return self
+
 
 class ChessState(State):
     """The game so far, and what it takes to play it again."""
@@ -123,6 +163,7 @@ class ChessState(State):
     agent_color: Color | None = Field(default=None, description="None in self-play")
     opponent: OpponentName | None = None
     opponent_depth: int | None = None
+    opponent_elo: int | None = None
     max_moves: int | None = None
     max_refused_moves: int | None = None
     strict_moves: bool | None = None

@@ -187,6 +187,8 @@ def is_engine(process):
 def test_the_description_names_settings_options_and_legal_moves(client):
     description = client.describe()
     assert description.settings == {
+        "opponent_elo": None,
+        "openings": None,
         "opponent": "moonfish",
         "opponent_depth": 1,
         "agent_color": "white",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import random
 import secrets
 import uuid
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import chess
@@ -13,6 +16,7 @@ from chess_env.models import ChessAction, ChessObservation, ChessSettings, Chess
 from chess_env.server.fen import read_fen
 from chess_env.server.game import Game
 from chess_env.server.moves import RefusedMove
+from chess_env.server.openings import Opening, OpeningFile, draw_opening, openings_in
 from chess_env.server.pgn import read_pgn
 from chess_env.server.picture import draw_board
 from chess_env.server.planes import SPACES, action_mask
@@ -35,7 +39,9 @@ _SEED_BITS = 53
 class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
     """One step is the agent's move and, outside self-play, the opponent's answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, openings: Sequence[Opening] | None = None) -> None:
+        """``openings`` is the server's own collection, for sessions that bring none."""
+        self._openings = openings
         self._stockfish = Stockfish()
         self._game: Game | None = None
         self._episode_id: str | None = None
@@ -52,17 +58,22 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         agent_first: bool = False,
         **settings: Any,
     ) -> ChessObservation:
-        """Start from the usual position, from ``fen``, or from the end of ``pgn``.
+        """Start from the usual position, ``fen``, the end of ``pgn``, or an opening.
 
         With ``agent_first``, the agent takes the side to move there, whatever ``agent_color`` says.
         """
         chosen = ChessSettings(**settings)
-        board = _starting_board(fen, pgn)
+        seed = self._next_seed if seed is None else int(seed)
+        openings = openings_in(chosen.openings) if chosen.openings else self._openings
+        if openings is None or fen is not None or pgn is not None:
+            board = _starting_board(fen, pgn)
+        else:
+            board = draw_opening(openings, seed)
         if agent_first:
             chosen.agent_color = _color_name(board.turn)
         if chosen.opponent == "stockfish":
-            self._stockfish.start()
-        game = Game(board, chosen, self._next_seed if seed is None else int(seed), self._stockfish)
+            self._stockfish.start(chosen.opponent_elo)
+        game = Game(board, chosen, seed, self._stockfish)
         opening = game.let_opponent_move()
 
         # Nothing below can fail, so a refused reset leaves the running game alone.
@@ -111,7 +122,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
             seed=game.seed,
             agent_color=None if game.agent_color is None else _color_name(game.agent_color),
             max_refused_moves=game.max_refused_moves,
-            **game.settings.model_dump(exclude={"agent_color", "max_refused_moves"}),
+            **game.settings.model_dump(exclude={"agent_color", "max_refused_moves", "openings"}),
         )
 
     def describe(self) -> Description:
@@ -197,3 +208,15 @@ def default_settings() -> dict[str, Any]:
     return settings_from_variables(
         ChessSettings, "CHESS_", error_format="{variables} is not valid: {reason}"
     )
+
+
+def default_openings() -> Sequence[Opening] | None:
+    """Index the file that ``CHESS_OPENINGS_PATH`` names, or raise a one-line ``ValueError``."""
+    if not (path := os.environ.get("CHESS_OPENINGS_PATH", "").strip()):
+        return None
+    try:
+        openings = OpeningFile(Path(path))
+        draw_opening(openings, 0)
+    except (OSError, InvalidRequest) as error:
+        raise ValueError(f"CHESS_OPENINGS_PATH={path!r} is not valid: {error}") from None
+    return openings

@@ -16,6 +16,11 @@ PLACEMENT = re.compile(r"(?<!\S)(?:[1-8pnbrqk]+/){7}", re.IGNORECASE)
 _COUNTER = re.compile(r"[0-9]{1,6}")
 # Known opcodes only: other words after a position may be moves, which must not be dropped.
 _EPD_START = re.compile(r";|\b(?=(?:ac[dns]|[abdps]m|[cv]\d|ce|eco|fmvn|hmvc|id|nic|[ps]v|rc) )")
+# Where a semicolon shows EPD, any word that cannot be a move starts the operations.
+_MOVE_LIKE = r"(?:moves|[pnbrqk]?[a-h]?[1-8]?x?[a-h][1-8][qrbn]?)\b"
+_ANY_OPCODE = re.compile(rf"(?<!\S)(?!{_MOVE_LIKE})(?=[a-z]\w*(?:[\s;]|$))", re.IGNORECASE)
+_PERFT_COUNT = re.compile(r"(?<!\S)(?=D\d+ \d+ *(?:;|$))")
+_OPERATION = re.compile(r'([A-Za-z]\w*)((?:"[^"]*"?|[^;"])*)')
 _IMPOSSIBLE = {
     chess.Status.EMPTY_BOARD: "the board is empty",
     chess.Status.MISSING_KING: "a king is missing",
@@ -33,13 +38,14 @@ def read_fen(source: str | bytes) -> chess.Board:
     """Return the position, or raise ``InvalidRequest`` with the cause."""
     if len(source) > _MAX_LENGTH:
         raise InvalidRequest(f"The FEN is longer than {_MAX_LENGTH:,} characters.")
-    text = _LABEL.sub("", plain(source).strip(_WRAPPING)).strip(_WRAPPING)
+    whole = plain(source)
+    text = _LABEL.sub("", whole.strip(_WRAPPING)).strip(_WRAPPING)
     if (count := len(PLACEMENT.findall(text))) > 1:
         raise InvalidRequest(f"The FEN holds {count} positions. Send one.")
     # Analysis sites write underscores for spaces in their addresses.
     fields = text.split() if " " in text else text.replace("_", " ").split()
     try:
-        board = _parse(fields)
+        board = _parse(fields, is_epd=";" in whole)
     except ValueError as error:
         # python-chess ends its messages with the whole input.
         reason = re.split(r": ['\"]", str(error), maxsplit=1)[0]
@@ -47,11 +53,31 @@ def read_fen(source: str | bytes) -> chess.Board:
     if not board.is_valid():
         status = board.status()
         reasons = "; ".join(reason for flag, reason in _IMPOSSIBLE.items() if flag & status)
+        if _is_chess960(fields):
+            if fields[2].lower().strip("kq"):  # Only Chess960 names the rooks' files.
+                raise InvalidRequest("The FEN is of Chess960, and only standard chess is played.")
+            reasons += ". If it is of Chess960, that variant is not played"
         raise InvalidRequest(f"The FEN is an impossible position: {reasons}.")
     return board
 
 
-def _parse(fields: list[str]) -> chess.Board:
+def epd_operations(line: str) -> dict[str, str]:
+    """Return the operands of each operation in a line of EPD, without their quotes."""
+    return _operations("".join(line.split(maxsplit=4)[4:]))
+
+
+def _operations(text: str) -> dict[str, str]:
+    return {name: operands.strip().strip('"') for name, operands in _OPERATION.findall(text)}
+
+
+def _is_chess960(fields: list[str]) -> bool:
+    if len(fields) < 3:
+        return False
+    fen = f"{fields[0]} {fields[1].lower()} {fields[2]} -"
+    return chess.Board(fen, chess960=True).is_valid() and not chess.Board(fen).is_valid()
+
+
+def _parse(fields: list[str], is_epd: bool) -> chess.Board:
     if not fields:
         raise ValueError("it is empty")
     placement, *flags = fields[:4]
@@ -66,15 +92,15 @@ def _parse(fields: list[str]) -> chess.Board:
         if board.clean_castling_rights():
             raise ValueError("it does not say who may castle; add KQkq, some of these, or -")
         board.set_castling_fen("-")
-    _set_counters(board, " ".join(fields[4:]))
+    _set_counters(board, " ".join(fields[4:]), is_epd)
     return board
 
 
-def _set_counters(board: chess.Board, tail: str) -> None:
+def _set_counters(board: chess.Board, tail: str, is_epd: bool) -> None:
     """Read what follows the fourth field: up to two counters, then any EPD operations."""
-    counters, operations, *_ = [*_EPD_START.split(tail, maxsplit=1), ""]
-    named = dict(re.findall(r"(?:^|;) *(hmvc|fmvn) ([^;]*)", operations))
-    numbers = counters.split()
+    patterns = (_EPD_START, _ANY_OPCODE, _PERFT_COUNT) if is_epd else (_EPD_START,)
+    start = min((at.start() for one in patterns if (at := one.search(tail))), default=len(tail))
+    numbers, named = tail[:start].split(), _operations(tail[start:])
     numbers += [named.get("hmvc", "0"), named.get("fmvn", "1")][len(numbers) :]
     if len(numbers) > 2:
         raise ValueError(f"{quoted(numbers[2])} follows its six fields")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import random
 
 import chess
@@ -80,7 +81,7 @@ class Game:
         elif opponent == "moonfish":
             move = moonfish_search.best_move(self.board, depth, self._random.getrandbits(64))
         else:
-            move = self._stockfish.best_move(self.board, depth)
+            move = self._stockfish.best_move(self.board, depth, self.settings.opponent_elo)
         self._push(move)
         return move
 
@@ -101,11 +102,7 @@ class Game:
         return self._moves_by_uci
 
     def _player(self, color: chess.Color) -> str:
-        if self.agent_color in (None, color):
-            return "agent"
-        if self.settings.opponent == "random":
-            return "random"
-        return f"{self.settings.opponent} depth {self.settings.opponent_depth}"
+        return "agent" if self.agent_color in (None, color) else self.settings.opponent_name
 
     def _parse(self, given: str | int) -> chess.Move:
         try:
@@ -152,3 +149,12 @@ class Game:
         if self.refused_moves >= self.max_refused_moves:
             return "max_refused_moves"
         return None
+
+
+def with_headers(pgn: str, **headers: str) -> str:
+    """Return a game that ``Game.pgn`` wrote, with these headers added or replaced."""
+    record = chess.pgn.read_game(io.StringIO(pgn))
+    assert record is not None
+    for name, value in headers.items():
+        record.headers[name] = " ".join(value.replace("\\", "/").replace('"', "'").split())
+    return record.accept(chess.pgn.StringExporter())

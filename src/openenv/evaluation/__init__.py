@@ -5,10 +5,11 @@ from openenv.evaluation.episodes import Episode, play_episodes
 from openenv.evaluation.evaluating import evaluate
 from openenv.evaluation.folder import read_rollouts
 from openenv.evaluation.model import Model
-from openenv.evaluation.policies import Policy, load_policy
+from openenv.evaluation.policies import Fields, Policy, load_policy
 
 __all__ = [
     "Episode",
+    "Fields",
     "Model",
     "Policy",
     "connect",
