@@ -116,6 +116,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         return Description(
             settings=self._settings_cls,
             legal_actions=LegalActions(observation_field="legal_actions", action_field="action_id"),
+            action_names=list(self._game.action_meanings) if self._game else None,
             score=describe_score(self._settings.game_name),
             spaces=self._spaces(),
             continue_options={"continue_game": True} if self._settings.episodic_life else {},
