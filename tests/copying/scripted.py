@@ -13,6 +13,11 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.sandbox import workspace
 
 TARGET = "tests.copying.scripted:app"
+NATIVE_THREAD = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+"""
 _MODULES = (mmap, os, sqlite3, subprocess, tempfile, time)
 
 
@@ -45,6 +50,19 @@ class ScriptedEnvironment(Environment):
 
 def run(client, code):
     return client.step({"code": code}).observation["out"]
+
+
+def serving_after(code, folder, variables=None):
+    """Run a server in ``folder``, whose module, ``imported``, first runs ``code``."""
+    from tests.support.servers import ROOT, running_server
+
+    ending = """
+from tests.copying.scripted import Outcome, Script, ScriptedEnvironment, create_app
+app = create_app(ScriptedEnvironment, Script, Outcome)
+"""
+    (folder / "imported.py").write_text(code + ending)
+    variables = {"PYTHONPATH": str(ROOT), **(variables or {})}
+    return running_server("imported:app", cwd=folder, env=variables)
 
 
 app = create_app(ScriptedEnvironment, Script, Outcome, "scripted")

@@ -9,14 +9,9 @@ import pytest
 
 from openenv import GenericEnvClient
 from openenv.errors import EnvError, Unsupported
-from tests.copying.scripted import run
+from tests.copying.scripted import NATIVE_THREAD, run
 from tests.support.servers import wait_until
 
-NATIVE_THREAD = """
-import ctypes
-libc = ctypes.CDLL(None)
-libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
-"""
 JOB = "job = int(subprocess.check_output('{} sleep 60 >/dev/null 2>&1 & echo $!', shell=True))"
 END_JOB = "os.kill(job, 9); time.sleep(0.2)"
 

@@ -11,7 +11,7 @@ import pytest
 from openenv import GenericEnvClient
 from openenv.errors import SessionLost, StepTimeout
 from tests.copying.scripted import TARGET, run
-from tests.support.servers import running_server, wait_until
+from tests.support.servers import alive, running_server, wait_until
 
 WRITE = "(workspace() / 'a').write_text('x'); out = str(workspace())"
 
@@ -47,3 +47,24 @@ def test_outside_a_server_it_goes_with_the_process(ending, tmp_path):
     printed = subprocess.run(command, env=variables, capture_output=True, text=True).stdout
     assert printed.startswith(str(tmp_path))
     wait_until(lambda: not list(tmp_path.iterdir()))
+
+
+@pytest.mark.extended
+def test_what_outlived_every_process_goes_when_the_next_server_starts(tmp_path):
+    variables = {"TMPDIR": str(tmp_path)}
+    with (
+        running_server(TARGET, env=variables) as doomed,
+        GenericEnvClient(doomed.url).sync() as env,
+    ):
+        left = Path(run(env, WRITE))
+        with running_server(TARGET, env=variables):
+            assert left.exists()
+        family = doomed.descendants()
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            doomed.process.send_signal(number)
+            for process in family:
+                process.send_signal(number)
+        wait_until(lambda: not any(alive(process.pid) for process in family))
+    assert left.exists()
+    with running_server(TARGET, env=variables):
+        assert not left.exists()

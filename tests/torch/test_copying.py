@@ -1,0 +1,91 @@
+"""Environments that use PyTorch or JAX, whose native threads a copied process lacks."""
+
+import pytest
+
+from openenv import GenericEnvClient
+from openenv.errors import Unsupported
+from tests.copying.scripted import Script, ScriptedEnvironment, run, serving_after
+
+pytestmark = pytest.mark.slow
+
+#: So that there is a pool on any machine.
+THREADS = {"OMP_NUM_THREADS": "2"}
+MATMUL = "import torch; x = torch.ones(400, 400); out = (x @ x).sum().item()"
+NETWORK = """
+import torch
+torch.manual_seed(0)
+net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Flatten(), torch.nn.Linear(7200, 1))
+optimizer = torch.optim.SGD(net.parameters(), lr=1e-4)
+"""
+LEARN = """
+optimizer.zero_grad(); loss = net(torch.rand(16, 3, 32, 32)).square().mean()
+loss.backward(); optimizer.step(); out = [loss.item(), torch.get_num_threads()]
+"""
+JAX = "import jax.numpy as jnp; out = (jnp.ones((400, 400)) @ jnp.ones((400, 400))).sum().item()"
+
+
+def in_process(code):
+    return ScriptedEnvironment().step(Script(code=code)).out
+
+
+def connect(server):
+    return GenericEnvClient(server.url, message_timeout_s=90, connect_timeout_s=90).sync()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Its module has multiplied matrices with PyTorch, and has only imported JAX."""
+    with serving_after(f"{MATMUL}; import jax", tmp_path_factory.mktemp("torch"), THREADS) as one:
+        yield one
+
+
+@pytest.fixture
+def env(server):
+    with connect(server) as env:
+        yield env
+
+
+def test_a_matmul_at_import_and_in_a_step_of_the_original_and_its_copies(env):
+    expected = in_process(MATMUL)
+    assert run(env, MATMUL) == expected
+    assert run(env, "out = len(os.listdir('/proc/self/task'))") > 1
+    handle = env.snapshot()
+    with env.fork() as twin:
+        assert run(twin, MATMUL) == run(env, MATMUL) == expected
+    env.restore(handle)
+    assert run(env, MATMUL) == expected
+
+
+@pytest.mark.parametrize("setup", ["", "torch.set_num_threads(3)"])
+def test_a_network_learns_the_same_in_a_copy(env, setup):
+    run(env, f"{NETWORK}{setup}{LEARN}")
+    with env.new_session() as never_copied:
+        run(never_copied, f"{NETWORK}{setup}{LEARN}")
+        expected = [run(never_copied, LEARN) for _ in range(3)]
+    handle = env.snapshot()
+    with env.fork() as twin:
+        for one in (twin, env):
+            assert [run(one, LEARN) for _ in range(3)] == expected
+    env.restore(handle)
+    assert run(env, LEARN) == expected[0]
+
+
+def test_a_tensor_in_shared_memory_is_refused(env):
+    run(env, "import torch; t = torch.zeros(4).share_memory_()")
+    with pytest.raises(Unsupported, match="shared memory"):
+        env.fork()
+
+
+def test_jax_in_a_step_refuses_copies_and_plays_on(env):
+    assert run(env, JAX) == 400**3
+    for copy in (env.fork, env.snapshot):
+        with pytest.raises(Unsupported, match=r"own threads .*XLA.*before_fork"):
+            copy()
+    assert run(env, JAX) == 400**3
+
+
+def test_jax_at_import_falls_back_to_spawning(tmp_path):
+    with serving_after(JAX, tmp_path) as server, connect(server) as env:
+        assert run(env, JAX) == 400**3
+        with pytest.raises(Unsupported, match="importing the environment starts"):
+            env.fork()
