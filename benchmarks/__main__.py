@@ -6,13 +6,15 @@ import os
 import platform
 import sys
 
+from benchmarks.copying import copying
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
 from benchmarks.scale import scale, soak
 
 SECTIONS = {
-    one.__name__: one for one in (peers, profile, install, latency, sizes, delay, scale, soak)
+    one.__name__: one
+    for one in (peers, profile, install, latency, sizes, delay, copying, scale, soak)
 }
 
 chosen = sys.argv[1:] or list(SECTIONS)
