@@ -4,7 +4,7 @@ import pytest
 
 from openenv import GenericEnvClient
 from openenv.errors import Unsupported
-from tests.copying.scripted import Script, ScriptedEnvironment, run, serving_after
+from tests.copying.scripted import NATIVE_THREAD, Script, ScriptedEnvironment, run, serving_after
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +68,12 @@ def test_a_network_learns_the_same_in_a_copy(env, setup):
             assert [run(one, LEARN) for _ in range(3)] == expected
     env.restore(handle)
     assert run(env, LEARN) == expected[0]
+
+
+def test_another_thread_is_not_taken_for_one_of_pytorchs(env):
+    run(env, "import torch; torch.set_num_threads(3)" + NATIVE_THREAD)
+    with pytest.raises(Unsupported, match=r"own threads \(1 named"):
+        env.fork()
 
 
 def test_a_tensor_in_shared_memory_is_refused(env):

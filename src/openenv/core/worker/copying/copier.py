@@ -139,7 +139,7 @@ class SessionCopier:
         awaiter.close()
         if names := threads.native_threads(declared):
             raise cannot_copy(
-                f"a library's own threads ({names}), as JAX and TensorFlow keep",
+                f"a library's own threads ({names}), as JAX keeps",
                 "Have the library use no threads, or end them in before_fork. Otherwise reach "
                 "this state again by a reset with the same seed, and the same actions",
             )

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from openenv.core.worker import processes
@@ -21,11 +21,9 @@ from openenv.core.worker.copying.declared import Declared
 _NEEDLESS = ("SDLTimer", "jemalloc_bg_thd")
 _OPENMP_LIBRARY = re.compile(rb"/\S*/lib[gi]?omp[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
-#: Pools that end when their library is told to use one thread: module, getter and setter.
-_RESIZABLE_POOLS = (
-    ("cv2", "getNumThreads", "setNumThreads"),
-    ("torch", "get_num_threads", "set_num_threads"),
-)
+_TORCH_LIBRARY = re.compile(rb"/\S*/libtorch_cpu\.so")
+#: How much of a stack to search, and how near a function its file's other functions are.
+_STACK_BYTES, _NEAR_BYTES = 512, 16384
 #: How long a thread that was told to end may take to be gone.
 _EXIT_SECONDS = 0.25
 
@@ -52,21 +50,28 @@ def _is_needless(thread: threading.Thread, declared: Declared) -> bool:
     )
 
 
-def _others(declared: Declared) -> list[str]:
+def _others(declared: Declared, safe: Collection[int] = ()) -> list[str]:
     """Return the kernel's names for the other threads that matter."""
     known = {one.native_id for one in threading.enumerate() if _is_needless(one, declared)}
     names = []
-    for task in {*map(int, os.listdir("/proc/self/task"))} - known - {threading.get_native_id()}:
+    for task in (
+        {*map(int, os.listdir("/proc/self/task"))} - known - {threading.get_native_id(), *safe}
+    ):
         with contextlib.suppress(OSError):  # It has just ended.
             names.append(Path(f"/proc/self/task/{task}/comm").read_text(errors="replace").strip())
     return [name for name in names if name not in _NEEDLESS and name not in declared.thread_names]
 
 
+def _loaded(pattern: re.Pattern[bytes]) -> Iterator[ctypes.CDLL]:
+    for path in set(pattern.findall(Path("/proc/self/maps").read_bytes())):
+        with contextlib.suppress(OSError):
+            yield ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
+
+
 def _pause_openmp() -> None:
     """End OpenMP's pools. GNU's would wait for ever in a copy, for threads that are not there."""
-    for path in set(_OPENMP_LIBRARY.findall(Path("/proc/self/maps").read_bytes())):
-        with contextlib.suppress(OSError, AttributeError):  # It is older than OpenMP 5.
-            library = ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
+    for library in _loaded(_OPENMP_LIBRARY):
+        with contextlib.suppress(AttributeError):  # It is older than OpenMP 5.
             size = library.omp_get_max_threads()
             library.omp_pause_resource_all(_OMP_PAUSE_HARD)
             library.omp_set_num_threads(size)
@@ -80,21 +85,39 @@ def _run_fork_handlers() -> None:
         os.waitpid(child, 0)
 
 
-def _shrink_pools() -> None:
-    for name, getter, setter in _RESIZABLE_POOLS:
-        if (module := sys.modules.get(name)) and (size := getattr(module, getter)()) > 1:
-            _to_resize.append((getattr(module, setter), size))
-            getattr(module, setter)(1)
+def _shrink_opencv() -> None:
+    if (cv2 := sys.modules.get("cv2")) and (size := cv2.getNumThreads()) > 1:
+        _to_resize.append((cv2.setNumThreads, size))
+        cv2.setNumThreads(1)
+
+
+def _torch_pool() -> set[int]:
+    """Return the idle threads of the pool that ``torch.set_num_threads`` starts.
+
+    PyTorch makes that pool anew in a copy, but can neither end it nor name its threads. They are
+    the ones that wait in a call from its code.
+    """
+    found = set()
+    for library in _loaded(_TORCH_LIBRARY):
+        for task in os.listdir("/proc/self/task"):
+            with contextlib.suppress(OSError, AttributeError, IndexError):
+                code = ctypes.cast(library.pthreadpool_destroy, ctypes.c_void_p).value or 0
+                stack = Path(f"/proc/self/task/{task}/syscall").read_text().split()[-2]
+                with open("/proc/self/mem", "rb") as memory:
+                    words = os.pread(memory.fileno(), _STACK_BYTES, int(stack, 16))
+                if any(abs(word - code) < _NEAR_BYTES for word in memoryview(words).cast("P")):
+                    found.add(int(task))
+    return found
 
 
 def native_threads(declared: Declared) -> str | None:
     """End the idle pools, and describe the threads that are left. Call ``resume_pools`` after."""
-    for stop in (_pause_openmp, _run_fork_handlers, _shrink_pools):
+    for stop in (_pause_openmp, _run_fork_handlers, _shrink_opencv):
         if not _others(declared):
             return None
         stop()
     deadline = time.monotonic() + _EXIT_SECONDS
-    while (names := _others(declared)) and time.monotonic() < deadline:
+    while (names := _others(declared, _torch_pool())) and time.monotonic() < deadline:
         time.sleep(0.001)
     return ", ".join(f"{count} named {name}" for name, count in Counter(names).items()) or None
 
