@@ -85,6 +85,7 @@ class BinarySession:
         self._exact: bool = greeting.get("exact", False)
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
+        self._pending_op = ""
 
     @property
     def awaits_reply(self) -> bool:
@@ -100,11 +101,7 @@ class BinarySession:
             SessionLost: The session has ended, or its server stayed out of reach.
         """
         if self._pending is not None:
-            try:
-                yield from self._await_reply(deadline)
-            except OpenEnvError as error:
-                if error.code != TOO_LARGE:
-                    raise
+            yield from self._finish_abandoned(deadline)
         request.seq, request.lz4 = self._seq + 1, True
         # An older server refuses a request with a key that it does not know.
         request.exact = request.exact is not False if self._exact else None
@@ -117,6 +114,7 @@ class BinarySession:
             raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
+        self._pending_op = request.op
         self._pending, link = message, self.link
         if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
             # The usual call, in as little code as can be. `_await_reply` takes over at any point.
@@ -165,6 +163,19 @@ class BinarySession:
         if self.link is not None:
             self.link.close()
             self.link = None
+
+    def _finish_abandoned(self, deadline: float | None) -> Flow[None]:
+        """Wait for the call that its caller gave up on, and free the fork or snapshot it made."""
+        try:
+            made = (yield from self._await_reply(deadline)).data
+        except OpenEnvError as error:
+            if error.code != TOO_LARGE:
+                raise
+            return
+        if made and self._pending_op == "snapshot":
+            yield from self.call(Request("release", data=made), deadline)
+        elif made and self._pending_op == "fork":
+            yield from self.sibling(made["session_id"]).close()
 
     def _marked(self, request: Request) -> Request:
         """Return the request with its tuples and sets marked, if the server can read that."""

@@ -1,17 +1,62 @@
-"""The one place that reaches into uvicorn: taking a WebSocket's socket away from it.
+"""The one place that reaches into uvicorn: to take a socket from it, and to drop stalled ones.
 
 pyproject.toml bounds uvicorn's version for the sake of this file.
 """
 
 from __future__ import annotations
 
+import asyncio
 import socket
 
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.http11 import Request
 
 #: The ASGI extension. Its "take" returns the socket, or None if the link must be relayed.
 EXTENSION = "openenv.handover"
+#: How long a request may take to arrive, and the bytes for which it gets each further second.
+REQUEST_SECONDS = 10.0
+_BYTES_PER_SECOND = 1024
+
+
+class DeadlineProtocol(H11Protocol):
+    """uvicorn's HTTP protocol, which here drops a connection whose request does not arrive."""
+
+    _deadline: float
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_request()
+        self._timer = self.loop.call_later(REQUEST_SECONDS, self._check)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        # Bounded, so that a large body which then stalls is not kept for hours.
+        earned = self._deadline + len(data) / _BYTES_PER_SECOND
+        self._deadline = min(earned, self.loop.time() + 6 * REQUEST_SECONDS)
+        super().data_received(data)
+
+    def on_response_complete(self) -> None:
+        self._start_request()
+        super().on_response_complete()
+
+    def _start_request(self) -> None:
+        self._deadline = self.loop.time() + REQUEST_SECONDS
+
+    def _check(self) -> None:
+        if self.transport.is_closing() or self.transport.get_protocol() is not self:
+            return
+        cycle = self.cycle
+        awaited = cycle is None or cycle.response_complete or cycle.more_body
+        if not awaited or self.flow.read_paused or self.transport.get_write_buffer_size():
+            self._start_request()
+        if self.loop.time() < self._deadline:
+            self._timer = self.loop.call_at(self._deadline, self._check)
+        else:
+            self.transport.abort()
 
 
 class HandoverProtocol(WebSocketsSansIOProtocol):
@@ -36,10 +81,13 @@ class HandoverProtocol(WebSocketsSansIOProtocol):
             or self.transport.get_write_buffer_size()
         ):
             return None
+        try:
+            descriptor = socket.dup(self.transport.get_extra_info("socket").fileno())
+        except OSError:  # The front is out of descriptors, and relaying needs none.
+            return None
         self.stop_keepalive()
         self.transport.pause_reading()
         self.close_sent = True
-        ours = self.transport.get_extra_info("socket")
-        taken = socket.socket(fileno=socket.dup(ours.fileno()))
+        taken = socket.socket(fileno=descriptor)
         self.transport.abort()
         return taken

@@ -14,6 +14,7 @@ from openenv.core.protocol.messages import (
     error_to_wire,
     too_large,
 )
+from openenv.core.protocol.parse_limits import out_of_memory
 from openenv.core.protocol.plain import dump_json, parse_json
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -68,9 +69,11 @@ async def read_body(request: Request, limit: int) -> bytes:
             if size > limit:
                 raise too_large(limit)
             chunks.append(chunk)
+        return b"".join(chunks)
+    except MemoryError:
+        raise out_of_memory() from None
     except ClientDisconnect:
         raise InvalidRequest("The connection closed before the whole body arrived.") from None
-    return b"".join(chunks)
 
 
 async def read_object(request: Request, limit: int) -> dict[str, Any]:

@@ -6,8 +6,10 @@ import argparse
 import asyncio
 import contextlib
 import errno
+import logging
 import socket
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,8 +20,10 @@ from openenv.core._util import polling
 from openenv.core._util.addresses import http_url
 from openenv.core.env_server.access import warn_if_exposed
 from openenv.core.env_server.config import add_flags, read_flags
-from openenv.core.env_server.handover import HandoverProtocol
+from openenv.core.env_server.handover import DeadlineProtocol, HandoverProtocol
 from openenv.core.env_server.runtime import Runtime
+from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS
+from openenv.core.worker.template import early_fork
 from openenv.errors import InvalidRequest, OpenEnvError
 
 
@@ -45,10 +49,13 @@ def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
     runtime: Runtime = app.state.openenv
     runtime.flags = dict(flags)
     config = runtime.config
+    if config.token:
+        early_fork.discard()  # Sessions could read the token in that copy of this process.
     # Uvicorn comes first: a worker's import of an unguarded script stops here.
     server = uvicorn.Server(
         uvicorn.Config(
             app,
+            http=DeadlineProtocol,
             ws=HandoverProtocol,
             ws_per_message_deflate=False,
             # Leave room to answer a message that is somewhat too large, and keep its session.
@@ -66,7 +73,25 @@ def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
             asyncio.run(_run(server, runtime, listener))
 
 
+class _LoopErrors:
+    """Says once a minute that connections cannot be accepted. asyncio says it for each attempt."""
+
+    def __init__(self) -> None:
+        self._quiet_until = 0.0
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if not isinstance(error, OSError) or error.errno not in (errno.EMFILE, errno.ENFILE):
+            loop.default_exception_handler(context)
+        elif time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + 60
+            logging.getLogger("openenv").error(
+                "New connections wait: %s. %s", error, MORE_DESCRIPTORS
+            )
+
+
 async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket) -> None:
+    asyncio.get_running_loop().set_exception_handler(_LoopErrors())
     try:
         await runtime.start()
         if runtime.config.settings:

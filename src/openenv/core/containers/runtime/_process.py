@@ -83,7 +83,8 @@ class ServerProcess:
         if (code := self._watchdog.poll()) is not None:
             starved = _watchdog.OUT_OF_MEMORY in self.log()
             return Replica(self.name, failure=exited(code, out_of_memory=starved))
-        if self._url is None and (found := _ANNOUNCEMENT.search(self._last_bytes(sys.maxsize))):
+        kept = _watchdog.MAX_OUTPUT_BYTES
+        if self._url is None and (found := _ANNOUNCEMENT.search(self._last_bytes(kept))):
             self._url = http_url(self._host, int(found[1]))
         return Replica(self.name, self._url)
 

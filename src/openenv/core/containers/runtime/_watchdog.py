@@ -16,13 +16,18 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 OUT_OF_MEMORY = "over memory_limit"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PUNCH_HOLE_KEEP_SIZE = 3
 _POLL_INTERVAL_S = 0.5
+#: Past this size, the server's output is cut down to its end.
+MAX_OUTPUT_BYTES = 16 << 20
+_KEPT_OUTPUT_BYTES = 1 << 20
 
 
 def supervise(
@@ -74,6 +79,7 @@ def supervise(
     # The owner's forked children can hold the pipe open, so watch the parent as well.
     while not wake.wait(_POLL_INTERVAL_S) and not stop_requests and os.getppid() == owner:
         _reap(spare=server.pid)
+        _cut_output()
         if memory:
             _enforce_memory_limit(memory)
 
@@ -82,7 +88,7 @@ def supervise(
         server.wait(grace_s)
     server.kill()
     code = server.wait()
-    _kill_descendants(server.pid)
+    _kill_descendants()
     if scratch and (b"" in stop_requests or os.getppid() != owner):
         shutil.rmtree(scratch, ignore_errors=True)
     return code if code >= 0 else 128 - code
@@ -101,6 +107,36 @@ def _start(command: list[str], cores: list[int], stdin: int) -> subprocess.Popen
         start_new_session=True,
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM), 0, 0, 0),
     )
+
+
+def _cut_output() -> None:
+    """Free the older part of our output file, to which the server appends."""
+    with suppress(OSError):
+        if sys.platform == "win32" or (file := os.fstat(1)).st_blocks * 512 <= MAX_OUTPUT_BYTES:
+            return
+        # A hole loses nothing that is being written. Where there can be none, all of it goes.
+        old = ctypes.c_int64(file.st_size - _KEPT_OUTPUT_BYTES)
+        fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
+        if fallocate is None or fallocate(1, _PUNCH_HOLE_KEEP_SIZE, ctypes.c_int64(0), old):
+            os.ftruncate(1, 0)
+
+
+def _kill(pids: Collection[int]) -> None:
+    """Kill those that are still our descendants once a descriptor holds on to each."""
+    with ExitStack() as stack:
+        handles: dict[int, int | None] = {}
+        for pid in pids:
+            try:
+                handles[pid] = handle = os.pidfd_open(pid)
+                stack.callback(os.close, handle)
+            except (OSError, AttributeError):  # Before Linux 5.3, or out of descriptors.
+                handles[pid] = None
+        for pid in handles.keys() & _descendants():
+            with suppress(ProcessLookupError, PermissionError):
+                if (held := handles[pid]) is None:
+                    os.kill(pid, signal.SIGKILL)
+                else:
+                    signal.pidfd_send_signal(held, signal.SIGKILL)
 
 
 def _descendants() -> dict[int, int]:
@@ -129,8 +165,7 @@ def _enforce_memory_limit(limit: int) -> None:
     if (total := sum(shares.values())) > limit:
         largest = max(shares, key=shares.__getitem__)
         print(f"Killing process {largest}: {total >> 20} MiB is {OUT_OF_MEMORY}.", flush=True)
-        with suppress(ProcessLookupError):
-            os.kill(largest, signal.SIGKILL)
+        _kill([largest])
 
 
 def _proportional_size(pid: int) -> int:
@@ -149,16 +184,10 @@ def _reap(spare: int) -> None:
                 os.waitpid(ended.si_pid, 0)
 
 
-def _kill_descendants(group: int) -> None:
-    if sys.platform == "win32":
-        return
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+def _kill_descendants() -> None:
     deadline = time.monotonic() + 10
     while (left := _descendants()) and time.monotonic() < deadline:
-        for pid in left:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        _kill(list(left)[:200])
         time.sleep(0.005)
         _reap(spare=0)
 

@@ -7,12 +7,13 @@ import contextlib
 import logging
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -20,6 +21,7 @@ from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
 from openenv.core.worker import processes
+from openenv.core.worker.copying import descendants
 from openenv.core.worker.files.folders import Root, SharedProcessFolder
 from openenv.core.worker.ipc.channel import Channel, Kind, Message
 from openenv.core.worker.ipc.status_table import StatusTable
@@ -34,14 +36,30 @@ logger = logging.getLogger("openenv")
 ExitListener = Callable[[int, int], None]
 
 
+class Launched(NamedTuple):
+    """The front's end of a new worker's channel, and its id if the front itself started it."""
+
+    sock: socket.socket
+    pid: int = 0
+
+
 class Launcher(Protocol):
     """Starts and kills workers for the supervisor, in one of the ways that isolation allows."""
 
     #: "fork", "spawn" or "none".
     isolation: str
 
-    async def launch(self) -> socket.socket:
-        """Start a worker, and return the front's end of its channel."""
+    async def launch(self) -> Launched:
+        """Start a worker."""
+
+    def kill(self, pid: int) -> None:
+        """Kill a worker and what it started. Do nothing unless ``pid`` is provably ours."""
+
+    def watched(self) -> list[int]:
+        """Return the processes on which a call can wait: workers, snapshots and the template."""
+
+    def kill_template(self, pid: int) -> bool:
+        """Kill ``pid`` if it is the template, and return whether it was."""
 
     async def stop(self) -> None: ...
 
@@ -50,9 +68,27 @@ class CannotIsolate(Exception):
     """A fresh interpreter cannot serve this way. The arguments are a kind and a detail."""
 
 
+def _without_token(argv: Sequence[str]) -> list[str]:
+    """Hide the value of ``--token``, or of an abbreviation of it, from an environment."""
+
+    def is_flag(text: str) -> bool:
+        return len(text) > 2 and "--token".startswith(text)
+
+    hidden = []
+    for before, argument in zip(["", *argv], argv, strict=False):
+        name, equals, _ = argument.partition("=")
+        if is_flag(before):
+            argument = "hidden"
+        elif equals and is_flag(name):
+            argument = f"{name}=hidden"
+        hidden.append(argument)
+    return hidden
+
+
 def _boot_config(origin: Origin, status_table: StatusTable, **role: Any) -> BootConfig:
     table = (status_table.rows, status_table.location)
-    return BootConfig(origin, sys.path, sys.argv, *table, Root.choose(), **role)
+    argv = _without_token(sys.argv)
+    return BootConfig(origin, sys.path, argv, *table, Root.choose(), **role)
 
 
 def _interpreter(boot_config: BootConfig) -> subprocess.Popen[bytes]:
@@ -106,6 +142,9 @@ class ForkLauncher:
         self._force_fork = force_fork
         self._channel: AsyncChannel | None = None
         self._process: subprocess.Popen[bytes] | early_fork.EarlyFork | None = None
+        #: Each template so far, by id. Its descendants have that id as the kernel's session.
+        #: None is reaped until the server stops, so that no stranger can come to have its id.
+        self._templates: dict[int, subprocess.Popen[bytes] | early_fork.EarlyFork] = {}
         self._starting = asyncio.Lock()
         self._files_root = Root("")
 
@@ -113,7 +152,6 @@ class ForkLauncher:
         async with self._starting:
             if self._channel is not None and not self._channel.closed:
                 return self._channel
-            await self.stop()
             ours, theirs = socket.socketpair()
             with theirs:
                 boot_config = _boot_config(
@@ -132,24 +170,49 @@ class ForkLauncher:
                 self._process.communicate()
                 self._process = None
                 raise
+            self._templates[self._process.pid] = self._process
             self._channel = AsyncChannel(ours, self._report, self._warn)
             return self._channel
 
-    async def launch(self) -> socket.socket:
+    async def launch(self) -> Launched:
         try:
             channel = await self.start()
         except CannotIsolate as error:
             raise EnvError(f"The template process could not restart: {error.args[1]}") from None
         ours, theirs = socket.socketpair()
         channel.send(Kind.SPAWN, sockets=[theirs])
-        return ours
+        return Launched(ours)
+
+    def kill(self, pid: int) -> None:
+        def is_ours(found: processes.Status) -> bool:
+            return found.group == pid and found.session in self._templates
+
+        if pid in self._templates:
+            return
+        processes.kill_tree(pid, is_ours)
+        if len(self._templates) > 1 or self._channel is None or self._channel.closed:
+            # The template that would end the rest of the worker's group is gone.
+            for member, found in processes.everyone():
+                if is_ours(found):
+                    processes.kill_tree(member, is_ours)
+
+    def watched(self) -> list[int]:
+        return [pid for one in self._templates for pid in (one, *processes.children(one))]
+
+    def kill_template(self, pid: int) -> bool:
+        if pid in self._templates:
+            os.kill(pid, signal.SIGKILL)
+        return pid in self._templates
 
     async def stop(self) -> None:
         if self._channel is not None:
             self._channel.close()
-        if self._process is not None:
-            process, self._process = self._process, None
+        self._process = None
+        while self._templates:
+            pid, process = self._templates.popitem()
             while process.poll() is None:
+                if processes.is_stopped(pid):
+                    os.kill(pid, signal.SIGCONT)  # It has its descendants to end.
                 await asyncio.sleep(0.005)
             process.communicate()
             await asyncio.to_thread(self._files_root.remove)
@@ -171,20 +234,40 @@ class SpawnLauncher:
     ) -> None:
         self._origin, self._status_table, self._on_exit = origin, status_table, on_exit
         self._cannot_fork = f"This server cannot fork or snapshot sessions, because {reason}."
+        #: The workers that have not been reaped, so that their ids are still theirs.
+        self._workers: dict[int, subprocess.Popen[bytes]] = {}
+        self._reaping = threading.Lock()
 
     async def start(self) -> None:
-        (await self._spawn()).close()
+        (await self._spawn()).sock.close()
 
-    async def launch(self) -> socket.socket:
+    async def launch(self) -> Launched:
         try:
             return await self._spawn()
         except CannotIsolate as error:
             raise EnvError(f"The worker could not start: {error.args[1]}") from None
 
+    def kill(self, pid: int) -> None:
+        with self._reaping:
+            if pid not in self._workers:
+                return
+            processes.kill_descendants(pid)
+            with contextlib.suppress(OSError):
+                if sys.platform == "win32":
+                    self._workers[pid].kill()
+                else:
+                    os.killpg(pid, signal.SIGKILL)
+
+    def watched(self) -> list[int]:
+        return list(self._workers)
+
+    def kill_template(self, pid: int) -> bool:
+        return False
+
     async def stop(self) -> None:
         """Each worker ends with its own session."""
 
-    async def _spawn(self) -> socket.socket:
+    async def _spawn(self) -> Launched:
         loop, secret = asyncio.get_running_loop(), secrets.token_bytes(32)
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setblocking(False)
@@ -197,6 +280,7 @@ class SpawnLauncher:
             )
             process = _interpreter(boot_config)
             arguments = (process, boot_config.files_root, loop)
+            self._workers[process.pid] = process
             threading.Thread(target=self._reap, args=arguments, daemon=True).start()
             try:
                 async with asyncio.timeout(120):
@@ -206,18 +290,32 @@ class SpawnLauncher:
                             break
                         sock.close()
             except TimeoutError:
-                process.kill()
+                self.kill(process.pid)
                 raise CannotIsolate("unreachable", "a fresh interpreter did not start") from None
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await _await_ready(sock)
-        return sock
+        try:
+            await _await_ready(sock)
+        except BaseException:
+            sock.close()
+            self.kill(process.pid)
+            raise
+        return Launched(sock, process.pid)
 
     def _reap(
         self, process: subprocess.Popen[bytes], root: Root, loop: asyncio.AbstractEventLoop
     ) -> None:
+        if hasattr(os, "waitid"):  # Until it is reaped, its group's id can be no stranger's.
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+                self.kill(process.pid)
+                if sys.platform == "linux":
+                    descendants.kill_strays(process.pid)
+        else:
+            process.wait()
+        with self._reaping:
+            del self._workers[process.pid]
         code = process.wait()
         process.communicate()
-        kill_group(process.pid)
         with contextlib.suppress(RuntimeError):  # The server has stopped.
             loop.call_soon_threadsafe(self._on_exit, process.pid, code)
         root.remove()
@@ -231,10 +329,19 @@ class ThreadLauncher:
     def __init__(self, definition: EnvDefinition, status_table: StatusTable) -> None:
         self._definition, self._status_table = definition, status_table
 
-    async def launch(self) -> socket.socket:
+    async def launch(self) -> Launched:
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._serve, args=(theirs,), daemon=True).start()
-        return ours
+        return Launched(ours)
+
+    def kill(self, pid: int) -> None:
+        """A thread cannot be killed."""
+
+    def watched(self) -> list[int]:
+        return []
+
+    def kill_template(self, pid: int) -> bool:
+        return False
 
     async def stop(self) -> None:
         """Each thread ends with its own session."""
@@ -250,16 +357,6 @@ class ThreadLauncher:
                 own_process=False,
                 cannot_fork=reason,
             ).run()
-
-
-def kill_group(pid: int) -> None:
-    """Kill a worker and whatever it started."""
-    processes.kill_descendants(pid)
-    with contextlib.suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(pid, 9)
-        else:
-            os.kill(pid, 9)
 
 
 async def start_launcher(

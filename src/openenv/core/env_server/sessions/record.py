@@ -38,6 +38,10 @@ class Session:
     #: Set once its worker is gone.
     gone: asyncio.Event = field(default_factory=asyncio.Event)
     timer: asyncio.TimerHandle | None = None
+    #: The start of its worker, which can outlast the greeting.
+    launching: asyncio.Task[None] | None = None
+    #: Its worker's id, if the front started that process itself.
+    spawned_pid: int = 0
 
     @property
     def id(self) -> str:
@@ -49,7 +53,9 @@ class Session:
 
     @property
     def pid(self) -> int:
-        return int(self.row.cells[PID])
+        """Its worker's id, or 0. Any worker can write to the table, so this proves nothing."""
+        claimed = self.row.cells[PID]
+        return self.spawned_pid or (int(claimed) if 0 < claimed < 2**31 else 0)
 
     @property
     def busy(self) -> bool:

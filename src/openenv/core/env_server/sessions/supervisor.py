@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import logging
 import secrets
 import socket
@@ -16,13 +17,14 @@ import numpy as np
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.config import ServerConfig
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
-from openenv.core.env_server.sessions.launchers import Launcher, kill_group, start_launcher
+from openenv.core.env_server.sessions.launchers import Launcher, start_launcher
 from openenv.core.env_server.sessions.record import Session, describe_exit
+from openenv.core.env_server.sessions.stalls import Pauses, StoppedProcesses
 from openenv.core.loading.origin import Origin
 from openenv.core.protocol import codec
 from openenv.core.protocol.messages import Reply, error_from_wire, error_to_wire
-from openenv.core.worker.ipc.channel import Channel, Kind, Message
-from openenv.core.worker.ipc.status_table import BUSY, PID, STEP_SINCE, StatusTable
+from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS, Channel, Kind, Message
+from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, PID, STEP_SINCE, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.errors import CapacityReached, OpenEnvError, SessionLost, StepTimeout
 
@@ -37,6 +39,8 @@ _CLOSE_SECONDS = 5.0
 _STATUS_SECONDS = 2.0
 #: A session played by plain HTTP requests may be idle for this many session timeouts.
 _HTTP_IDLE_FACTOR = 60
+#: A client is greeted after this long, even if its worker is still importing the environment.
+_GREETING_SECONDS = 1.0
 
 
 class Supervisor:
@@ -57,6 +61,13 @@ class Supervisor:
         self._by_nonce: dict[str, Session] = {}
         self._endings: OrderedDict[str, dict[str, Any]] = OrderedDict()
         self._free_rows = list(reversed(range(self.status_table.rows)))
+        step_timeout = config.step_timeout
+        self._sweep_every = min(5.0, config.session_timeout / 4, max(0.25, step_timeout or 5.0))
+        self._tick = min(self._sweep_every, 0.25, (step_timeout or 1) / 4)
+        self._pauses = Pauses(self._tick)
+        self._stopped = StoppedProcesses(
+            lambda: self.launcher.watched(), self._pauses, step_timeout or config.session_timeout
+        )
 
     async def start(self, definition: EnvDefinition, origin: Origin) -> None:
         self.launcher = await start_launcher(
@@ -86,16 +97,28 @@ class Supervisor:
         session = await self._reserve(traits)
         if nonce:
             session.nonce, self._by_nonce[nonce] = nonce, session
-        try:
-            sock = await self.launcher.launch()
-        except BaseException as error:
-            self._record(session, SessionLost("Its worker could not be started."))
-            self._forget(session)
-            if isinstance(error, OSError):
-                raise CapacityReached(f"The server cannot start another worker: {error}") from None
-            raise
-        self._connect(session, sock)
+        session.launching = launching = asyncio.create_task(self._launch(session))
+        launching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.wait([launching], timeout=_GREETING_SECONDS)
+        if launching.done() and not launching.cancelled():
+            launching.result()
         return session
+
+    async def _launch(self, session: Session) -> None:
+        try:
+            sock, session.spawned_pid = await self.launcher.launch()
+        except Exception as error:
+            if isinstance(error, OSError):
+                hint = f" {MORE_DESCRIPTORS}" if error.errno == errno.EMFILE else ""
+                error = CapacityReached(f"The server cannot start another worker: {error}.{hint}")
+            why = SessionLost(f"Its worker could not be started. {error}")
+            self._record(session, why, logging.ERROR)
+            self._forget(session)
+            raise error from None
+        finally:
+            session.launching = None
+        session.touch()
+        self._connect(session, sock)
 
     def find(self, session_id: str) -> Session:
         """Return a live session, or raise the error that says what became of it."""
@@ -111,6 +134,8 @@ class Supervisor:
 
     async def call(self, session: Session, request: bytes) -> bytes:
         """Relay an encoded request. If the session ends first, the reply says why."""
+        if session.launching is not None:
+            await asyncio.wait([session.launching])
         if session.ending is not None or session.channel is None:
             ending = session.ending or error_to_wire(SessionLost("It has not started yet."))
             return codec.encode(Reply(error=ending))
@@ -121,7 +146,9 @@ class Supervisor:
 
     def attach(self, session: Session, sock: socket.socket) -> None:
         """Hand a client's socket to the worker."""
-        if session.channel is None:
+        if session.launching is not None:
+            session.launching.add_done_callback(lambda _: self.attach(session, sock))
+        elif session.channel is None:
             sock.close()
         else:
             session.channel.send(Kind.ATTACH, sockets=[sock])
@@ -161,6 +188,7 @@ class Supervisor:
             defaults=self.config.settings,
             max_message_bytes=self.config.max_message_bytes,
             max_snapshots=self.config.max_snapshots,
+            exposed=self.config.expose,
         )
         session = Session(worker_config, self.status_table.row(worker_config.row), **traits)  # type: ignore[arg-type]
         session.row.cells[BUSY] = 1  # Until its environment is built.
@@ -173,6 +201,7 @@ class Supervisor:
 
     def _make_room(self) -> Session | None:
         """Find a session that is closing, or reclaim the one that has been silent longest."""
+        self._excuse_pause()
         counted = [session for session in self._by_row.values() if session.counted]
         for session in counted:
             if session.ending is not None:
@@ -223,14 +252,26 @@ class Supervisor:
             self._handle_worker_end(session)
 
     def _on_exit(self, pid: int, code: int) -> None:
-        for row in np.flatnonzero(self.status_table.array[:, PID] == pid):
-            if session := self._by_row.get(int(row)):
-                self._handle_worker_end(session, code)
+        for session in self._sessions_of(pid):
+            self._handle_worker_end(session, code)
+
+    def _sessions_of(self, pid: int) -> list[Session]:
+        rows = np.flatnonzero(self.status_table.array[:, PID] == pid)
+        return [self._by_row[row] for row in rows.tolist() if row in self._by_row]
+
+    def _kill_worker(self, session: Session) -> None:
+        """Kill nothing if two rows name one process, as then one of them is wrong."""
+        if session.spawned_pid or self._sessions_of(session.pid) == [session]:
+            self.launcher.kill(session.pid)
 
     def _kill(self, session: Session) -> None:
         if session.pid:
-            kill_group(session.pid)
+            self._kill_worker(session)
             self._set_timer(session, _STATUS_SECONDS, self._handle_worker_end)
+        elif session.launching is not None:
+            session.launching.cancel()
+            session.launching = None
+            self._forget(session)
         else:
             # A thread cannot be killed. It may still write to its row, so that is not reused.
             self._forget(session, reuse_row=False)
@@ -244,7 +285,7 @@ class Supervisor:
             )
             self._record(session, crash, logging.ERROR)
             if code is None and session.pid:
-                kill_group(session.pid)
+                self._kill_worker(session)
         self._forget(session)
 
     def _record(self, session: Session, why: OpenEnvError, level: int = logging.INFO) -> None:
@@ -288,23 +329,47 @@ class Supervisor:
 
     async def _watch(self) -> None:
         step_timeout, timeout = self.config.step_timeout, self.config.session_timeout
-        sweep_every = min(5.0, timeout / 4)
         next_sweep = 0.0
         while True:
-            await asyncio.sleep(
-                min(sweep_every, min(0.25, step_timeout / 4) if step_timeout else 5)
-            )
+            await asyncio.sleep(self._tick)
+            self._excuse_pause()
             now = monotonic()
             if step_timeout:
                 started = self.status_table.array[:, STEP_SINCE].copy()
                 for row in np.flatnonzero((started > 0) & (started < now - step_timeout)):
-                    self._time_out(self._by_row.get(int(row)))
+                    if self._pauses.awake_since(started[row]) > step_timeout:
+                        self._time_out(self._by_row.get(int(row)))
             if now >= next_sweep:
-                next_sweep = now + sweep_every
+                next_sweep = now + self._sweep_every
+                for pid in self._stopped.overdue():
+                    self._end_stopped(pid)
                 for session in list(self._live.values()):
                     allowed = timeout * _HTTP_IDLE_FACTOR if session.http_only else timeout
                     if session.channel and not session.linked and session.silence() > allowed:
                         self._reclaim(session)
+
+    def _excuse_pause(self) -> None:
+        """No heartbeat can arrive while the front is suspended, so that time is not silence."""
+        if pause := self._pauses.notice():
+            for session in self._live.values():
+                cells = session.row.cells
+                cells[LAST_SEEN] = min(monotonic(), cells[LAST_SEEN] + pause)
+
+    def _end_stopped(self, pid: int) -> None:
+        """Kill a process that stays stopped, and tell the sessions that wait on it why."""
+        stopped = f"was stopped by a signal, such as SIGSTOP, for over {self._stopped.limit:g} s"
+        sessions, what = self._sessions_of(pid), "The environment's process"
+        if self.launcher.kill_template(pid):
+            sessions = [one for one in self._live.values() if one.channel and not one.pid]
+            what = "The template process, which starts each session,"
+        else:
+            self.launcher.kill(pid)
+        logger.error("Process %d %s, and was killed.", pid, stopped)
+        for session in sessions:
+            if session.ending is None:
+                self.events["crashes"] += 1
+                why = SessionLost(f"{what} {stopped}, and was killed.")
+                self._record(session, why, logging.ERROR)
 
     def _time_out(self, session: Session | None) -> None:
         if session is not None and session.ending is None:

@@ -8,8 +8,9 @@ its id as its limit on file locks. Linux enforces no such limit, and a descendan
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from openenv.core._util.proc_stat import stat_fields
@@ -37,25 +38,49 @@ def _mark_of(pid: int) -> int:
         return int(limit) if limit.isdigit() else -1
 
 
-def _children(parent: int) -> list[int]:
-    try:
-        tasks = Path(f"/proc/{parent}/task").iterdir()
-        return [int(pid) for task in tasks for pid in (task / "children").read_bytes().split()]
-    except OSError:  # A thread has ended meanwhile, or the kernel keeps no such lists.
-        found = []
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                if int(stat_fields(pid)[1]) == parent:
-                    found.append(int(pid))
-        return found
-
-
 def adopted_from(worker: int, template: int) -> Iterator[int]:
     """Yield the template's children that descend from a worker."""
-    for pid in _children(template):
+    for pid in processes.children(template):
         with contextlib.suppress(OSError):  # It has just ended.
             if pid != worker and (_mark_of(pid) == worker or os.getpgid(pid) == worker):
                 yield pid
+
+
+def kill_adopted(ended: Collection[int]) -> dict[int, int]:
+    """In the template: kill its children that descend from the workers ``ended``.
+
+    Returns:
+        The worker of each process that was killed.
+    """
+    own, killed = os.getpid(), {}
+    for pid in processes.children(own):
+        with contextlib.suppress(OSError):
+            if (worker := _mark_of(pid)) in ended and pid != worker:
+                processes.kill_tree(pid, lambda found: found.parent == own)
+                killed[pid] = worker
+    return killed
+
+
+def kill_strays(worker: int) -> None:
+    """Kill the orphans of a spawned worker, which the caller has not reaped yet.
+
+    No template adopts them. A process that started after the worker and has its mark descends
+    from it, since no other process of this PID namespace can have had that id meanwhile.
+    """
+    origin, namespace = processes.status(worker), os.readlink("/proc/self/ns/pid")
+    for pid, found in processes.everyone():
+        with contextlib.suppress(OSError):
+            younger = origin is not None and found.started >= origin.started and pid != worker
+            if (
+                younger
+                and _mark_of(pid) == worker
+                and os.readlink(f"/proc/{pid}/ns/pid") == namespace
+            ):
+                processes.kill_tree(pid, functools.partial(_is_same, found))
+
+
+def _is_same(known: processes.Status, now: processes.Status) -> bool:
+    return known.started == now.started
 
 
 def _name(pid: int) -> str:
@@ -65,7 +90,7 @@ def _name(pid: int) -> str:
 def describe_one(declared: Declared) -> str | None:
     """Describe a process that this worker started and that a copy would lack, if there is one."""
     own = os.getpid()
-    for pid in _children(own) if processes.has_children() else ():
+    for pid in processes.children(own) if processes.has_children() else ():
         with contextlib.suppress(OSError):
             if pid not in declared.processes:
                 ended = " that has ended but was not waited for" * (stat_fields(pid)[0] == b"Z")

@@ -20,7 +20,7 @@ from openenv.core.protocol.messages import Reply, Request, error_from_wire, erro
 from openenv.core.worker import processes
 from openenv.core.worker.binding import SessionBinding
 from openenv.core.worker.copying.copier import Guard, SessionCopier
-from openenv.core.worker.ipc.channel import MAX_SOCKETS, Channel, Kind
+from openenv.core.worker.ipc.channel import MAX_SOCKETS, MORE_DESCRIPTORS, Channel, Kind
 from openenv.core.worker.ipc.status_table import PID, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
@@ -82,7 +82,13 @@ class CopyOperations:
             ours, fronts = socket.socketpair()
             control = Channel(ours)
             binding.control.send(Kind.FORK, sockets=[fronts])
-            kind, payload, _ = control.receive()
+            try:
+                kind, payload, _ = control.receive()
+            except EOFError:  # The kernel closes a socket for which its receiver has no room.
+                ours.close()
+                raise CapacityReached(
+                    f"The server has too many open files to take a fork. {MORE_DESCRIPTORS}"
+                ) from None
             if kind is Kind.FAILED:
                 ours.close()
                 raise error_from_wire(msgspec.msgpack.decode(payload))
@@ -155,8 +161,8 @@ class CopyOperations:
                 channel.receive()
             except (EOFError, ConnectionError):
                 raise InvalidRequest(
-                    "That snapshot cannot be restored: its process was killed, or after_fork "
-                    "raised (see the server's log). The episode is as it was."
+                    "That snapshot cannot be restored: its process was killed or stayed stopped, "
+                    "or after_fork raised (see the server's log). The episode is as it was."
                 ) from None
         self._close_all(sockets)
         self._copier.retire(binding.config.label)

@@ -13,6 +13,8 @@ from typing import NamedTuple
 _HEADER = struct.Struct("<BQ")
 #: The kernel passes at most 253 descriptors with one message.
 MAX_SOCKETS = 200
+#: The advice when the front can open no more files.
+MORE_DESCRIPTORS = "Close some sessions, or raise the server's limit on open files (ulimit -n)."
 
 
 class Kind(enum.IntEnum):

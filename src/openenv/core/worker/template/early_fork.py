@@ -47,8 +47,8 @@ class EarlyFork:
         self._ended = False
         self._sock, theirs = socket.socketpair()
         with theirs:
-            self._pid = processes.fork()
-            if not self._pid:
+            self.pid = processes.fork()
+            if not self.pid:
                 self._sock.close()
                 _await_boot_config(theirs, to_close)
 
@@ -59,7 +59,7 @@ class EarlyFork:
         assert boot_config.descriptor is not None
         limit = resource.RLIMIT_NOFILE
         with self._sock:
-            resource.prlimit(self._pid, limit, resource.getrlimit(limit))
+            resource.prlimit(self.pid, limit, resource.getrlimit(limit))
             socket.send_fds(
                 self._sock, [b"\0"], [boot_config.descriptor, int(boot_config.table_location)]
             )
@@ -72,14 +72,14 @@ class EarlyFork:
     def kill(self) -> None:
         self._sock.close()
         if self.poll() is None:
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
 
     def communicate(self) -> None:
         self._reap(0)
 
     def _reap(self, options: int) -> None:
         try:
-            self._ended = self._ended or bool(os.waitpid(self._pid, options)[0])
+            self._ended = self._ended or bool(os.waitpid(self.pid, options)[0])
         except ChildProcessError:  # The environment's import may have set SIGCHLD to be ignored.
             self._ended = True
 

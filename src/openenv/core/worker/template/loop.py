@@ -14,13 +14,11 @@ import socket
 import sys
 import time
 import traceback
-from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
 from openenv.core._util import polling
-from openenv.core._util.proc_stat import stat_fields
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.worker import processes
 from openenv.core.worker.copying import buffers, copier, descendants, descriptors, threads
@@ -92,13 +90,14 @@ def run_template(
     warm_up(definition)
     accept_what_is_held()
     open_files = descriptors.survey((), Declared(), None)
+    orphans: dict[int, int] = {}
     with contextlib.suppress(EOFError, ConnectionError):
         front.send(Kind.READY)
         while True:
             ready = polling.ready(((front.sock, False), (wakeup_reader, False)), None)
             if wakeup_reader.fileno() in ready:
                 wakeup_reader.recv(4096)
-                for pid, code in _reap():
+                for pid, code in _reap(orphans):
                     front.send(Kind.EXITED, msgspec.msgpack.encode([pid, code]))
                     _remove_in_background(root.left_by(pid))
             if front.sock.fileno() in ready:
@@ -144,14 +143,24 @@ def _remove_in_background(paths: list[str]) -> None:
                 os._exit(0)
 
 
-def _reap() -> list[tuple[int, int]]:
-    """Collect the children that have exited, and kill what each left running."""
+def _reap(orphans: dict[int, int]) -> list[tuple[int, int]]:
+    """Collect the children that have exited, and kill what each left running.
+
+    Args:
+        orphans: The worker of each orphan that was killed and is yet to be collected. One may
+            have started another process as it died, so its end prompts a further search.
+    """
     exits = []
     with contextlib.suppress(ChildProcessError):
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+        # Until a child is collected, no stranger can have its id for a group.
+        while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            pid = found.si_pid
             with contextlib.suppress(OSError):
-                os.killpg(found[0], signal.SIGKILL)
-            exits.append((found[0], os.waitstatus_to_exitcode(found[1])))
+                if os.getsid(pid) != pid:  # A daemon's first process ends, and its group works on.
+                    os.killpg(pid, signal.SIGKILL)
+            exits.append((pid, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    if exits:
+        orphans |= descendants.kill_adopted({orphans.pop(pid, pid) for pid, _ in exits})
     return exits
 
 
@@ -159,10 +168,6 @@ def _end_descendants() -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
     while processes.has_children():
         if time.monotonic() > deadline:
-            # Killing a child makes its own children ours, for the next round.
-            for entry in Path("/proc").glob("[0-9]*"):
-                with contextlib.suppress(OSError, IndexError):
-                    if int(stat_fields(entry.name)[1]) == os.getpid():
-                        os.kill(int(entry.name), signal.SIGKILL)
+            processes.kill_descendants(os.getpid())
         time.sleep(0.005)
-        _reap()
+        _reap({})
