@@ -11,22 +11,8 @@ from pathlib import Path
 
 from benchmarks.peers import OPENENV, envpool_python, footprint, openenv_python
 from benchmarks.racing import alternate, race
-from benchmarks.report import draw_chart, table
+from benchmarks.report import draw_chart, ratio_row, table
 from tests.support.servers import ROOT, running_command, running_server
-
-
-def _row(
-    work: str, against: str, ours: list[float], theirs: list[float], reach: float
-) -> list[str]:
-    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
-    median = statistics.median(ratios)
-    return [
-        work,
-        against,
-        *(f"{rate:,.{0 if rate > 20 else 2}f}" for rate in map(statistics.median, (ours, theirs))),
-        f"**{median:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{reach:g}" + ("" if median >= reach else ", missed"),
-    ]
 
 
 def _importer(python: Path | str, statement: str) -> Callable[[], float]:
@@ -50,10 +36,10 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
                 mixed=(them, "generic_pong", ours.url),
             )
         work = "Pong RGB, frame skip 4, one session"
-        yield _row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 30)
-        yield _row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65)
+        yield ratio_row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 30)
+        yield ratio_row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65)
         mixed = "OpenEnv's client on our Pong server"
-        yield _row(mixed, "The same client on its server", rates["mixed"], rates["theirs"], 2)
+        yield ratio_row(mixed, "The same client on its server", rates["mixed"], rates["theirs"], 2)
         chart[f"{work} (steps/s)"] = [
             ("openenv-runtime, isolated", median(rates["ours"])),
             ("Gymnasium, in process", median(rates["local"])),
@@ -61,15 +47,19 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         ]
 
         rates = race(
+            grouped=(us, "our_vector", ours.url, "pong", "auto"),
             ours=(us, "our_vector", ours.url),
             envpool=(envpool, "envpool_vector"),
             gymnasium=(us, "gymnasium_vector"),
         )
-        work = "16 Pongs, preset dqn, through make_vec"
-        yield _row(work, "EnvPool", rates["ours"], rates["envpool"], 0.85)
-        yield _row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1)
+        work = '16 Pongs, preset dqn, num_workers="auto"'
+        yield ratio_row(work, "EnvPool", rates["grouped"], rates["envpool"], 1)
+        work = "The same, a process for each member"
+        yield ratio_row(work, "EnvPool", rates["ours"], rates["envpool"], 0.85)
+        yield ratio_row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1)
         chart["16 Pongs, 84x84 pipeline (steps/s)"] = [
-            ("openenv-runtime, isolated", median(rates["ours"])),
+            ("openenv-runtime, grouped", median(rates["grouped"])),
+            ("openenv-runtime, a process each", median(rates["ours"])),
             ("EnvPool, in process", median(rates["envpool"])),
             ("Gymnasium AsyncVectorEnv", median(rates["gymnasium"])),
         ]
@@ -79,12 +69,12 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         rates = race(
             ours=(us, "generic_empty", ours.url), theirs=(them, "generic_empty", theirs.url)
         )
-    yield _row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 4)
+    yield ratio_row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 4)
 
     with running_server("chess_env") as ours:
         rates = race(ours=(us, "our_chess", ours.url), local=(us, "chess_in_process"))
     work = "Chess against the random opponent"
-    yield _row(work, "The same environment in process", rates["ours"], rates["local"], 0.6)
+    yield ratio_row(work, "The same environment in process", rates["ours"], rates["local"], 0.6)
 
     rates = alternate(
         {
@@ -93,7 +83,7 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         },
         rounds=5,
     )
-    yield _row(
+    yield ratio_row(
         "Importing AtariEnv", "Importing OpenEnv's client", rates["ours"], rates["theirs"], 8
     )
 

@@ -1,7 +1,7 @@
 """The contenders. Each runs in a process of its own, in whichever environment has its library.
 
-`python -m benchmarks.players NAME [URL]` reads a number of seconds from each line of its input,
-plays for that long, and prints its steps per second.
+`python -m benchmarks.players NAME [ARGUMENT...]` reads a number of seconds from each line of its input,
+plays for that long, and prints its steps per second and its own thread's CPU µs for each.
 """
 
 from __future__ import annotations
@@ -49,15 +49,24 @@ def generic_empty(url: str) -> Steps:
     return _episodes(GenericEnvClient(url).sync(), lambda _: {"value": 1})
 
 
-def gymnasium_pong() -> Steps:
-    import gymnasium
-
-    env = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0.0)
+def _gymnasium_steps(env: Any) -> Steps:
     env.reset(seed=0)
     for move in _joystick():
         if any(env.step(move)[2:4]):
             env.reset()
         yield 1
+
+
+def gymnasium_pong() -> Steps:
+    import gymnasium
+
+    return _gymnasium_steps(gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0.0))
+
+
+def our_made_pong(url: str) -> Steps:
+    import openenv
+
+    return _gymnasium_steps(openenv.make(url))
 
 
 def our_chess(url: str) -> Steps:
@@ -85,26 +94,42 @@ def chess_in_process() -> Steps:
         yield 1
 
 
-def _vector_steps(envs: Any) -> Steps:
+def _vector_steps(envs: Any, count: int = MEMBERS, shape: tuple[int, ...] = (4, 84, 84)) -> Steps:
     import numpy as np
 
     envs.reset()
-    for actions in itertools.cycle(np.random.default_rng(0).integers(6, size=(997, MEMBERS))):
-        assert envs.step(actions)[0].shape == (MEMBERS, 4, 84, 84)
-        yield MEMBERS
+    choices = getattr(envs, "single_action_space", envs.action_space).n
+    for actions in itertools.cycle(np.random.default_rng(0).integers(choices, size=(997, count))):
+        assert envs.step(actions)[0].shape == (count, *shape)
+        yield count
 
 
-def our_vector(url: str) -> Steps:
+def our_vector(target: str, game: str = "pong", workers: str = "") -> Steps:
     import openenv
 
-    return _vector_steps(openenv.make_vec(url, MEMBERS, game_name="pong", preset="dqn"))
+    settings = {"game_name": game, "preset": "dqn"}
+    return _vector_steps(openenv.make_vec(target, MEMBERS, num_workers=workers or None, **settings))
 
 
-def envpool_vector() -> Steps:
+def envpool_vector(game: str = "pong") -> Steps:
     import envpool
 
     # Its defaults are the rest of the pipeline: frame skip 4, 30 no-ops, 84x84 gray, 4 stacked.
-    return _vector_steps(envpool.make_gymnasium("Pong-v5", num_envs=MEMBERS, use_fire_reset=False))
+    name = f"{game.title()}-v5"
+    return _vector_steps(envpool.make_gymnasium(name, num_envs=MEMBERS, use_fire_reset=False))
+
+
+def our_cartpoles(target: str, count: str, workers: str = "") -> Steps:
+    import openenv
+
+    envs = openenv.make_vec(target, int(count), num_workers=workers or None)
+    return _vector_steps(envs, int(count), (4,))
+
+
+def gymnasium_cartpoles(mode: str, count: str) -> Steps:
+    import gymnasium
+
+    return _vector_steps(gymnasium.make_vec("CartPole-v1", int(count), mode), int(count), (4,))
 
 
 def gymnasium_vector() -> Steps:
@@ -122,11 +147,12 @@ def main(name: str, *arguments: str) -> None:
     steps: Steps = globals()[name](*arguments)
     next(steps)
     for line in sys.stdin:
-        count, started = 0, time.perf_counter()
+        count, started, spent = 0, time.perf_counter(), time.thread_time()
         until = started + float(line)
         while time.perf_counter() < until:
             count += next(steps)
-        print("rate", count / (time.perf_counter() - started), flush=True)
+        rate, cost = count / (time.perf_counter() - started), time.thread_time() - spent
+        print("rate", rate, 1e6 * cost / count, flush=True)
 
 
 if __name__ == "__main__":

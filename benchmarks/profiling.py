@@ -67,7 +67,8 @@ def _single_sessions() -> Iterator[list[str]]:
 def _processor_time() -> Iterator[list[str]]:
     with running_server("atari_env") as server:
         for name, command in {
-            "16 Pongs through `make_vec`": (sys.executable, "our_vector", server.url),
+            "16 Pongs in groups": (sys.executable, "our_vector", server.url, "pong", "auto"),
+            "16 Pongs, a process for each": (sys.executable, "our_vector", server.url),
             "16 Pongs in EnvPool": (envpool_python(), "envpool_vector"),
             "OpenEnv's client on our Pong server": (openenv_python(), "generic_pong", server.url),
         }.items():

@@ -19,6 +19,8 @@ class Player(subprocess.Popen[str]):
 
     def __init__(self, python: Path | str, name: str, *arguments: str) -> None:
         self._name = name
+        #: For each round, the CPU µs that the playing thread spent on one step.
+        self.costs: list[float] = []
         command = [python, "-m", "benchmarks.players", name, *arguments]
         pipe = subprocess.PIPE
         super().__init__(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
@@ -28,7 +30,9 @@ class Player(subprocess.Popen[str]):
         print(seconds, file=self.stdin, flush=True)
         for line in self.stdout or ():
             if line.startswith("rate "):
-                return float(line.split()[1])
+                rate, cost = map(float, line.split()[1:])
+                self.costs.append(cost)
+                return rate
         raise SystemExit(f"The player {self._name} failed.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -14,20 +15,43 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
+def ratio_row(
+    work: str,
+    against: str,
+    ours: Sequence[float],
+    theirs: Sequence[float],
+    reach: float,
+    *,
+    at_most: bool = False,
+) -> list[str]:
+    """Return both medians, the median and range of the rounds' ratios, and the target."""
+    ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
+    median = statistics.median(ratios)
+    met = median <= reach if at_most else median >= reach
+    return [
+        work,
+        against,
+        *(f"{rate:,.{0 if rate > 20 else 2}f}" for rate in map(statistics.median, (ours, theirs))),
+        f"**{median:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"{'at most ' if at_most else ''}{reach:g}{'' if met else ', missed'}",
+    ]
+
+
 def draw_chart(path: Path, panels: Mapping[str, Sequence[tuple[str, float]]]) -> None:
-    """Draw a bar for each contender's steps per second. The first in each panel is ours."""
+    """Draw a bar for each contender's steps per second. Ours are in colour."""
     parts, y = [], 8
     for title, bars in panels.items():
         y += 26
         parts.append(f'<text x="16" y="{y}" font-weight="600">{escape(title)}</text>')
         longest = max(rate for _, rate in bars)
-        for place, (name, rate) in enumerate(bars):
+        for name, rate in bars:
             y += 26
-            width, colour = max(2.0, 400 * rate / longest), "#9aa5b1" if place else "#2563eb"
+            width = max(2.0, 380 * rate / longest)
+            colour = "#2563eb" if name.startswith("openenv-runtime") else "#9aa5b1"
             parts += [
-                f'<text x="220" y="{y}" text-anchor="end">{escape(name)}</text>',
-                f'<rect x="230" y="{y - 14}" width="{width:.0f}" height="18" fill="{colour}"/>',
-                f'<text x="{238 + width:.0f}" y="{y}">{rate:,.0f}</text>',
+                f'<text x="240" y="{y}" text-anchor="end">{escape(name)}</text>',
+                f'<rect x="250" y="{y - 14}" width="{width:.0f}" height="18" fill="{colour}"/>',
+                f'<text x="{258 + width:.0f}" y="{y}">{rate:,.0f}</text>',
             ]
         y += 10
     path.parent.mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """Environments for the tests of a vector's array path."""
 
+import functools
 import os
 import time
 
@@ -18,6 +19,7 @@ from openenv.core.env_server import (
     create_app,
 )
 from openenv.sandbox import workspace
+from tests.adapters.zoo import Clock
 
 ADD, END, NAP, HANG = range(4)
 SPACES = Spaces(
@@ -88,5 +90,14 @@ class Ragged(gymnasium.Env):
         return {"place": self.place, "room": action[1]}, np.float32(draw), draw < 0.1, False, info
 
 
+def sync_batch(source, mode, /, num_envs=1):
+    make = source if callable(source) else functools.partial(gymnasium.make, source)
+    return gymnasium.vector.SyncVectorEnv([make] * num_envs, autoreset_mode=mode)
+
+
 gymnasium.register("Ragged-v0", Ragged, max_episode_steps=7)
+for mode in gymnasium.vector.AutoresetMode:
+    batch = functools.partial(sync_batch, "Ragged-v0", mode)
+    gymnasium.register(f"Ragged{mode.value}-v0", vector_entry_point=batch)
+gymnasium.register("Clocks-v0", vector_entry_point=functools.partial(sync_batch, Clock, "NextStep"))
 app = create_app(Tally, TallyAction, TallyObservation)

@@ -69,7 +69,7 @@ class Pool:
         # Equal spaces of Gymnasium's may stand for different fields.
         acted = list({id(one.layout): one.layout.spaces.action for one in members}.values())
         self._checker = ActionChecker(acted[0]) if acted.count(acted[0]) == len(acted) else None
-        self._batch = Batch[int]()
+        self._batch = Batch[int](stay_awake=len(groups) == 1)
         self._owed = bytearray(len(members))
         #: For each group, the call that is under way and those that wait for it.
         self._calls = [collections.deque[_Call]() for _ in groups]

@@ -104,7 +104,10 @@ def run(flow: Flow[T]) -> T:
 
 
 class Batch(Generic[KeyT]):
-    """Drives many flows from one thread, so that their waits overlap."""
+    """Drives many flows from one thread, so that their waits overlap.
+
+    With ``stay_awake``, it waits for a lone flow as ``run`` does.
+    """
 
     #: A future has no socket to wait on, so it is checked this often.
     _CHECK_SECONDS = 0.001
@@ -113,7 +116,8 @@ class Batch(Generic[KeyT]):
     #: This many flows are each woken as soon as they can go on.
     _FEW = 8
 
-    def __init__(self) -> None:
+    def __init__(self, stay_awake: bool = False) -> None:
+        self._stay_awake = stay_awake
         self._waiting: dict[KeyT, tuple[Flow[Any], Wait | Join, bool]] = {}
         self._finished: dict[KeyT, Any] = {}
         self._sockets: polling.Watchlist[KeyT] = polling.Watchlist()
@@ -166,6 +170,10 @@ class Batch(Generic[KeyT]):
     def _poll(self, deadline: float | None) -> None:
         """Wait once, and advance every flow that can go on. It costs only as much as those."""
         until = self._next_check if deadline is None else min(deadline, self._next_check)
+        if self._stay_awake and len(self._waiting) == 1:
+            ((_, need, _),) = self._waiting.values()
+            if type(need) is Wait and need.sock is not None:
+                _satisfy(Wait(need.sock, need.write, until))
         for key in self._sockets.ready(max(0.0, until - monotonic())):
             flow = self._waiting[key][0]
             self._advance(key, flow, flow.send, True)
