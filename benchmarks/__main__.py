@@ -11,10 +11,14 @@ from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
 from benchmarks.scale import scale, soak
+from benchmarks.vectors import cartpoles, members, vectors
 
 SECTIONS = {
     one.__name__: one
-    for one in (peers, profile, install, latency, sizes, delay, copying, scale, soak)
+    for one in (
+        *(peers, vectors, cartpoles, members, profile),
+        *(install, latency, sizes, delay, copying, scale, soak),
+    )
 }
 
 chosen = sys.argv[1:] or list(SECTIONS)

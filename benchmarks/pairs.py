@@ -37,7 +37,9 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
             )
         work = "Pong RGB, frame skip 4, one session"
         yield ratio_row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 30)
-        yield ratio_row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65)
+        yield ratio_row(
+            "The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65
+        )
         mixed = "OpenEnv's client on our Pong server"
         yield ratio_row(mixed, "The same client on its server", rates["mixed"], rates["theirs"], 2)
         chart[f"{work} (steps/s)"] = [
@@ -56,7 +58,9 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         yield ratio_row(work, "EnvPool", rates["grouped"], rates["envpool"], 1)
         work = "The same, a process for each member"
         yield ratio_row(work, "EnvPool", rates["ours"], rates["envpool"], 0.85)
-        yield ratio_row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1)
+        yield ratio_row(
+            "The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1
+        )
         chart["16 Pongs, 84x84 pipeline (steps/s)"] = [
             ("openenv-runtime, grouped", median(rates["grouped"])),
             ("openenv-runtime, a process each", median(rates["ours"])),

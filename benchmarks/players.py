@@ -1,7 +1,7 @@
 """The contenders. Each runs in a process of its own, in whichever environment has its library.
 
-`python -m benchmarks.players NAME [ARGUMENT...]` reads a number of seconds from each line of its input,
-plays for that long, and prints its steps per second and its own thread's CPU µs for each.
+`python -m benchmarks.players NAME [ARGUMENT...]` reads a number of seconds from each line of its
+input, plays for that long, and prints its steps per second and its own thread's CPU µs for each.
 """
 
 from __future__ import annotations

@@ -56,7 +56,10 @@ def _atari() -> Iterator[list[str]]:
             ):
                 yield [*ratio_row(work, "EnvPool", rates[name], rates["envpool"], reach), f"{goal}"]
             work, against = "The trainer's CPU µs for a grouped step", "EnvPool's calling thread"
-            yield [*ratio_row(work, against, costs["url"], costs["envpool"], 1.5, at_most=True), "1"]
+            yield [
+                *ratio_row(work, against, costs["url"], costs["envpool"], 1.5, at_most=True),
+                "1",
+            ]
         rates, _ = _race(ours=(us, "our_made_pong", server.url), theirs=(us, "gymnasium_pong"))
         work, against = "One Pong RGB through `openenv.make`", "Gymnasium's ALE in process"
         yield [*ratio_row(work, against, rates["ours"], rates["theirs"], 0.8), "0.95"]
@@ -87,7 +90,9 @@ def cartpoles() -> None:
 
 
 def _processes(*servers: Server) -> list[psutil.Process]:
-    return [one for server in servers for one in (psutil.Process(server.pid), *server.descendants())]
+    return [
+        one for server in servers for one in (psutil.Process(server.pid), *server.descendants())
+    ]
 
 
 def _megabytes(processes: list[psutil.Process]) -> float:
@@ -127,7 +132,12 @@ def _pongs() -> Iterator[list[str]]:
                     envs.step(envs.action_space.sample())
                 memory.append(_megabytes(_processes(server)))
         each = (memory[1] - memory[0]) / (many - few)
-        yield ["Memory for each grouped Pong, MB", f"{each:.2f}", "2" + ", missed" * (each > 2), "1"]
+        yield [
+            "Memory for each grouped Pong, MB",
+            f"{each:.2f}",
+            "2" + ", missed" * (each > 2),
+            "1",
+        ]
         with openenv.make_vec(server.url, 16, num_workers="auto", preset="dqn") as envs:
             envs.reset(seed=0)
             _, served, own = _costs(envs, 5 * _SECONDS, server)

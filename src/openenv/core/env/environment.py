@@ -40,6 +40,8 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
     Implement ``reset``, ``step`` and ``state``. Either of the first two may be ``async``, or be
     written as ``reset_async`` and ``step_async``. Raise ``InvalidRequest`` to refuse input, and
     do so before changing anything.
+
+    For speed in a vector, it may also have ``step_into(action, out)`` and ``reset_into(out)``.
     """
 
     def reset(self, *args: Any, **options: Any) -> ObservationT:
