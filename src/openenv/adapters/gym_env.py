@@ -16,7 +16,7 @@ from openenv.adapters.member import Member
 from openenv.adapters.opening import Target, Wrappers, open_members
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.client import flow
-from openenv.core.client_flows import ClientHolder
+from openenv.core.client_flows import ClientFlows, ClientHolder
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import Limits, ServedDescription
 from openenv.core.env.spaces import Spaces
@@ -35,6 +35,8 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         ClientHolder.__init__(self, member.flows.client)
         self._member, self._spec = member, spec
         self._closed = False
+        #: What `set_wrapper_attr` has set, for a session that replaces a lost one.
+        self._assigned: dict[str, Any] = {}
         self.observation_space = member.layout.observation_space
         self.action_space = member.layout.action_space
         self.metadata = member.layout.metadata(render_mode)
@@ -61,7 +63,12 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         self._check_open()
         seed = None if seed is None else plain_seed(seed)
         super().reset(seed=seed)
+        session = self._member.flows.session
         first = flow.run(self._member.reset(seed, options, carry_on=True))
+        if self._assigned and self._member.flows.session is not session:
+            for name, value in self._assigned.items():
+                self._ask("set", name, value)
+            first = flow.run(self._member.reset(seed, options, carry_on=False))
         return first.observation, first.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -110,7 +117,9 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         """
         if name in vars(self):  # Such as the spaces, which are the trainer's view.
             return super().set_wrapper_attr(name, value)
-        return bool(self._ask("set", name, value, force=force))
+        if done := bool(self._ask("set", name, value, force=force)):
+            self._assigned[name] = copy.deepcopy(value)
+        return done
 
     def fork(self) -> Self:
         """Return an independent environment in exactly this state, as ``copy.deepcopy`` does.
@@ -182,6 +191,10 @@ def make(
     keywords = {"render_mode": render_mode, **({"wrappers": wrappers} if wrappers else {})}
     given = {"spaces": spaces, "client_options": client_options}
     try:
+        # A client that dropped the probe's session would refuse forks and attributes until a reset.
+        probed, member.flows = member.flows, ClientFlows(member.flows.sibling())
+        flow.run(probed.close())
+        flow.run(member.flows.connect())
         spec = _spec(member.layout.description, target, given, keywords | settings)
         return ServedEnv(member, render_mode, spec)
     except BaseException:

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from openenv.adapters.attributes import AttributeUnavailable, Verb, ask
 from openenv.adapters.batching import stack
 from openenv.adapters.member import Transition
 from openenv.adapters.opening import Target
 from openenv.adapters.vector_env import ServedVectorEnv, make_vec
+from openenv.bridges.gym_import import gymnasium
+from openenv.bridges.gym_registry import is_bare_id
 from openenv.core.env.arrays import NDArray
-from openenv.errors import Unsupported
+from openenv.errors import InvalidRequest, Unsupported
 
 try:
-    from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 except ImportError as error:
     raise Unsupported(
         "This adapter needs Stable-Baselines3: run pip install stable-baselines3."
     ) from error
+
+from openenv.adapters.sb3_monitor import BENEATH_WRAPPERS, MONITOR_OPTIONS, GameMonitor
 
 __all__ = ["make_vec_env"]
 
@@ -30,12 +37,13 @@ Steps = tuple[Any, NDArray, NDArray, list[dict[str, Any]]]
 class ServedVecEnv(VecEnv):  # type: ignore[misc]
     """Sessions that step in parallel. ``make_vec_env`` builds it.
 
-    The environments live in other processes, so the only attributes and methods on offer are
-    those that a trainer asks any environment for.
+    Attributes and methods are those of the real environments, as far as the server exposes them.
     """
 
-    def __init__(self, envs: ServedVectorEnv) -> None:
+    def __init__(self, envs: ServedVectorEnv, wrappers: Sequence[Any] = ()) -> None:
         self._envs, self._pool = envs, envs._pool
+        classes = [getattr(one, "func", one) for one in wrappers]  # A partial's class.
+        self._wrapper_classes = [one for one in classes if isinstance(one, type)]
         self._attributes = {
             "observation_space": envs.single_observation_space,
             "action_space": envs.single_action_space,
@@ -64,32 +72,48 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
     def get_images(self) -> Sequence[NDArray | None]:
         return self._envs.render()
 
+    def has_attr(self, attr_name: str) -> bool:
+        return self._own(attr_name, 0) is not None or all(self._ask(None, "has", attr_name))
+
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        members = [self._pool.members[index] for index in self._get_indices(indices)]
-        if attr_name == "action_masks" and self._pool.members[0].layout.spaces.action_mask_field:
-            return [member.action_mask for member in members]
-        if attr_name not in self._attributes:
-            raise AttributeError(f"A served environment has no attribute {attr_name!r}.")
-        return [self._attributes[attr_name] for _ in members]
+        own = self._own(attr_name, indices)
+        return self._ask(indices, "get", attr_name) if own is None else own
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        raise Unsupported(
-            f"{attr_name} cannot be set on a served environment. Use a setting or set_options."
-        )
+        if attr_name in self._attributes:
+            raise AttributeUnavailable(f"{attr_name} is fixed when the environments are made.")
+        self._ask(indices, "set", attr_name, value)
 
     def env_method(
         self, method_name: str, *args: Any, indices: Indices = None, **kwargs: Any
     ) -> list[Any]:
-        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+        if (own := self._own(method_name, indices)) is None:
+            return self._ask(indices, "call", method_name, *args, **kwargs)
+        return [method(*args, **kwargs) for method in own]
 
     def env_is_wrapped(self, wrapper_class: type[Any], indices: Indices = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        found = any(issubclass(one, wrapper_class) for one in self._wrapper_classes)
+        return [found for _ in self._get_indices(indices)]
 
-    def _join_resets(self, firsts: dict[int, Transition]) -> Any:
+    def _own(self, name: str, indices: Indices) -> list[Any] | None:
+        """Return an attribute for each of these members, if it is known without asking."""
+        members = [self._pool.members[index] for index in self._get_indices(indices)]
+        if name == "action_masks" and self._pool.members[0].layout.spaces.action_mask_field:
+            return [member.action_mask for member in members]
+        return [self._attributes[name] for _ in members] if name in self._attributes else None
+
+    def _ask(
+        self, indices: Indices, verb: Verb, name: str, /, *args: Any, **kwargs: Any
+    ) -> list[Any]:
+        return self._pool.ask(
+            self._get_indices(indices), lambda member: ask(member, verb, name, *args, **kwargs)
+        )
+
+    def _join_resets(self, firsts: Mapping[int, Transition]) -> Any:
         self.reset_infos = [first.info for first in firsts.values()]
         return stack(self.observation_space, [first.observation for first in firsts.values()])
 
-    def _join_steps(self, results: dict[int, Transition]) -> Steps:
+    def _join_steps(self, results: Mapping[int, Transition]) -> Steps:
         infos = []
         for index, result in results.items():
             info = (result.final or result).info
@@ -107,22 +131,71 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
 
 
 def make_vec_env(
-    target: Target | Sequence[Target],
+    target: Target | Sequence[Target] | None = None,
     n_envs: int | None = None,
     seed: int | None = None,
+    start_index: int = 0,
+    monitor_dir: str | os.PathLike[str] | None = None,
+    wrapper_class: Callable[..., Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    vec_env_cls: type[Any] | None = None,
+    vec_env_kwargs: Mapping[str, Any] | None = None,
+    monitor_kwargs: Mapping[str, Any] | None = None,
+    wrapper_kwargs: Mapping[str, Any] | None = None,
+    *,
+    env_id: Target | None = None,
     **arguments: Any,
 ) -> VecEnv:
-    """Return a ``VecEnv`` that reports its episodes' returns.
+    """Return a ``VecEnv`` that reports the returns of whole games, before any clipping.
 
-    It stands in for Stable-Baselines3's function of the same name.
+    It stands in for Stable-Baselines3's function of the same name, and takes its arguments.
 
     Args:
-        target: As for ``openenv.make_vec``.
+        target: As for ``openenv.make_vec``, or a Gymnasium id with no ``gym:``.
         n_envs: The number of sessions.
         seed: Member ``i`` gets ``seed + i`` at its first reset.
+        start_index: The number of the first member's log.
+        monitor_dir: A folder for one log of episodes for each member.
+        wrapper_class: Wraps each environment on the server, after any ``wrappers``. The episodes
+            that are reported are those beneath it.
+        env_kwargs: Settings, which for Gymnasium are the constructor's arguments.
+        vec_env_cls: ``DummyVecEnv`` or ``SubprocVecEnv``. The sessions stand in for either.
+        vec_env_kwargs: That class's arguments, which have no effect.
+        monitor_kwargs: ``info_keywords`` and ``override_existing``, as for ``Monitor``.
+        wrapper_kwargs: The keywords of ``wrapper_class``.
+        env_id: Stable-Baselines3's name for ``target``.
         **arguments: The settings and keywords of ``openenv.make_vec``.
+
+    Raises:
+        InvalidRequest: An argument or a setting is refused.
     """
-    envs = ServedVecEnv(make_vec(target, n_envs, "same_step", **arguments))
-    if seed is not None:
-        envs.seed(seed)
-    return VecMonitor(envs)
+    chosen = env_id if target is None else target
+    if chosen is None or not (target is None or env_id is None):
+        raise InvalidRequest("Give one target, as the first argument or as env_id.")
+    if vec_env_cls not in (None, DummyVecEnv, SubprocVecEnv):
+        raise InvalidRequest("The sessions take the place of vec_env_cls. Leave it out.")
+    for name in dict(monitor_kwargs or {}).keys() - MONITOR_OPTIONS:
+        raise InvalidRequest(f"monitor_kwargs takes {', '.join(MONITOR_OPTIONS)}, not {name}.")
+    if isinstance(chosen, str) and not os.path.isdir(chosen) and is_bare_id(chosen):
+        chosen = f"gym:{chosen}"
+    arguments = {**(env_kwargs or {}), **arguments}
+    if wrapper_class is not None:
+        arguments["wrappers"] = [
+            *arguments.get("wrappers", ()),
+            functools.partial(
+                gymnasium.wrappers.RecordEpisodeStatistics, stats_key=BENEATH_WRAPPERS
+            ),
+            functools.partial(wrapper_class, **(wrapper_kwargs or {})),
+        ]
+    served = make_vec(chosen, n_envs, "same_step", **arguments)
+    try:
+        envs = ServedVecEnv(served, arguments.get("wrappers", ()))
+        if seed is not None:
+            envs.seed(seed)
+        ranks = range(start_index, start_index + envs.num_envs)
+        files = [os.path.join(monitor_dir, str(rank)) for rank in ranks] if monitor_dir else []
+        described = served._pool.members[0].layout.description
+        return GameMonitor(envs, described, bool(wrapper_class), files, **(monitor_kwargs or {}))
+    except BaseException:
+        served.close()
+        raise

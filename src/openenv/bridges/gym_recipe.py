@@ -81,15 +81,24 @@ class Recipe:
         It raises whatever the constructor and the wrappers raise.
         """
         make = functools.partial(self._make, **{**self.arguments, **changes})
-        modes = [p for p in self._parameters if p.name == "render_mode"]
+        mode = next((p for p in self._parameters if p.name == "render_mode"), None)
+        takes_mode = mode is not None or self._takes_any
+        blind = {"render_mode": None} if mode and mode.default is mode.empty else {}
+
+        def drawing() -> Env:
+            try:
+                return make(render_mode="rgb_array")
+            except (ImportError, gymnasium.error.DependencyNotInstalled):
+                return make(**blind)  # Some constructors load pygame only if they are to draw.
+
         # Only a class says beforehand whether it can draw. A function has to be called.
-        if draws(getattr(self._creator, "metadata", None)) and (modes or self._takes_any):
-            env = make(render_mode="rgb_array")
+        if takes_mode and draws(getattr(self._creator, "metadata", None)):
+            env = drawing()
         else:
-            env = make(render_mode=None) if modes and modes[0].default is modes[0].empty else make()
-            if env.render_mode is None and draws(env.metadata) and (modes or self._takes_any):
+            env = make(**blind)
+            if takes_mode and env.render_mode is None and draws(env.metadata):
                 env.close()
-                env = make(render_mode="rgb_array")
+                env = drawing()
         for wrapper in self.wrappers:
             env = _checked(wrapper(env), "A wrapper")
         return env

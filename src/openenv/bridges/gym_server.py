@@ -14,7 +14,7 @@ from openenv.bridges.gym_arrays import plain_info, write_observation
 from openenv.bridges.gym_handoff import unpack
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
-from openenv.bridges.gym_registry import find_source, missing_library, render_fps
+from openenv.bridges.gym_registry import cannot_draw, find_source, missing_library, render_fps
 from openenv.bridges.gym_spaces import from_gym
 from openenv.core.env.arrays import NDArray, equal
 from openenv.core.env.bridge import EVERYTHING, AttributeHolder, Bridge
@@ -156,7 +156,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
 
         Raises:
             InvalidRequest: There has been no reset.
-            Unsupported: A library that it draws with is missing.
+            Unsupported: A library or a screen that it draws with is missing.
         """
         try:
             if self._changes is None:
@@ -164,8 +164,10 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
         except gymnasium.error.ResetNeeded:
             raise InvalidRequest("There is nothing to draw yet. Call reset first.") from None
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise Unsupported(f"The server cannot draw {self._recipe.name}: {error}") from None
+        except Exception as error:
+            if lack := cannot_draw(self._recipe.name, error):
+                raise lack from None
+            raise
 
     def get_metadata(self) -> EnvironmentMetadata:
         """Return the environment's id and Gymnasium's version."""
