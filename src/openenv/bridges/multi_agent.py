@@ -31,6 +31,8 @@ class GameEnvironment(
 ):
     """Counts an episode's steps, and remembers whose turn it is."""
 
+    #: The model that ``reset`` and ``step`` return. A subclass may name one with more fields.
+    observation_cls: type[MultiAgentObservation[Any]] = MultiAgentObservation
     _agents: Agents
 
     def __init__(self) -> None:
@@ -56,4 +58,4 @@ class GameEnvironment(
         self._to_act = to_act
         first = parts.get(next(iter(self._agents.spaces)))
         reward = (first.reward if first else 0.0) if self._step_count else None
-        return MultiAgentObservation(agents=parts, to_act=to_act, leaving=leaving, reward=reward)
+        return self.observation_cls(agents=parts, to_act=to_act, leaving=leaving, reward=reward)

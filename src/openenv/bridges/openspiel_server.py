@@ -57,6 +57,11 @@ class OpenSpielState(MultiAgentState):
     history: list[int] = Field(default_factory=list, description="Every action, chance's included")
 
 
+def tidy_name(name: str) -> str:
+    """Drop the spaces around a game's parameters, which OpenSpiel would take as part of them."""
+    return re.sub(r"\s*([(),=])\s*", r"\1", name.strip())
+
+
 def load_game(name: str, parameters: Mapping[str, Any] | None = None) -> Any:
     """Load a game, as in ``go`` or ``go(board_size=9)``, with ``parameters`` on top.
 
@@ -258,7 +263,7 @@ def _describe(game: Any, information_state: bool) -> tuple[Agents, str]:
 
 def create_openspiel_app(name: str) -> FastAPI:
     """Return an app that serves an OpenSpiel game."""
-    name = re.sub(r"\s*([(),=])\s*", r"\1", name.strip())
+    name = tidy_name(name)
     OpenSpielEnvironment(name)  # Refuses a bad name before anything is started.
     return create_web_interface_app(
         functools.partial(OpenSpielEnvironment, name),

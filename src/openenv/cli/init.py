@@ -15,22 +15,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--template", choices=("game", "code"), help="a guessing game, or a coding benchmark")
     add("--from-gym", metavar="ID", help="wrap a Gymnasium environment: its ID, or MODULE:ID")
+    add("--from-pettingzoo", metavar="MODULE", help="wrap a PettingZoo environment")
+    add("--from-openspiel", metavar="GAME", help="wrap an OpenSpiel game")
 
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv init`` and return its exit status."""
-    from openenv.scaffold import files
+    from openenv.scaffold import files, from_games
     from openenv.scaffold.names import choose_names
 
     names = choose_names(args.name)
     if args.template == "code":
         starter = files.coding_benchmark(names)
-    elif args.from_gym is None:
-        starter = files.guessing_game(names)
-    else:
+    elif args.from_gym is not None:
         from openenv.scaffold.from_gym import gym_wrapper
 
         starter = gym_wrapper(names, args.from_gym)
+    elif args.from_pettingzoo is not None:
+        starter = from_games.pettingzoo_wrapper(names, args.from_pettingzoo)
+    elif args.from_openspiel is not None:
+        starter = from_games.openspiel_wrapper(names, args.from_openspiel)
+    else:
+        starter = files.guessing_game(names)
     folder = args.output_dir.expanduser() / names.package
     files.write(files.render(names, starter), folder)
     target = shlex.quote(str(folder))

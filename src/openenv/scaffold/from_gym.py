@@ -59,7 +59,7 @@ def gym_wrapper(names: Names, env_id: str) -> Starter:
         "render_mode": text("rgb_array") if draws else "None",
         "render_fps": f"{gym_registry.render_fps(metadata):g}" if draws else "None",
     }
-    needs = {"numpy", *_requirements(modules, draws)}
+    needs = {"numpy", *requirements(modules, draws)}
     return Starter(
         folder="gym",
         summary=f"Gymnasium's `{spec.id}`, as a served environment.",
@@ -83,7 +83,8 @@ def _can_draw(spec: Any) -> bool:
     return picture is not None
 
 
-def _requirements(modules: list[str], draws: bool) -> set[str]:
+def requirements(modules: list[str], draws: bool) -> set[str]:
+    """Return Gymnasium and the distributions that provide these modules."""
     owners = importlib.metadata.packages_distributions()
     needs, extra = set(), ""
     for module in modules:
