@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from openenv.errors import InvalidRequest
 from openenv.evaluation import exporting, folder
@@ -15,15 +15,24 @@ class Format(NamedTuple):
     """One choice of ``--format``."""
 
     #: Takes DIR, ``--out`` and ``--min-return``. Returns how many items it wrote.
-    write: Callable[[Path, Path, float | None], int]
+    write: Callable[..., int]
     #: What one item is called.
     item: str
+    #: It replays a recording, and so takes the keywords ``target``, ``ignore`` and ``token``.
+    replays: bool = False
+
+
+def _write_minari(*arguments: Any, **keywords: Any) -> int:
+    from openenv.recording.minari import write_minari
+
+    return write_minari(*arguments, **keywords)
 
 
 FORMATS = {
     "sft": Format(exporting.write_sft, "conversation"),
     "dpo": Format(exporting.write_dpo, "pair"),
     "grpo": Format(exporting.write_grpo, "task"),
+    "minari": Format(_write_minari, "episode", replays=True),
 }
 _SOURCES = (folder.HEADER_NAME, folder.ROWS_NAME, folder.SUMMARY_NAME, folder.REPORT_NAME)
 
@@ -35,6 +44,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--format", required=True, choices=FORMATS)
     add("--out", required=True, metavar="PATH", help="where to write")
     add("--min-return", type=float, metavar="X", help="keep only what earned this much or more")
+    add("--target", help="for minari: what to replay on; by default what the recording names")
+    add("--ignore", action="append", metavar="FIELD", help="for minari: do not compare this field")
+    add("--token", help="for minari: the token of the server at a URL (or set OPENENV_TOKEN)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,7 +54,10 @@ def run(args: argparse.Namespace) -> int:
     source, out = Path(args.directory).expanduser(), Path(args.out).expanduser()
     if out.name in _SOURCES and out.parent.resolve() == source.resolve():
         raise InvalidRequest(f"{out} belongs to the evaluation. Give --out another name.")
-    write, item = FORMATS[args.format]
-    count = write(source, out, args.min_return)
+    write, item, replays = FORMATS[args.format]
+    given = {name: one for name in ("target", "ignore", "token") if (one := getattr(args, name))}
+    if given and not replays:
+        raise InvalidRequest(f"--{next(iter(given))} goes only with --format minari.")
+    count = write(source, out, args.min_return, **given)
     print(f"Wrote {count:,} {item}{'' if count == 1 else 's'} to {out}.")
     return 0

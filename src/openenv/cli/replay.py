@@ -48,7 +48,7 @@ def _lines(report: ReplayReport) -> Iterator[str]:
     if report.difference is None:
         yield f"No difference in {steps} of {_counted(report.episodes, 'episode')}."
     else:
-        yield str(report.difference)
+        yield f"{report.member}: {report.difference}" if report.member else str(report.difference)
         yield f"{steps} matched before it, on {report.target}."
     if report.cut_off:
         yield f"The recording is cut off after {_counted(report.calls, 'whole row')}."

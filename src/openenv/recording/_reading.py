@@ -55,6 +55,10 @@ class Reader:
         for name in (HEADER_NAME, ROWS_NAME):
             if not os.path.isfile(self.path / name):
                 why = f"it has no {name}" if os.path.isdir(self.path) else "it is not a folder"
+                if members := member_folders(self.path):
+                    raise InvalidRequest(
+                        f"{self.path} holds a vector's recordings. Name one, such as {members[0]}."
+                    )
                 raise InvalidRequest(f"{self.path} is not a recording: {why}.")
         self.header = _read_header(self.path / HEADER_NAME)
 
@@ -90,6 +94,23 @@ class Reader:
                     "Rows were removed, repeated or sorted."
                 )
             yield number, row
+
+
+def member_folder(directory: Path, index: int) -> Path:
+    """Return the folder in which one member of a vector is recorded."""
+    return directory / f"member_{index}"
+
+
+def member_folders(directory: str | os.PathLike[str]) -> list[Path]:
+    """Return the recordings of a vector's members, in order. Any other folder has none."""
+    path = Path(directory).expanduser()
+    found = [one.parent for one in path.glob(f"member_*/{HEADER_NAME}")]
+    numbered = [one for one in found if one.name.removeprefix("member_").isdecimal()]
+    return [] if (path / HEADER_NAME).exists() else sorted(numbered, key=_member_index)
+
+
+def _member_index(folder: Path) -> int:
+    return int(folder.name.removeprefix("member_"))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

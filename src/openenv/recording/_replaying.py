@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from openenv.core.client_flows import ClientFlows
@@ -24,7 +24,7 @@ from openenv.recording._comparing import (
 )
 from openenv.recording._format import Failure, Row
 from openenv.recording._installed import SAFE_PATH, installed_target
-from openenv.recording._reading import Reader
+from openenv.recording._reading import Reader, member_folders
 from openenv.recording._transport import ReplayTransport
 from openenv.recording._values import fields_of
 from openenv.recording._video import VideoWriter
@@ -51,6 +51,8 @@ class ReplayReport:
     edited_line: int | None = None
     #: Observation fields and settings that the recording lacks, and that were not compared.
     new_fields: list[str] = dataclasses.field(default_factory=list)
+    #: In a vector's recording, the folder of the member that has the difference.
+    member: str | None = None
 
     @property
     def matches(self) -> bool:
@@ -69,7 +71,7 @@ def replay(
     """Play a recording again, and return a report with the first difference, if there is one.
 
     Args:
-        directory: The recording's folder.
+        directory: The recording's folder. A vector's members are played one after another.
         target: What to play on. It defaults to the installed environment that was recorded.
         ignore: Fields that are expected to differ, such as ``metadata.time``.
         video: A GIF or MP4 to write on the way.
@@ -78,56 +80,82 @@ def replay(
     Raises:
         InvalidRequest: The recording cannot be read, or names no installed environment.
     """
-    recording = Reader(directory)
-    rows = recording.rows()
-    if (first := next(rows, None)) is None:
-        raise InvalidRequest(f"{recording.path} was cut off before its first whole row.")
-    report = ReplayReport(os.fspath(target or installed_target(recording.header)))
-    with contextlib.ExitStack() as stack:
-        video_writer = stack.enter_context(VideoWriter(video)) if video else None
-        client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
-        ClientFlows(client).wrap(ReplayTransport(recording.header.exact_values))
-        ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        player = _Player(stack.enter_context(client.sync()), report, ignored, video_writer)
-        for line, row in itertools.chain([first], rows):
-            player.play(line, row)
-            if not report.matches:
-                return report
-    expected = recording.header.calls
-    report.cut_off = expected is None or report.calls < expected
+    with contextlib.closing(players(directory, target, ignore, video, token)) as each:
+        for player in each:
+            report, before = player.report, player.report.calls
+            for line, row in player.rows:
+                player.play(line, row)
+                if not report.matches:
+                    report.member = player.path.name if member_folders(directory) else None
+                    return report
+            expected = player.expected_calls
+            report.cut_off |= expected is None or report.calls - before < expected
     return report
 
 
-class _Player:
-    """Makes each row's call, and notes the first difference in the report."""
+def players(
+    directory: str | os.PathLike[str],
+    target: str | os.PathLike[str] | None,
+    ignore: Iterable[str],
+    video: str | os.PathLike[str] | None,
+    token: str | None,
+) -> Generator[Player, None, None]:
+    """Yield a player for the recording, or for each member's. They share a server and a report.
+
+    It takes and raises the same as ``replay``.
+    """
+    recordings = [Reader(one) for one in member_folders(directory) or [Path(directory)]]
+    for recording in recordings:
+        if next(recording.rows(), None) is None:
+            raise InvalidRequest(f"{recording.path} was cut off before its first whole row.")
+    header = recordings[0].header
+    if not target and any(one.header.environment != header.environment for one in recordings):
+        raise InvalidRequest(f"The members in {directory} played different environments. Name one.")
+    report = ReplayReport(os.fspath(target or installed_target(header)))
+    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    with contextlib.ExitStack() as stack:
+        video_writer = stack.enter_context(VideoWriter(video)) if video else None
+        client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
+        env = stack.enter_context(client.sync())
+        for recording in recordings:
+            transport = ReplayTransport(recording.header.exact_values)
+            ClientFlows(client).wrap(transport)
+            yield Player(env, recording, report, ignored, video_writer)
+            ClientFlows(client).unwrap(transport)
+            env.disconnect()  # Each member had a session of its own.
+
+
+class Player:
+    """Makes the call of each of a recording's rows, and notes the first difference."""
 
     def __init__(
         self,
         env: SyncEnvClient,
+        recording: Reader,
         report: ReplayReport,
         ignored: set[str],
         video_writer: VideoWriter | None,
     ) -> None:
-        self._env, self._report, self._ignored, self._video_writer = (
-            env,
-            report,
-            ignored,
-            video_writer,
-        )
+        self.env, self.report = env, report
+        self.path, self.rows = recording.path, recording.rows()
+        self.expected_calls = recording.header.calls
+        self._ignored, self._video_writer = ignored, video_writer
+        self._result: StepResult[dict[str, Any]] | None = None
         self._handles: dict[int | None, str] = {}
         #: Snapshots of states that this replay never reached.
         self._unknown_snapshots: set[int | None] = set()
         #: An interrupted call may or may not have run, so what follows it is unknown.
         self._in_step = True
 
-    def play(self, line: int, row: Row) -> None:
-        report = self._report
+    def play(self, line: int, row: Row) -> StepResult[dict[str, Any]] | None:
+        """Check one row, and return the result of its call if it has one that can be known."""
+        report, self._result = self.report, None
         report.calls += 1
         if report.edited_line is None and row.edited:
             report.edited_line = line
         if not self._can_check(row):
             report.unchecked_calls += 1
-            return
+            return None
         try:
             found = [one for one in self._check(row) if not self._ignores(one[0])]
         except OpenEnvError as error:
@@ -139,12 +167,13 @@ class _Player:
         elif row.error is None:
             report.episodes += row.op == "reset"
             report.steps += row.op == "step"
+        return self._result
 
     def _can_check(self, row: Row) -> bool:
         if row.error is not None and row.error.kind in ("lost", "interrupted"):
             self._in_step = False
             if row.error.kind == "lost":
-                self._env.disconnect()  # What followed was played in a new session.
+                self.env.disconnect()  # What followed was played in a new session.
                 self._unknown_snapshots.update(self._handles)
                 self._handles.clear()
         elif row.op == "release":
@@ -160,7 +189,7 @@ class _Player:
     def _check(self, row: Row) -> Iterator[Mismatch]:
         result, failure = None, None
         try:
-            result = self._call(row)
+            result = self._result = self._call(row)
         except OpenEnvError as error:
             if (failure := Failure.answered(error)) is None:
                 raise
@@ -168,16 +197,16 @@ class _Player:
         if result is None or row.error is not None:
             return
         if self._video_writer is not None:
-            self._video_writer.capture(self._env)
+            self._video_writer.capture(self.env)
         if row.op == "reset":
-            recorded, settings = row.settings or {}, self._env.describe().settings
+            recorded, settings = row.settings or {}, self.env.describe().settings
             self._note_new("settings", settings.keys() - recorded.keys())
             yield from compare_settings(recorded, settings)
         self._note_new("observation", fields_of(result.observation).keys() - (row.digests or {}))
         yield from compare_result(row, result)
 
     def _call(self, row: Row) -> StepResult[dict[str, Any]] | None:
-        env = self._env
+        env = self.env
         if row.op == "reset":
             seed = {} if row.seed is None else {"seed": row.seed}
             options = {**(row.settings or {}), **(row.options or {}), **seed}
@@ -201,7 +230,7 @@ class _Player:
         return any(name.startswith(f"{one}.") for one in self._ignored for name in names)
 
     def _note_new(self, kind: str, names: set[str]) -> None:
-        known = self._report.new_fields
+        known = self.report.new_fields
         for field in sorted(f"{kind}.{name}" for name in names):
             if field not in known and len(known) < _MAX_NEW_FIELDS:
                 known.append(field)
