@@ -57,7 +57,7 @@ def write_minari(
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".minari-", dir=out.parent) as scratch:
-                draft = Path(scratch, "draft")
+                draft = Path(scratch, "draft").absolute()  # Minari fails on a relative path.
                 draft.mkdir()
                 count = _write(draft / "data", _dataset_id(out), first, kept)
                 draft.replace(out)
