@@ -110,7 +110,7 @@ def _results(player: Player) -> Iterator[tuple[Row, dict[str, Any] | None, Layou
         fields = row.observation
         if not stored:
             result = player.play(line, row)
-            fields = result and result.observation
+            fields = None if result is None else result.observation
             if (difference := player.report.difference) is not None:
                 raise OpenEnvError(
                     f"The observations of {player.path} cannot be regenerated. {difference} Record "
@@ -147,14 +147,7 @@ def _action(layout: Layout, row: Row) -> Any:
 
 
 def _transition(layout: Layout, row: Row, fields: dict[str, Any]) -> Transition:
-    names = layout.spaces.info_fields
-    names = [name for name in fields if name not in layout.not_info] if names is None else names
-    info = {name: fields.get(name) for name in names} | with_scalars(fields.get("metadata") or {})
-    at_limit = row.done and bool(fields.get(layout.spaces.truncated_field or ""))
-    return Transition(
-        _member(layout, "observation", fields, row),
-        info,
-        float(row.reward or 0),
-        terminated=row.done and not row.truncated,
-        truncated=row.truncated or at_limit,
-    )
+    info = layout.reader.info(fields) | with_scalars(fields.get("metadata") or {})
+    endings = layout.reader.endings(fields, row.done, row.truncated)
+    seen = _member(layout, "observation", fields, row)
+    return Transition(seen, info, float(row.reward or 0), *endings)
