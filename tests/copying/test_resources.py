@@ -1,5 +1,7 @@
 """What a process can hold besides its memory: each is copied exactly, or refused by name."""
 
+import contextlib
+import mmap
 import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 from openenv import GenericEnvClient
+from openenv.core.worker.copying import mappings
 from openenv.errors import EnvError, Unsupported
 from tests.copying.scripted import NATIVE_THREAD, run
 from tests.support.servers import wait_until
@@ -54,6 +57,20 @@ def test_what_a_copy_would_share_or_lack_is_refused_unless_declared(env, held, t
     run(env, f"self.shared_with_copies = lambda: [{item}]" if item else END_JOB)
     with env.fork() as twin:
         assert run(twin, "out = outside") == str(tmp_path / "outside")
+
+
+def test_old_and_new_kernels_find_the_same_mappings(tmp_path):
+    path = tmp_path / "a name with spaces"
+    path.write_bytes(bytes(3 * mmap.PAGESIZE))
+    with path.open("rb") as file, mmap.mmap(-1, 8):
+        options = {"prot": mmap.PROT_READ, "offset": mmap.PAGESIZE}
+        with mmap.mmap(file.fileno(), 0, **options):
+            listed = list(mappings.listed())
+            assert {("r--", mmap.PAGESIZE, str(path)), ("rw-", 0, "/dev/zero (deleted)")} <= {
+                (one.permissions, one.offset, one.path) for one in listed
+            }
+            with contextlib.suppress(OSError):  # This kernel is an old one.
+                assert list(mappings.queried()) == listed
 
 
 def test_declared_memory_is_shared_and_private_memory_is_not(env):

@@ -6,6 +6,8 @@ import ctypes
 import mmap
 import os
 import re
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from openenv.core.worker.copying.declared import Declared, cannot_copy
@@ -16,6 +18,10 @@ _DELETED = " (deleted)"
 #: glibc keeps each POSIX semaphore in such a file. They are locks, and tqdm makes one.
 _SEMAPHORES = "/dev/shm/sem."
 _MAP_FIXED = 0x10
+#: The bits for mmap, which a query's answer uses too.
+_RIGHTS = {"r": 1, "w": 2, "x": 4}
+#: The request, its ``struct procmap_query`` and its flags, from <linux/fs.h>.
+_PROCMAP_QUERY, _QUERY, _NEXT_SHARED = 0xC0686611, struct.Struct("9Q4I2Q"), 0x18
 
 
 @dataclass
@@ -39,8 +45,7 @@ class Mapping:
 
     def remap(self, path: str) -> None:
         """Put the same part of the file at ``path`` in this mapping's place."""
-        flags = {"r": mmap.PROT_READ, "w": mmap.PROT_WRITE, "x": mmap.PROT_EXEC}
-        protection = sum(flags.get(letter, 0) for letter in self.permissions)
+        protection = sum(_RIGHTS.get(letter, 0) for letter in self.permissions)
         call = ctypes.CDLL(None, use_errno=True).mmap
         call.restype = ctypes.c_void_p
         call.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
@@ -53,20 +58,49 @@ class Mapping:
             os.close(descriptor)
 
 
-def shared() -> list[Mapping]:
-    """Return the shared mappings, other than the runtime's own and those of semaphores."""
+def queried() -> Iterator[Mapping]:
+    """Ask for the shared mappings alone. It raises ``OSError`` before Linux 6.11."""
+    import fcntl
+
+    name = ctypes.create_string_buffer(4096)
+    with open("/proc/self/maps", "rb", buffering=0) as file:
+        end = 0
+        while True:
+            asked = (_QUERY.size, _NEXT_SHARED, end, *[0] * 8, len(name), 0, ctypes.addressof(name))
+            query = bytearray(_QUERY.pack(*asked, 0))
+            try:
+                fcntl.ioctl(file, _PROCMAP_QUERY, query)
+            except FileNotFoundError:
+                return
+            start, end, flags, _, offset, inode, major, minor, length = _QUERY.unpack(query)[3:12]
+            permissions = "".join(letter if flags & bit else "-" for letter, bit in _RIGHTS.items())
+            path = os.fsdecode(name.value) if length else ""
+            yield Mapping(start, end, permissions, offset, (os.makedev(major, minor), inode), path)
+
+
+def listed() -> Iterator[Mapping]:
+    """Find the shared mappings in the list of all, which takes a millisecond or two to read."""
     with open("/proc/self/maps", "rb") as file:
         text = file.read()
-    found = []
     for match in _SHARED.finditer(text):
         line = text[text.rfind(b"\n", 0, match.start()) + 1 : text.find(b"\n", match.end())]
         addresses, permissions, offset, device, inode, *path = os.fsdecode(line).split(None, 5)
         start, end = (int(part, 16) for part in addresses.split("-"))
         key = os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)
-        mapping = Mapping(start, end, permissions, int(offset, 16), key, "".join(path))
-        if key not in ignored_files and not mapping.path.startswith(_SEMAPHORES):
-            found.append(mapping)
-    return found
+        yield Mapping(start, end, permissions[:3], int(offset, 16), key, "".join(path))
+
+
+def shared() -> list[Mapping]:
+    """Return the shared mappings, other than the runtime's own and those of semaphores."""
+    try:
+        found = list(queried())
+    except OSError:
+        found = list(listed())
+    return [
+        one
+        for one in found
+        if one.file not in ignored_files and not one.path.startswith(_SEMAPHORES)
+    ]
 
 
 def survey(files: OpenFiles, declared: Declared, session_folder: str | None) -> list[Mapping]:
