@@ -27,6 +27,7 @@ def servers(tmp_path_factory, request):
                 pytest.skip("This system allows no user namespaces.")
             folder = tmp_path_factory.mktemp("t")
             command = [sys.executable, "-m", "openenv", "serve", TARGET, "--port", "0"]
+            command += ["--max-copy-mb", "64"]
             running = running_command([*RIGHTS[rights], *command], {"TMPDIR": str(folder)})
             started[rights] = running.__enter__()
             started[rights].folder = folder

@@ -1,13 +1,15 @@
 """A session's files go with its forks and snapshots."""
 
 import os
+import sys
 
 import pytest
 
+from openenv import GenericEnvClient
 from openenv.errors import SessionLost, Unsupported
 from tests.copying.conftest import RIGHTS
-from tests.copying.scripted import run
-from tests.support.servers import wait_until
+from tests.copying.scripted import TARGET, run
+from tests.support.servers import running_command, wait_until
 
 OTHER_RIGHTS = [pytest.param(one, marks=pytest.mark.extended) for one in RIGHTS if one != "ours"]
 with_any_rights = pytest.mark.parametrize("rights", ["ours", *OTHER_RIGHTS])
@@ -188,3 +190,31 @@ def test_a_workspace_that_was_replaced_by_a_link_is_not_followed(env, tmp_path):
     env.disconnect()
     wait_until(lambda: not os.path.lexists(path))
     assert (tmp_path / "kept").exists()
+
+
+@pytest.mark.parametrize("make", ["open(workspace() / 'big', 'wb')", "tempfile.TemporaryFile()"])
+def test_too_many_bytes_are_refused_before_any_is_copied(server, env, make):
+    run(env, f"f = {make}; os.posix_fallocate(f.fileno(), 0, 65 * 2**20)")
+    before = folders_of(server)
+    for copy in (env.fork, env.snapshot):
+        with pytest.raises(Unsupported, match=r"more than 64 MiB.*--max-copy-mb"):
+            copy()
+    assert folders_of(server) <= before
+    run(env, "f.truncate(2**20)")
+    env.fork().close()
+
+
+@pytest.mark.extended
+def test_a_copy_is_refused_before_it_fills_the_disk(mounts, tmp_path):
+    small_disk = 'mount -t tmpfs -o size=8m none "$TMPDIR" && exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", small_disk, "sh"]
+    command += [sys.executable, "-m", "openenv", "serve", TARGET, "--port", "0"]
+    with (
+        running_command(command, {"TMPDIR": str(tmp_path)}) as server,
+        GenericEnvClient(server.url).sync() as env,
+    ):
+        run(env, "(workspace() / 'big').write_bytes(bytes(2 * 2**20))")
+        with pytest.raises(Unsupported, match=r"over half of the [\d.]+ MiB free.*larger disk"):
+            for _ in range(3):
+                env.snapshot()
+        run(env, "(workspace() / 'more').write_bytes(bytes(2**20))")

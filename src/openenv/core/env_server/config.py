@@ -35,6 +35,9 @@ class ServerConfig(BaseModel):
     allowed_origins: list[str] = Field([], description="other web origins, separated by commas")
     max_message_mb: float = Field(100, gt=0, description="the largest request, in MiB")
     max_snapshots: int = Field(256, ge=0, description="snapshots that one session may hold")
+    max_copy_mb: float = Field(
+        1024, gt=0, description="the most files that a fork or snapshot copies, in MiB"
+    )
     isolation: Literal["auto", "fork", "spawn", "none"] = Field(
         "auto", description="how sessions run: auto, fork, spawn, or none for in process"
     )

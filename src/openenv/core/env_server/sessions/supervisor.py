@@ -22,7 +22,7 @@ from openenv.core.env_server.sessions.record import Session, describe_exit
 from openenv.core.env_server.sessions.stalls import Pauses, StoppedProcesses
 from openenv.core.loading.origin import Origin
 from openenv.core.protocol import codec
-from openenv.core.protocol.messages import Reply, error_from_wire, error_to_wire
+from openenv.core.protocol.messages import MIB, Reply, error_from_wire, error_to_wire
 from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS, Channel, Kind, Message
 from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, PID, STEP_SINCE, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
@@ -188,6 +188,7 @@ class Supervisor:
             defaults=self.config.settings,
             max_message_bytes=self.config.max_message_bytes,
             max_snapshots=self.config.max_snapshots,
+            max_copy_bytes=int(self.config.max_copy_mb * MIB),
             exposed=self.config.expose,
         )
         session = Session(worker_config, self.status_table.row(worker_config.row), **traits)  # type: ignore[arg-type]

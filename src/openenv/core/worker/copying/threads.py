@@ -19,9 +19,9 @@ from openenv.core.worker.copying.declared import Declared
 #: A copy plays on without these: SDL's timers, which pygame starts to draw, and the thread that
 #: returns jemalloc's free memory, which PyArrow starts.
 _NEEDLESS = ("SDLTimer", "jemalloc_bg_thd")
-_OPENMP_LIBRARY = re.compile(rb"/\S*/lib[gi]?omp[^/\s]*\.so\S*")
+_OPENMP_LIBRARY = re.compile(rb"/.*/lib[gi]?omp[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
-_TORCH_LIBRARY = re.compile(rb"/\S*/libtorch_cpu\.so")
+_TORCH_LIBRARY = re.compile(rb"/.*/libtorch_cpu\.so")
 #: How much of a stack to search, and how near a function its file's other functions are.
 _STACK_BYTES, _NEAR_BYTES = 512, 16384
 #: How long a thread that was told to end may take to be gone.

@@ -21,7 +21,7 @@ class WorkerConfig(msgspec.Struct):
     defaults: dict[str, Any]
     max_message_bytes: int
     max_snapshots: int
-    max_copy_bytes: int = 2**30
+    max_copy_bytes: int = 0
     #: The attributes that clients may use.
     exposed: list[str] = []
     #: ``encode`` takes these from ``server_port.known``, and ``decode`` adds them there.
