@@ -114,6 +114,8 @@ class Faulty(Environment):
             noise += sum(1 + one.stat().st_size for one in self.notes.parent.iterdir())
         moves = [] if self.fault == "no moves" else [100, 101]
         view = View(noise=[noise], moves=moves, metadata={"clock": time.time()}, **outcome)
+        if self.fault == "path in metadata" and self.steps == 2:
+            view.metadata["log"] = Path("log.txt")
         if self.fault == f"wrong type at {self.steps}":
             view.moves.append("three")
         return view

@@ -84,7 +84,7 @@ def test_its_own_test_passes(parent, name):
 def test_it_validates(parent, name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = openenv("validate", parent / name)
-    assert (done.status, done.out.splitlines()[-1]) == (0, "13 passed"), done.out
+    assert (done.status, done.out.splitlines()[-1]) == (0, "14 passed"), done.out
 
 
 @pytest.mark.slow

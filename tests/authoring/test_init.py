@@ -50,7 +50,7 @@ def test_its_game_ends_and_wins_over_the_installed_name(folder, monkeypatch):
 def test_it_validates(folder, monkeypatch):
     monkeypatch.chdir(folder)
     done = openenv("validate")
-    assert (done.status, done.out.splitlines()[-1]) == (0, "13 passed"), done.out
+    assert (done.status, done.out.splitlines()[-1]) == (0, "14 passed"), done.out
 
 
 def test_its_own_test_passes_inside_the_folder(folder):

@@ -21,7 +21,7 @@ def url():
 def test_it_passes_validation(url):
     done = openenv("validate", "--url", url, "--json")
     statuses = {one["id"]: one["status"] for one in json.loads(done.out)["checks"]}
-    assert statuses.pop("fork") == statuses.pop("restore") == "skipped"
+    assert statuses.pop("fork") == statuses.pop("restore") == statuses.pop("values") == "skipped"
     assert set(statuses.values()) == {"passed"}, done.out
     assert done.status == 0
 

@@ -43,7 +43,7 @@ def assert_only_failure(checks, name, expected):
 
 
 def test_a_sound_environment_passes_every_check(url):
-    assert len(having("passed", with_fault(url, "sound"))) == 13
+    assert len(having("passed", with_fault(url, "sound"))) == 14
 
 
 def test_an_action_may_contain_itself(tmp_path):
@@ -98,6 +98,7 @@ ENVIRONMENT_FAULTS = {
     "illegal move raises": ("errors", "IndexError.*illegal action 1101 with InvalidRequest"),
     "refusal counts": ("errors", "moved episode_id and step_count"),
     "refusal draws": ("errors", "noise differs at step 1.*before changing anything"),
+    "path in metadata": ("values", r"metadata\['log'\] is a \w*Path.*declares its type"),
     "needs a seed": ("json_wire", "KeyError.*without a seed"),
 }
 
@@ -178,7 +179,10 @@ def test_a_state_of_the_wrong_shape_is_a_failure_and_no_crash():
 def test_an_endless_episode_is_cut_short_and_passes():
     with faulty_wire.running("endless") as url:
         checks = validate("--url", url.removeprefix("http://"), "--max-steps", 2)
-    assert (having("failed", checks), having("skipped", checks)) == ([], ["fork", "restore"])
+    assert (having("failed", checks), having("skipped", checks)) == (
+        [],
+        ["values", "fork", "restore"],
+    )
     assert checks["step"]["detail"] == "6 steps; 0 of 3 episodes reached their end"
 
 
@@ -215,7 +219,7 @@ def test_a_broken_manifest_is_shown_with_its_line(tmp_path):
     done = openenv("validate", write(tmp_path, {"openenv.yaml": "name: x\nport: eighty"}))
     lines = done.out.splitlines()
     assert re.match(r"FAIL server .*line 2: port must be", lines[0])
-    assert (done.status, lines[1].split()[0], lines[-1]) == (1, "Fix:", "1 failed, 12 skipped")
+    assert (done.status, lines[1].split()[0], lines[-1]) == (1, "Fix:", "1 failed, 13 skipped")
 
 
 def test_an_app_that_does_not_import(tmp_path):

@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 def test_the_wrapper_validates():
     done = openenv(*COMMANDS["validate"])
-    assert (done.status, done.out.splitlines()[-1]) == (0, "13 passed"), done.out
+    assert (done.status, done.out.splitlines()[-1]) == (0, "14 passed"), done.out
 
 
 @pytest.mark.slow
@@ -62,4 +62,4 @@ def test_the_references_examples_validate(folder):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/environments.md").read_text())
     write(folder, {"walk.py": "".join(blocks) + "hooked = create_app(WithEngine, Move, View)"})
     for app in ("app", "hooked"):
-        assert openenv("validate", f"walk:{app}").out.endswith("13 passed\n")
+        assert openenv("validate", f"walk:{app}").out.endswith("14 passed\n")

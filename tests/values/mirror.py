@@ -61,6 +61,7 @@ MADE = {
 class MirrorAction(Action):
     value: Any = None
     make: str | None = None
+    colour: Colour = Colour.RED
 
 
 class MirrorObservation(Observation):

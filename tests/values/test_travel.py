@@ -19,7 +19,7 @@ from openenv.core.protocol.plain import parse_json
 from openenv.errors import EnvError, InvalidRequest
 from openenv.recording import record, replay
 from tests.support.release import run_released, running_released_server
-from tests.values.mirror import TARGET, Colour, Grid, MirrorAction, MirrorObservation
+from tests.values.mirror import TARGET, Colour, Grid, MirrorAction, MirrorObservation, Point
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -122,6 +122,18 @@ def test_a_value_that_changes_is_flagged_once(env, make, named):
         env.step(MirrorAction(make=make))
     for _ in range(4):
         env.step(MirrorAction(make=make))
+
+
+def test_an_action_or_option_that_changes_is_flagged(env):
+    with pytest.warns(UserWarning, match="action's value is a Colour") as caught:
+        assert env.step(MirrorAction(value=Colour.RED)).observation.seen == "1"
+    assert len(caught) == 1  # The typed field `colour` holds one too, and is not flagged.
+    with pytest.warns(UserWarning) as caught:
+        env.reset(goal=Point(1, 2), start=[Colour.RED])
+    assert [str(one.message).partition(",")[0] for one in caught] == [
+        "The reset option goal is a Point",
+        "The reset option start[...] is a Colour",
+    ]
 
 
 def test_what_is_not_data_is_refused(env):

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from openenv.conformance import behaviour_checks, copy_checks, shape_checks, wire_check
+from openenv.conformance import behaviour_checks, copy_checks, shape_checks, value_check, wire_check
 from openenv.conformance.outcomes import Failure, Flaw, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
@@ -26,6 +26,7 @@ _CHECKS: dict[_Check, str] = {
     shape_checks.description: "reset",
     shape_checks.step: "description",
     shape_checks.state: "step",
+    value_check.values: "step",
     behaviour_checks.determinism: "step",
     behaviour_checks.errors: "step",
     behaviour_checks.sessions: "step",

@@ -162,12 +162,17 @@ def _shown(value: Any) -> str:
     return brief(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
+_NESTED = {list, tuple, set, frozenset, dict, np.ndarray}
+
+
 def _digest(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         data = f"{value.dtype}{value.shape}".encode() + value.tobytes()
     elif isinstance(value, dict):
         data = b"{" + b"".join(sorted(_digest(key) + _digest(one) for key, one in value.items()))
-    elif isinstance(value, list) and not {list, dict, np.ndarray}.isdisjoint(map(type, value)):
+    elif isinstance(value, set | frozenset):
+        data = b"<" + b"".join(sorted(map(_digest, value)))
+    elif isinstance(value, list | tuple) and not _NESTED.isdisjoint(map(type, value)):
         data = b"[" + b"".join(map(_digest, value))
     else:
         data = repr(value).encode()

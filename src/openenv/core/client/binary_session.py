@@ -82,6 +82,7 @@ class BinarySession:
         #: A reply that takes longer than this is waited for with checks on the link.
         self._prompt_seconds = (options.ping_interval or 20) / 10
         self._seq = 0
+        self._sent_classes: set[tuple[str, type]] = set()
         self._exact: bool = greeting.get("exact", False)
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
@@ -179,9 +180,21 @@ class BinarySession:
 
     def _marked(self, request: Request) -> Request:
         """Return the request with its tuples and sets marked, if the server can read that."""
-        data, settings = values.mark(request.data, []), values.mark(request.settings, [])
+        others: list[type] = []
+        data, settings = values.mark(request.data, others), values.mark(request.settings, [])
         if self._exact:
-            return msgspec.structs.replace(request, data=data, settings=settings)
+            marked = msgspec.structs.replace(request, data=data, settings=settings)
+            classes = {(request.op, kind) for kind in others}
+            if not classes <= self._sent_classes and isinstance(request.data, dict):
+                # Only the server knows whether a field's type will rebuild the object.
+                self._sent_classes |= classes
+                marked.converted = {
+                    name: f"{path} is {what}"
+                    for name, value in request.data.items()
+                    for path, what in values.conversions(value, name)
+                    if isinstance(name, str)
+                }
+            return marked
         if values.has_marks(data):
             warnings.warn(
                 f"The server at {self.address} is of an older release, so tuples and sets reach "

@@ -128,6 +128,13 @@ def _is_untyped(annotation: Any) -> bool:
     return bool(arguments) and all(map(_is_untyped, arguments))
 
 
+def takes_anything(annotation: Any) -> bool:
+    """Return whether some part of a field of this type takes any value, and rebuilds none."""
+    if annotation in (Any, object, dict, list, tuple):
+        return True
+    return _is_untyped(annotation) and any(map(takes_anything, get_args(annotation)))
+
+
 def untyped_conversions(model: Any, plain: bool = False) -> Iterator[tuple[str, str]]:
     """Yield the ``conversions`` in a model that no field's type will undo."""
     if not isinstance(model, BaseModel):

@@ -42,6 +42,8 @@ class Request(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc
     pixels: bool = False
     #: The sender can read marked tuples and sets. None leaves that to the client's session.
     exact: bool | None = None
+    #: For each key of `data` that held an object with no form on the wire, what became of it.
+    converted: dict[str, str] | None = None
 
 
 class Reply(msgspec.Struct, omit_defaults=True, gc=False):

@@ -68,7 +68,7 @@ class Dispatcher:
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
         self.group = Group(runner, self)
         self._operations |= self.group.operations
-        self._replies = ReplyEncoder(lambda: self.group.latest_runner.last_observation)
+        self._replies = ReplyEncoder(lambda: self.group.latest_runner)
         self._operations["conversions"] = self._replies.conversions
         self._decoder = codec.Decoder(Request, max_message_bytes)
 

@@ -12,6 +12,7 @@ from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from openenv._hints import unknown_name
 from openenv.core.env.models import Settings
 from openenv.core.env.validation import refusal
+from openenv.core.protocol.dumping import takes_anything
 from openenv.errors import InvalidRequest
 
 _STANDARD_OPTIONS: dict[str, TypeAdapter[Any]] = {
@@ -105,6 +106,13 @@ class ResetOptions:
 
     def current_settings(self) -> Settings:
         return self._resolve(self.chosen)
+
+    def is_untyped(self, name: str) -> bool:
+        """Return whether an option reaches ``reset`` with no type that could rebuild it."""
+        if field := self._settings_cls.model_fields.get(name):
+            return takes_anything(field.annotation)
+        checker = self._checker(name)
+        return checker is _ANYTHING or checker.core_schema["type"] == "any"
 
     def episode_schemas(self) -> dict[str, dict[str, Any]]:
         names = [*(_STANDARD_OPTIONS if self._takes_any else ()), *self._named]

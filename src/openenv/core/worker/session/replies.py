@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.dumping import untyped_conversions
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import to_plain
+from openenv.core.worker.session.runner import Runner
 
 _MAX_WARNINGS = 20
+_FIX = "Send plain data, or give it a typed field."
 
 
 class ReplyEncoder:
     """Encodes replies in the form that each request asks for.
 
     Args:
-        observation: Returns the latest observation, or None.
+        runner: Returns the runner that answered the latest request.
     """
 
-    def __init__(self, observation: Callable[[], Any]) -> None:
-        self._observation = observation
+    def __init__(self, runner: Callable[[], Runner]) -> None:
+        self._runner = runner
         self._seen_classes: set[type] = set()
         self._warned: set[str] = set()
         #: A search costs more than a step. So it is of results 1, 2, 4, 8..., and of any with
@@ -47,7 +48,10 @@ class ReplyEncoder:
                 self._results += 1
                 if self._results >= self._next_search or new_class:
                     self._next_search = 2 ** self._results.bit_length()
-                    self._warn(reply, request.plain)
+                    fix = "Pass arrays=True." if request.plain else _FIX
+                    self._warn(reply, self._conversions(request.plain), fix)
+                if request.converted:
+                    self._warn(reply, self._converted_on_arrival(request), _FIX)
         encoded = codec.encode(reply, request.lz4)
         if request.op in ("step", "reset"):
             self._sent = request, encoded
@@ -67,14 +71,21 @@ class ReplyEncoder:
         return Reply(data=self._conversions(request.plain))
 
     def _conversions(self, plain: bool) -> list[str]:
-        observation = self._observation()
+        observation = self._runner().last_observation
         found = () if observation is None else untyped_conversions(observation, plain)
         sentences = dict.fromkeys(f"The observation's {path} is {what}." for path, what in found)
         return list(sentences)[:_MAX_WARNINGS]
 
-    def _warn(self, reply: Reply, plain: bool) -> None:
-        fix = "Pass arrays=True." if plain else "Send plain data, or give it a typed field."
-        for sentence in self._conversions(plain):
+    def _converted_on_arrival(self, request: Request) -> list[str]:
+        subject = "action's" if request.op == "step" else "reset option"
+        return [
+            f"The {subject} {what[:300]}."
+            for name, what in (request.converted or {}).items()
+            if self._runner().is_untyped(request.op, name)
+        ]
+
+    def _warn(self, reply: Reply, sentences: list[str], fix: str) -> None:
+        for sentence in sentences:
             if sentence not in self._warned and len(self._warned) < _MAX_WARNINGS:
                 self._warned.add(sentence)
                 reply.warnings = [*(reply.warnings or ()), f"{sentence} {fix}"]

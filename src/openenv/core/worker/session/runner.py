@@ -18,7 +18,7 @@ from openenv.core.env.models import Action, Observation, Settings
 from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
 from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
-from openenv.core.protocol.dumping import dump, dump_keeping_pixels
+from openenv.core.protocol.dumping import dump, dump_keeping_pixels, takes_anything
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.values import conversions
 from openenv.core.worker.session.attributes import access_attribute
@@ -127,6 +127,13 @@ class Runner:
     def has_episode_defaults(self) -> bool:
         """Whether the server gives each reset an option that may be no setting."""
         return bool(self._defaults.keys() - self._options.chosen.keys())
+
+    def is_untyped(self, op: str, name: str) -> bool:
+        """Return whether a reset's option or a step's field has no type that could rebuild it."""
+        if op == "reset":
+            return self._options.is_untyped(name)
+        field = getattr(self._definition.action_cls, "model_fields", {}).get(name)
+        return field is not None and takes_anything(field.annotation)
 
     def call_hook(self, name: str) -> Any:
         """Call an optional method. A factory's product need not subclass ``Environment``."""
