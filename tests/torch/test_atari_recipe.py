@@ -1,11 +1,14 @@
 """Atari with `fire_reset`, lives and clipping, against Stable-Baselines3's `AtariWrapper`."""
 
+import contextlib
+
 import ale_py
 import gymnasium
 import numpy as np
 import pytest
 
 import openenv
+from openenv.recording import record, replay
 from tests.support.servers import running_server
 
 pytestmark = pytest.mark.slow
@@ -54,3 +57,24 @@ def test_two_whole_games_equal_atari_wrapper(url, game, max_frames, monkeypatch)
                 theirs.reset()
                 assert np.array_equal(ours.reset()[0], ale.getRAM())
     assert any(games)
+
+
+def test_sb3s_vector_logs_the_same_game_while_it_is_recorded(url, tmp_path, monkeypatch):
+    from openenv.adapters.sb3 import make_vec_env
+
+    theirs, random, info = wrapped("Breakout", 108_000, monkeypatch), np.random.default_rng(1), {}
+    ours = make_vec_env(url, 1, seed=3, game_name="breakout", obs_type="ram", **RECIPE)
+    with contextlib.closing(ours), record(ours, tmp_path / "run"):
+        ours.reset()
+        theirs.reset(seed=3)
+        while "episode" not in info:
+            action = int(random.integers(4))
+            _, rewards, dones, (our_info,) = ours.step(np.array([action]))
+            _, reward, terminated, _, info = theirs.step(action)
+            assert (rewards[0], dones[0]) == (reward, terminated)
+            assert ("episode" in our_info) == ("episode" in info)
+            if terminated:
+                theirs.reset()
+    assert [our_info["episode"][key] for key in "rl"] == [info["episode"][key] for key in "rl"]
+    report = replay(tmp_path / "run", url)
+    assert report.matches and report.episodes == 6

@@ -69,6 +69,10 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
     def close(self) -> None:
         self._envs.close()
 
+    def member_flows(self) -> Sequence[Any]:
+        """Return the way into each member's client, so that ``record`` takes this vector."""
+        return self._envs.member_flows()
+
     def get_images(self) -> Sequence[NDArray | None]:
         return self._envs.render()
 
