@@ -32,27 +32,23 @@ FIREFOX_PREFERENCES = {
     "toolkit.telemetry.enabled": False,
     "toolkit.telemetry.unified": False,
 }
-#: Stock Firefox cannot emulate media features, so it is left to its own.
-MEDIA = (
-    {"reduced_motion": "reduce"}
-    if BROWSER == "chromium"
-    else dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
-)
 
 
-def launch(playwright):
+def launch(playwright, downloads):
     assert BROWSER in PROGRAMS, f"TEST_BROWSER is one of {', '.join(PROGRAMS)}, not {BROWSER!r}."
     program = next(filter(None, map(shutil.which, PROGRAMS[BROWSER])), None)
     assert program, f"These tests need {BROWSER} on PATH. `make test-all` installs chromium."
+    common = {"executable_path": program, "downloads_path": downloads}
     if BROWSER == "chromium":
-        return playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
+        return playwright.chromium.launch(args=CHROMIUM_FLAGS, **common)
     # This channel drives a stock Firefox, over WebDriver BiDi.
     return playwright.firefox.launch(
-        channel="moz-firefox", executable_path=program, firefox_user_prefs=FIREFOX_PREFERENCES
+        channel="moz-firefox", firefox_user_prefs=FIREFOX_PREFERENCES, **common
     )
 
 
 def new_context(browser, width=1280, height=800, **options):
-    context = browser.new_context(viewport={"width": width, "height": height}, **MEDIA, **options)
+    viewport = {"width": width, "height": height}
+    context = browser.new_context(viewport=viewport, reduced_motion="reduce", **options)
     context.set_default_timeout(PATIENCE_MS)
     return context

@@ -9,6 +9,12 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
+#: What Chromium and Firefox log when a server cannot be reached.
+BROKEN_LINK = (
+    "WebSocket connection to|Failed to load resource: net::"
+    "|establish a connection to the server at ws:|The connection to ws:.* was interrupted"
+)
+
 
 class Visitor:
     def __init__(self, context):
@@ -57,10 +63,10 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-def submit(page, form, **fields):
-    """Fill in the ``action`` or ``reset`` form, and press its button."""
+def fill(page, form, **fields):
+    """Fill in the ``action`` or ``reset`` form."""
     for name, value in fields.items():
-        control = page.locator(f'#{form}-form [name="{name}"]')
+        control = field(page, form, name)
         if not control.is_visible():
             page.click(f"#{form}-form summary")
         if isinstance(value, bool):
@@ -69,6 +75,10 @@ def submit(page, form, **fields):
             control.select_option(label=value)
         else:
             control.fill(str(value))
+
+
+def submit(page, form, **fields):
+    fill(page, form, **fields)
     button(page, "Step" if form == "action" else "Reset").click()
 
 
@@ -86,7 +96,11 @@ def run_shown_code(page, afterwards, env=None):
     """Run the page's Python and then ``afterwards``, and return the last line printed."""
     page.get_by_role("tab", name="Python").click()
     expect(page.locator("#code")).to_contain_text("env.reset")
-    script = page.text_content("#code") + afterwards
+    return run_script(page.text_content("#code") + afterwards, env)[-1]
+
+
+def run_script(script, env=None):
+    """Return the lines that it prints."""
     finished = subprocess.run(
         [sys.executable, "-"],
         input=script,
@@ -95,7 +109,31 @@ def run_shown_code(page, afterwards, env=None):
         env={**os.environ, "PYTHONUTF8": "1", **(env or {})},
     )
     assert finished.returncode == 0, f"{script}\n{finished.stderr}"
-    return finished.stdout.splitlines()[-1]
+    return finished.stdout.splitlines()
+
+
+def paste(page, text, into):
+    """Copy ``text`` as from another program, click a box, and paste with the keyboard."""
+    page.evaluate(
+        """text => {
+            const source = document.body.appendChild(document.createElement("textarea"));
+            Object.assign(source, { id: "elsewhere", value: text }).select();
+        }""",
+        text,
+    )
+    page.focus("#elsewhere")
+    page.keyboard.press("ControlOrMeta+c")
+    page.locator("#elsewhere").evaluate("source => source.remove()")
+    into.click()
+    page.keyboard.press("ControlOrMeta+v")
+
+
+def field(page, form, name):
+    return page.locator(f'#{form}-form [name="{name}"]')
+
+
+def actions_in_history(page):
+    return page.locator("#history td:nth-child(2)")
 
 
 def pixels(canvas):

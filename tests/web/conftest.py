@@ -7,13 +7,18 @@ from tests.web.browsing import Visitor
 from tests.web.showcase import TARGET
 
 
+@pytest.fixture(scope="package")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
 # Not for the whole session: while Playwright runs, this thread has a running event loop.
 @pytest.fixture(scope="package")
-def browser():
+def browser(downloads):
     """Chromium, or the browser that TEST_BROWSER names."""
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        browser = launch(playwright)
+        browser = launch(playwright, downloads)
         yield browser
         browser.close()
 

@@ -8,7 +8,19 @@ from playwright.sync_api import expect
 import atari_env
 from atari_env.games import GAMES
 from tests.support.servers import running_server
-from tests.web.browsing import button, pixels, reset, run_shown_code, shown
+from tests.web.browsing import (
+    BROKEN_LINK,
+    actions_in_history,
+    button,
+    field,
+    fill,
+    pixels,
+    reset,
+    run_script,
+    run_shown_code,
+    shown,
+    submit,
+)
 
 PADDLE_COLOUR = (92, 186, 92)
 PADDLE_COLUMN = 141
@@ -66,12 +78,100 @@ def test_another_game_to_its_end_under_an_agents_settings(visitor, server):
     button(page, "fire").click()
     expect(page.locator(".banner")).to_have_text(re.compile("Game over"))
     expect(page.locator("#ending")).to_have_text("Truncated")
-    expect(page.locator("#history td:nth-child(2)").last).to_have_text("1")
+    expect(page.locator("#history td:nth-child(2)").last).to_have_text("FIRE")
     television = screen(page)
     assert television.shape == (210, 160, 4)
     assert (television[..., 0] != television[..., 2]).any()
     page.get_by_role("tab", name="Observation").click()
     expect(shown(page, "screen", "#observation-panel").locator("canvas")).to_have_count(4)
+
+
+def expect_enter_to_play(page):
+    page.keyboard.press("Enter")
+    expect(actions_in_history(page).first).to_have_text("NOOP")
+    page.keyboard.down("ArrowRight")
+    expect(actions_in_history(page).first).to_have_text("RIGHT")
+    page.keyboard.up("ArrowRight")
+    page.keyboard.press("Enter")
+    expect(page.locator(".banner")).to_be_visible()
+
+
+def test_a_picked_game_uses_the_form_and_enter_plays_it(visitor, server):
+    page = visitor.open(server.url)
+    fill(page, "reset", seed=7, preset="v5")
+    picker = page.get_by_label("Game", exact=True)
+    picker.focus()
+    picker.select_option(label="Breakout")
+    expect(page.locator("#seed")).to_have_text("seed 7")
+    expect(field(page, "reset", "game_name")).to_have_value("breakout")
+    expect(field(page, "reset", "repeat_action_probability")).to_have_value("0.25")
+    expect(page.locator("#legal-actions button")).to_have_text(["NOOP", "FIRE", "RIGHT", "LEFT"])
+    expect_enter_to_play(page)
+    expect(picker).to_have_value("breakout")
+
+    reset(page, 8)
+    expect_enter_to_play(page)
+    changes = page.locator("#history td:nth-child(3)").first
+    expect(changes).to_contain_text("frame_number")
+    assert changes.evaluate("cell => cell.clientWidth >= Math.max(250, cell.scrollWidth)")
+
+
+def test_settings_are_cleared_refused_and_emptied_in_plain_sight(visitor, server):
+    page = visitor.open(server.url)
+    submit(page, "reset", continue_game=True)
+    expect(page.locator("#seed")).to_contain_text("continued")
+    expect(page.locator("#notices")).to_be_empty()
+
+    reset(page, 1, continue_game=False, episodic_life=True)
+    reset(page, 2, preset="dqn")
+    expect(page.locator("#notices")).to_contain_text("episodic_life from True to False")
+    expect(field(page, "reset", "episodic_life")).not_to_be_checked()
+
+    submit(page, "reset", screen_size=500)
+    problem = "should be less than or equal to 160, not 500"
+    expect(page.locator("#notices p")).to_have_text(f"screen_size: {problem}")
+    expect(page.locator(".field:has([name=screen_size]) .problem")).to_have_text(problem)
+    expect(page.locator("[aria-invalid]")).to_have_attribute("name", "screen_size")
+    expect(field(page, "reset", "screen_size")).to_be_focused()
+
+    reset(page, 3, screen_size="(80, 60)", max_frames="null")
+    expect(field(page, "reset", "screen_size")).to_have_value("[80, 60]")
+    expect(field(page, "reset", "max_frames")).to_have_value("")
+    submit(page, "reset", game_name="pang")
+    expect(page.locator("[aria-invalid]")).to_have_attribute("name", "game_name")
+
+
+def test_a_script_copied_during_play_has_every_step(visitor, server):
+    page = visitor.open(server.url)
+    page.evaluate("() => { navigator.clipboard.writeText = async text => (window.copied = text); }")
+    reset(page, 1, frameskip=8)
+    page.get_by_role("tab", name="Python").click()
+    button(page, "Play").click()
+    expect(page.locator("#return")).not_to_have_text("0")
+    button(page, "Copy").click()
+    expect(button(page, "Copied")).to_be_visible()
+
+    printed = run_script(page.evaluate("window.copied"))
+    total, steps = re.fullmatch(r"Return (\S+) in (\d+) steps", printed[-1]).groups()
+    assert re.fullmatch(r"Step \d+: reward -1.0", printed[0])
+    expect(page.locator("#return")).to_have_text(f"{float(total):g}")
+    page.get_by_role("tab", name="State").click()
+    expect(shown(page, "step_count", "#state-panel")).to_have_text(steps)
+
+
+def test_a_preset_outlasts_a_restart_of_the_server(visitor):
+    visitor.expected = BROKEN_LINK
+    with running_server("atari_env") as first:
+        page = visitor.open(first.url)
+        reset(page, 1, preset="dqn")
+    with running_server("atari_env", "--port", first.port):
+        button(page, "Start a new session").click()
+        expect(page.locator("#seed")).to_have_text(re.compile(r"seed (?!1$)"))
+        page.get_by_role("tab", name="State").click()
+        for name, value in {"preset": "dqn", "frameskip": "4", "frame_stack": "4"}.items():
+            expect(shown(page, name, "#state-panel")).to_have_text(value)
+        expect(field(page, "reset", "frameskip")).to_have_value("4")
+        page.close()
 
 
 def test_the_picker_lists_every_game():

@@ -1,3 +1,4 @@
+import contextlib
 import io
 
 import chess
@@ -5,12 +6,17 @@ import chess.pgn
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.servers import running_server
+from tests.support.relay import Relay
+from tests.support.servers import running_server, wait_until
 from tests.web.browsers import new_context
 from tests.web.browsing import (
     Visitor,
+    actions_in_history,
     button,
     expect_steps,
+    field,
+    fill,
+    paste,
     reset,
     run_shown_code,
     submit,
@@ -62,7 +68,31 @@ def load(page, kind, text):
     button(page, f"Load {kind}").click()
 
 
-def test_checkmate_by_clicking(page):
+def save(page, downloads):
+    """Press Save, and return the file's bytes. Stock Firefox reports no download to Playwright."""
+    earlier = set(downloads.iterdir())
+    button(page, "Save").click()
+
+    def written():
+        with contextlib.suppress(FileNotFoundError):  # A browser renames the file as it finishes.
+            files = [path.read_bytes() for path in set(downloads.iterdir()) - earlier]
+            return next((one for one in files if one.endswith((b"*\n", b"0-1\n"))), None)
+
+    return wait_until(written, what="the saved game")
+
+
+def open_file(page, content):
+    file = {"name": "game.pgn", "mimeType": "text/plain", "buffer": content}
+    page.set_input_files("input[type=file]", file)
+
+
+def expect_to_play(page, color, opponent):
+    expect(page.locator("#verdict")).to_have_text(f"{color} to move")
+    expect(page.locator(".player strong")).to_have_text([opponent, "You"])
+    expect(page.locator(".player.to-move strong")).to_have_text("You")
+
+
+def test_checkmate_by_clicking(page, downloads):
     expect(square(page, "a1")).to_contain_class("dark")
     square(page, "g1").click()
     hints = page.locator(".target").evaluate_all("all => all.map(one => one.dataset.square)")
@@ -77,9 +107,7 @@ def test_checkmate_by_clicking(page):
     expect(square(page, "e1")).to_contain_class("checked")
     expect_position(page, "f3", "e5", "g4", "Qh4")
 
-    with page.expect_download() as saving:
-        button(page, "Save").click()
-    game = chess.pgn.read_game(io.StringIO(saving.value.path().read_text()))
+    game = chess.pgn.read_game(io.StringIO(save(page, downloads).decode()))
     assert game.headers["Result"] == "0-1"
     assert game.end().board().is_checkmate()
 
@@ -163,7 +191,144 @@ def test_pgn_is_pasted_or_opened(page):
     expect_position(page, "d4", "d5", "c4")
 
     saved = '[White "Réti"]\r\n\r\n1. Nf3 d5 2. c4 *\r\n'.encode("utf-16")
-    file = {"name": "game.pgn", "mimeType": "text/plain", "buffer": saved}
-    page.set_input_files("input[type=file]", file)
+    open_file(page, saved)
     expect_position(page, "Nf3", "d5", "c4")
     assert run_shown_code(page, "print(result.observation['fen'])") == page.input_value("#fen")
+
+
+def test_the_form_starts_a_new_game_and_a_loaded_one_is_mine_to_move(page, downloads):
+    fill(page, "reset", opponent="random", agent_color="black")
+    expect(page.locator("#pending")).to_have_text("Reset to apply opponent, agent_color.")
+    button(page, "New game").click()
+    expect_to_play(page, "Black", "Random")
+    expect(page.locator("#pending")).to_be_hidden()
+    click_moves(page, "g8f6")
+    expect(page.locator("#moves li")).to_have_count(2)
+    position, saved = page.input_value("#fen"), save(page, downloads)
+
+    page.reload()
+    expect_position(page)
+    fill(page, "reset", opponent="moonfish")
+    open_file(page, saved)
+    expect_position(page, fen=position)
+    expect_to_play(page, "Black", "Moonfish")
+
+    fen = "r5k1/5ppp/8/8/8/8/5PPP/6K1 b - - 0 1"
+    load(page, "FEN", fen)
+    expect_position(page, fen=fen)
+    expect_to_play(page, "Black", "Moonfish")
+    click_moves(page, "a8a1")
+    expect(page.locator("#verdict")).to_have_text("Black wins by checkmate")
+    button(page, "Undo").click()
+    expect_position(page, fen=fen)
+
+
+def test_promotion_by_keyboard_and_castling_onto_the_rook(page):
+    fen = "r3k3/7P/8/8/8/8/p7/4K2R b Kq - 0 30"
+    load(page, "FEN", fen)
+    expect_position(page, fen=fen)
+    square(page, "e8").drag_to(square(page, "a8"))
+    expect_position(page, "O-O-O", fen=fen)
+    square(page, "e1").drag_to(square(page, "h1"))
+    expect_position(page, "O-O-O", "O-O", fen=fen)
+
+    square(page, "a2").focus()
+    for key in ("Enter", "ArrowDown", "Enter", "Tab", "Tab", "Shift+Tab", "Enter"):
+        page.keyboard.press(key)
+    expect_position(page, "O-O-O", "O-O", "a1=R", fen=fen)
+    expect(square(page, "a1")).to_be_focused()
+    square(page, "h7").focus()
+    for key in ("Space", "ArrowUp", "Space", "ArrowRight", "ArrowLeft", "ArrowLeft", "Space"):
+        page.keyboard.press(key)
+    expect_position(page, "O-O-O", "O-O", "a1=R", "h8=N", fen=fen)
+
+
+def test_each_undo_takes_back_one_step(page):
+    page.locator("#action-form").evaluate(
+        """form => ["e4", "e5"].forEach(move => {
+            form.elements.move.value = move;
+            form.requestSubmit();
+        })"""
+    )
+    expect_position(page, "e4", "e5")
+    button(page, "Undo").click()
+    expect_position(page, "e4")
+    submit(page, "action", move="Ke4")
+    expect(page.locator("#return")).to_have_text("-0.1")
+    button(page, "Undo").click()
+    expect(page.locator("#return")).to_have_text("0")
+    expect(page.locator("#verdict")).to_have_text("Black to move")
+    expect_position(page, "e4")
+    button(page, "Undo").click()
+    expect_position(page)
+
+
+def test_a_paste_replaces_the_game_and_the_wrong_box_points_to_the_right_one(page):
+    click_moves(page, "e2e4")
+    expect_position(page, "e4")
+    paste(page, "1. d4 d5", into=page.locator("#pgn"))
+    expect(page.locator("#pgn")).to_have_value("1. d4 d5")
+    button(page, "Load PGN").click()
+    expect_position(page, "d4", "d5")
+    assert page.input_value("#pgn").startswith("[Event")
+
+    load(page, "PGN", chess.STARTING_FEN)
+    expect(page.locator("#notices")).to_contain_text("Paste it into the FEN box")
+    for moves in ("1. e4 e5", "e2e4 e7e5", '[Event "?"] 1. e4 1/2-1/2'):
+        button(page, "Dismiss").click()
+        load(page, "FEN", moves)
+        expect(page.locator("#notices")).to_contain_text("Paste them into the PGN box")
+    load(page, "FEN", "8/8/8/8/8/8/8/8 w - - 0 1")
+    expect(page.locator("#notices")).to_contain_text("the board is empty")
+
+
+def test_a_typed_setting_outlasts_undo(page):
+    click_moves(page, "e2e4")
+    fill(page, "reset", opponent_depth=3)
+    button(page, "Undo").click()
+    expect_position(page)
+    expect(field(page, "reset", "opponent_depth")).to_have_value("3")
+
+
+def test_autoplay_on_a_slow_link_stops_when_the_person_acts(visitor, server):
+    with Relay(server.port) as relay:
+        page = visitor.open(relay.url)
+        expect_position(page)
+        relay.delay = 0.08
+        autoplay = button(page, "Autoplay")
+
+        def interrupt(act):
+            """Act while Autoplay runs, and wait for the link to fall quiet."""
+            steps = page.text_content("#step-count")
+            autoplay.click()
+            expect(page.locator("#step-count")).not_to_have_text(steps)
+            act()
+            assert autoplay.get_attribute("aria-pressed") == "false"
+            page.wait_for_timeout(1200)  # Autoplay would have moved again by now.
+            expect(page.locator("#return")).to_have_text("0")  # A stale move costs 0.1.
+
+        interrupt(button(page, "New game").click)
+        expect_position(page)
+        expect_steps(page, 0)
+        interrupt(lambda: open_file(page, b"1. d4 d5"))
+        expect_position(page, "d4", "d5")
+        expect_steps(page, 0)
+        interrupt(button(page, "Undo").click)
+        interrupt(square(page, "e1").click)
+
+        # A piece moved while Autoplay's own move is on its way belongs to a position that is gone.
+        button(page, "New game").click()
+        expect_position(page)
+        page.evaluate(
+            """async () => {
+                document.getElementById("autoplay").click();
+                await new Promise(resolve => setTimeout(resolve));
+                for (const name of ["e2", "e4"]) {
+                    document.querySelector(`[data-square=${name}]`).click();
+                }
+            }"""
+        )
+        expect(page.locator("#verdict")).to_contain_text("The position changed before e2e4")
+        expect(actions_in_history(page)).to_have_count(1)
+        expect(page.locator("#return")).to_have_text("0")
+        page.close()

@@ -9,8 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.servers import running_server
+from tests.web.browsers import BROWSER
 from tests.web.browsing import (
     button,
+    expect_episode,
     expect_steps,
     pixels,
     reset,
@@ -31,6 +33,7 @@ def test_a_scaffolded_environment_is_played_through_its_form(visitor, tmp_path):
 
         submit(page, "action", guess=99)
         expect(page.locator("#notices")).to_contain_text("Guess from 1 to 7, not 99.")
+        expect(page.locator("[aria-invalid]")).to_have_attribute("name", "guess")
         low, high, guesses = 1, 7, []
         while low <= high:
             guesses.append((low + high) // 2)
@@ -53,6 +56,27 @@ def test_a_scaffolded_environment_is_played_through_its_form(visitor, tmp_path):
         button(page, "Autoplay").click()
         expect(page.locator("#ending")).not_to_be_empty()
         expect(button(page, "Autoplay")).to_have_attribute("aria-pressed", "false")
+        page.close()
+
+
+def test_a_gym_target_has_the_page_and_shows_a_reset_that_raised(visitor):
+    with running_server("gym:CartPole-v1") as server:
+        assert f"{server.url}/web" in server.log()
+        page = visitor.open(server.url)
+        button(page, "1").click()
+        expect_steps(page, 1)
+        submit(page, "reset", options='{"low": "far"}')
+        expect(page.locator("#notices")).to_contain_text("The environment raised an error")
+        expect(page.get_by_text("No episode is running")).to_be_visible()
+        expect_steps(page, 0)
+        expect(page.locator("#legal-actions button")).to_have_count(0)
+        for name in ("Step", "Random"):
+            expect(button(page, name)).to_be_disabled()
+
+        reset(page, 1, options="null")
+        expect(page.get_by_text("No episode is running")).to_be_hidden()
+        button(page, "Random").click()
+        expect_steps(page, 1)
         page.close()
 
 
@@ -110,6 +134,7 @@ def test_bad_input_is_named_and_changes_nothing(visitor, showcase):
         submit(page, "action", **{field: text})
         expect(page.locator("#notices")).to_contain_text(problem)
         expect(page.locator(f"[name={field}]")).to_have_value(text)
+        expect(page.locator("[aria-invalid]")).to_have_attribute("name", field)
         page.fill(f"[name={field}]", cure)
     submit(page, "reset", scale=0)
     expect(page.locator("#notices")).to_contain_text(re.compile("scale.*greater than or equal"))
@@ -139,20 +164,29 @@ def test_a_vast_observation_is_cut_short(visitor, showcase):
     assert page.evaluate("document.querySelectorAll('#observation *').length") < 10_000
 
 
-def test_it_works_by_keyboard_when_narrow_and_in_both_themes(visitor, showcase):
+def brightness(page):
+    colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    return sum(map(int, re.findall(r"\d+", colour))) / 3
+
+
+@pytest.mark.skipif(BROWSER == "firefox", reason="Stock Firefox cannot emulate a colour scheme.")
+def test_the_theme_follows_the_system(visitor, showcase):
+    page = visitor.open(showcase.url)
+    assert brightness(page) > 200
+    page.emulate_media(color_scheme="dark")
+    assert brightness(page) < 50
+
+
+def test_it_works_by_keyboard_when_narrow_and_keeps_the_theme(visitor, showcase):
     page = visitor.open(showcase.url)
     page.set_viewport_size({"width": 340, "height": 700})
-
-    def brightness():
-        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
-        return sum(map(int, re.findall(r"\d+", colour))) / 3
-
-    assert brightness() > 200
-    page.emulate_media(color_scheme="dark")
-    assert brightness() < 50
-    page.keyboard.press("Tab")
+    page.click("#theme")
+    page.reload()
+    expect_episode(page)
+    assert brightness(page) < 50
+    page.focus("#theme")
     page.keyboard.press("Enter")
-    assert brightness() > 200
+    assert brightness(page) > 200
 
     page.keyboard.press("Tab")
     page.keyboard.insert_text("long" * 100)

@@ -8,8 +8,10 @@ from playwright.sync_api import expect
 from tests.support.relay import Relay
 from tests.support.servers import running_server, running_uvicorn, wait_until
 from tests.web.browsing import (
+    BROKEN_LINK,
     button,
     expect_episode,
+    field,
     open_sessions,
     reset,
     run_shown_code,
@@ -18,7 +20,31 @@ from tests.web.browsing import (
 )
 from tests.web.showcase import TARGET
 
-BROKEN_LINK = "WebSocket connection to|Failed to load resource: net::"
+RENAMED = """
+from pydantic import create_model
+
+from openenv.core.env_server import Action, Description, Environment, Observation, Settings, State
+from openenv.core.env_server.web_interface import create_web_interface_app
+
+Move = create_model("Move", __base__=Action, {action}=(int, ...))
+Options = create_model("Options", __base__=Settings, kept=(int, 0), {setting}=(int, 0))
+
+
+class Tiny(Environment):
+    state = State()
+
+    def describe(self):
+        return Description(settings=Options)
+
+    def reset(self, seed=None, **settings):
+        return Observation()
+
+    def step(self, action):
+        return Observation(reward=action.{action})
+
+
+app = create_web_interface_app(Tiny, Move, Observation)
+"""
 
 
 def test_each_tab_has_a_session_that_ends_with_it(visitor):
@@ -86,6 +112,24 @@ def test_a_crash_is_explained_and_a_new_session_keeps_the_settings(visitor, show
     expect(page.locator("#seed")).not_to_have_text("seed 1")
     submit(page, "action", stunt="None")
     expect(shown(page, "total")).to_have_text("4")
+
+
+def test_a_new_session_has_the_forms_of_the_restarted_server(visitor, tmp_path):
+    visitor.expected = BROKEN_LINK
+    (tmp_path / "tiny.py").write_text(RENAMED.format(action="push", setting="old"))
+    with running_server("tiny:app", cwd=tmp_path) as server:
+        page = visitor.open(server.url)
+        reset(page, 1, kept=5, old=6)
+    (tmp_path / "tiny.py").write_text(RENAMED.format(action="shove", setting="newer"))
+    with running_server("tiny:app", "--port", server.port, cwd=tmp_path):
+        button(page, "Start a new session").click()
+        expect(page.locator("#notices")).to_contain_text("This server no longer has old.")
+        expect(page.locator("[name=push], [name=old]")).to_have_count(0)
+        expect(field(page, "reset", "kept")).to_have_value("5")
+        expect(field(page, "reset", "newer")).to_have_value("0")
+        submit(page, "action", shove=3)
+        expect(page.locator("#return")).to_have_text("3")
+        page.close()
 
 
 def test_a_token_under_a_path_prefix(visitor):

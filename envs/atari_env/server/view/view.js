@@ -19,7 +19,7 @@ export default function mount(root, env) {
 
   const picker = element(
     "select",
-    { "aria-label": "Game", onchange: () => env.reset({ game_name: picker.value }) },
+    { "aria-label": "Game", onchange: pickGame },
     GAMES.map((game) => element("option", { value: game }, titleOf(game))),
   );
   const [score, lives, rate] = ["score", "lives", "rate"].map((id) => element("dd", { id }, "–"));
@@ -27,7 +27,13 @@ export default function mount(root, env) {
   const banner = element("p", { class: "banner" });
   const screen = element(
     "div",
-    { class: "screen", tabindex: 0, role: "application", "aria-label": "Game screen" },
+    {
+      class: "screen",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "Game screen",
+      "data-focus": true,
+    },
     canvas,
     banner,
   );
@@ -55,10 +61,19 @@ export default function mount(root, env) {
     ),
   );
 
-  let meanings = [];
   /** Stands for the present run, so that one which was paused does not wake up again. */
   let run = null;
   let rendering = false;
+
+  async function pickGame() {
+    screen.focus({ preventScroll: true });
+    try {
+      await env.newEpisode({ game_name: picker.value });
+    } catch (error) {
+      picker.value = env.description.settings.game_name;
+      throw error;
+    }
+  }
 
   function showMode() {
     const over = env.result?.done && env.result.observation.game_over;
@@ -81,7 +96,8 @@ export default function mount(root, env) {
     screen.focus({ preventScroll: true });
     showMode();
     try {
-      if (env.result.done) await startNext();
+      await env.exclusive(() => {}); // A reset may be under way.
+      if (run === mine && env.result.done) await startNext();
       await keepPace(() => run === mine);
     } finally {
       // Also after a pause, since the step that was under way has hidden the banner.
@@ -90,7 +106,7 @@ export default function mount(root, env) {
   }
 
   function startNext() {
-    return env.reset(env.result.observation.game_over ? {} : { continue_game: true });
+    return env.result.observation.game_over ? env.newEpisode() : env.reset({ continue_game: true });
   }
 
   async function keepPace(playing) {
@@ -101,10 +117,10 @@ export default function mount(root, env) {
       const now = performance.now();
       due = Math.max(due, now - MAX_CATCH_UP_MS);
       while (playing() && due <= now) {
-        const { settings, render_fps: stepsPerSecond } = env.description;
-        const result = await env.step({ action_id: joystick.action(meanings, settings.game_name) });
+        const { settings, action_names: names, render_fps: stepsPerSecond } = env.description;
+        const result = await env.step({ action_id: joystick.action(names, settings.game_name) });
         if (result.done && result.observation.game_over) return;
-        if (result.done) await startNext();
+        if (result.done && playing()) await startNext();
         due += 1000 / stepsPerSecond;
         meter.frames += settings.frameskip;
       }
@@ -129,10 +145,7 @@ export default function mount(root, env) {
   }
 
   env.onResult(({ observation }, cause) => {
-    if (cause === "reset") {
-      meanings = observation.metadata.action_meanings;
-      picker.value = observation.metadata.game_name;
-    }
+    if (cause !== "step") picker.value = env.description.settings.game_name;
     setText(score, observation.score);
     setText(lives, observation.lives || "–");
     if (!run) {

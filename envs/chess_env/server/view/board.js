@@ -4,6 +4,7 @@ import { FILES, squaresOf } from "./notation.js";
 import { NAMES, colorOf, drawPiece, nameOf } from "./pieces.js";
 
 const DRAG_THRESHOLD_PX = 5;
+const CASTLING_FILES = { a: "c", h: "g" };
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export class Board {
@@ -150,7 +151,14 @@ export class Board {
     this.#promotion.onclick = ({ target, detail }) => {
       if (pressed || detail === 0) close(target.closest("button")?.value);
     };
-    this.#promotion.onkeydown = (event) => event.key === "Escape" && close();
+    this.#promotion.onkeydown = (event) => {
+      if (event.key === "Escape") return close();
+      const [right, down] = ARROWS[event.key] ?? [0, 0];
+      const shift = event.key === "Tab" ? (event.shiftKey ? -1 : 1) : right + down;
+      if (!shift) return;
+      event.preventDefault();
+      choices.at((choices.indexOf(event.target) + shift) % choices.length).focus();
+    };
     this.#promotion.hidden = false;
     choices[0].focus();
   }
@@ -184,8 +192,19 @@ export class Board {
     const square = squareOf(document.elementFromPoint(clientX, clientY));
     if (!drag) this.#choose(square);
     else if (square === drag.square) this.#select(drag.wasSelected && !drag.moving ? null : square);
-    else if (square && this.#movesFrom(drag.square + square).length) this.#choose(square);
-    else this.#select(null);
+    else {
+      const target = square && this.#destination(drag.square, square);
+      if (target && this.#movesFrom(drag.square + target).length) this.#choose(target);
+      else this.#select(null);
+    }
+  }
+
+  /** A king that is dropped on its own rook castles. */
+  #destination(from, to) {
+    const { pieces } = this.#position;
+    const isCastling = ["KR", "kr"].includes(`${pieces.get(from)}${pieces.get(to)}`);
+    const file = isCastling && from[0] === "e" && from[1] === to[1] && CASTLING_FILES[to[0]];
+    return file ? file + to[1] : to;
   }
 
   #endDrag() {

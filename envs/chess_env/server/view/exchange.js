@@ -2,6 +2,17 @@
 
 // The server takes a million characters, which UTF-16 doubles.
 const MAX_FILE_BYTES = 4_000_000;
+/** How each box can tell, of a text that was refused, that it was meant for the other. */
+const MISPLACED = {
+  fen: {
+    pattern: /^\s*(\[(?!FEN)\w+ +"|\d+\s*\.|([a-h][1-8]|[NBRQK][a-h])[^/]*$)/i,
+    advice: "These are moves. Paste them into the PGN box below.",
+  },
+  pgn: {
+    pattern: /^\s*([1-8pnbrqk]+\/){7}/i,
+    advice: "This is a FEN. Paste it into the FEN box above.",
+  },
+};
 
 export function mountExchange(env) {
   const { element } = env;
@@ -14,8 +25,12 @@ export function mountExchange(env) {
     hidden: true,
     onchange: open,
   });
-  fen.addEventListener("focus", () => fen.select());
-  let game = "";
+  /** What each box showed before the person touched it. */
+  const shown = { fen: "", pgn: "" };
+  for (const box of [fen, pgn]) replaceOnEntry(box, () => box.value === shown[box.id]);
+
+  /** Whoever loads a position wants to play it, whichever colour the form names. */
+  const load = (source) => env.newEpisode({ fen: null, pgn: null, agent_first: true, ...source });
 
   async function open() {
     const [file] = chooser.files;
@@ -26,33 +41,61 @@ export function mountExchange(env) {
       throw Object.assign(problem, { code: "VALIDATION_ERROR" });
     }
     // As bytes, since the server knows the encodings in which PGN files come.
-    await env.reset({ pgn: new Uint8Array(await file.arrayBuffer()) });
+    await load({ pgn: new Uint8Array(await file.arrayBuffer()) });
   }
 
   function save() {
-    const href = URL.createObjectURL(new Blob([`${game}\n`], { type: "application/x-chess-pgn" }));
+    const file = new Blob([`${shown.pgn}\n`], { type: "application/x-chess-pgn" });
+    const href = URL.createObjectURL(file);
     element("a", { href, download: "game.pgn" }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
   function row(box, ...extras) {
     const name = box.id.toUpperCase();
-    function onsubmit(event) {
+    async function onsubmit(event) {
       event.preventDefault();
-      env.reset({ [box.id]: box.value });
+      const text = box.value;
+      try {
+        await load({ [box.id]: text });
+        if (box.value === text) box.value = shown[box.id];
+      } catch (error) {
+        const { pattern, advice } = MISPLACED[box.id];
+        if (error.code === "VALIDATION_ERROR" && pattern.test(text)) error.message = advice;
+        throw error;
+      }
     }
-    const load = element("button", { "aria-label": `Load ${name}` }, "Load");
+    const submit = element("button", { "aria-label": `Load ${name}` }, "Load");
     const label = element("label", { for: box.id }, name);
-    return element("form", { onsubmit }, label, box, element("div", {}, load, extras));
+    return element("form", { onsubmit }, label, box, element("div", {}, submit, extras));
   }
 
   const files = [button("Open…", () => chooser.click()), button("Save", save), chooser];
   return {
     node: element("div", { class: "exchange" }, row(fen), row(pgn, ...files)),
     show(state) {
-      fen.value = state.fen;
-      pgn.value = game = state.pgn;
+      for (const box of [fen, pgn]) {
+        // What the person is typing outlasts a reply that arrives meanwhile.
+        const typing = box === document.activeElement && box.value !== shown[box.id];
+        shown[box.id] = state[box.id];
+        if (!typing) box.value = state[box.id];
+        if (!typing && box === document.activeElement) box.select();
+      }
       pgn.scrollTop = pgn.scrollHeight;
     },
   };
+}
+
+/** While a box shows the game, entering it selects all of it, and a paste replaces all of it. */
+function replaceOnEntry(box, isUntouched) {
+  const selectAll = () => {
+    if (isUntouched()) box.select();
+  };
+  box.addEventListener("focus", selectAll);
+  box.addEventListener("paste", selectAll);
+  box.addEventListener("mousedown", (event) => {
+    if (box === document.activeElement || !isUntouched()) return;
+    event.preventDefault(); // Or the click would put the caret where it landed.
+    box.focus();
+  });
 }

@@ -1,4 +1,4 @@
-// Undo, from a snapshot of each position in which it was the person's turn.
+// Undo, from a snapshot after each step.
 
 // Each snapshot is a sleeping process on the server, so the oldest are let go.
 const MAX_SNAPSHOTS = 64;
@@ -8,7 +8,6 @@ export class Undo {
   #onChange;
   /** Oldest first. The last is of the position on the board. */
   #handles = [];
-  #work = Promise.resolve();
   /** Why there is no undo, if the server takes no snapshots. */
   obstacle = null;
 
@@ -16,8 +15,12 @@ export class Undo {
     this.#env = env;
     this.#onChange = onChange;
     env.onResult((result, cause) => {
-      if (cause === "reset") this.#inTurn(() => this.#forget(this.#handles.length));
-      if (cause !== "restore" && !result.observation.error) this.#inTurn(() => this.#keep());
+      if (cause === "restore") return;
+      this.#exclusive(async (calls) => {
+        const kept = cause === "reset" ? 0 : MAX_SNAPSHOTS - 1;
+        await this.#forget(calls, this.#handles.length - kept);
+        await this.#keep(calls);
+      });
     });
   }
 
@@ -26,39 +29,32 @@ export class Undo {
   }
 
   back() {
-    return this.#inTurn(async () => {
+    return this.#exclusive(async (calls) => {
       if (!this.possible) return;
-      await this.#env.restore(this.#handles.at(-2));
-      await this.#env.release(this.#handles.pop());
+      await calls.restore(this.#handles.at(-2));
+      await calls.release(this.#handles.pop());
     });
   }
 
-  /** Resolves once the position on the board has its snapshot. */
-  settled() {
-    return this.#work;
+  /** No step may come between a position and its snapshot. */
+  #exclusive(task) {
+    return this.#env.exclusive(task).finally(this.#onChange);
   }
 
-  #inTurn(task) {
-    const outcome = this.#work.then(task);
-    this.#work = outcome.catch(() => {});
-    return outcome.finally(this.#onChange);
-  }
-
-  async #keep() {
-    await this.#forget(this.#handles.length + 1 - MAX_SNAPSHOTS);
+  async #keep(calls) {
     try {
-      this.#handles.push(await this.#env.snapshot());
+      this.#handles.push(await calls.snapshot());
     } catch (error) {
       if (error.code === "CAPACITY_REACHED" && this.#handles.length) {
-        await this.#forget(1); // The server's own limit is lower.
-        return this.#keep();
+        await this.#forget(calls, 1); // The server's own limit is lower.
+        return this.#keep(calls);
       }
       if (!["CAPACITY_REACHED", "UNSUPPORTED"].includes(error.code)) throw error;
       this.obstacle = error.message;
     }
   }
 
-  async #forget(count) {
-    for (const handle of this.#handles.splice(0, count)) await this.#env.release(handle);
+  async #forget(calls, count) {
+    for (const handle of this.#handles.splice(0, count)) await calls.release(handle);
   }
 }

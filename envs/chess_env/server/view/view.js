@@ -31,7 +31,7 @@ export default function mount(root, env) {
   const verdict = element("p", { id: "verdict", role: "status" });
   const moves = element("ol", { id: "moves", tabindex: 0, "aria-label": "Moves" });
   const undoButton = button("Undo", () => undo.back());
-  const buttons = [undoButton, button("Flip", flip), button("New game", () => env.reset())];
+  const buttons = [undoButton, button("Flip", flip), button("New game", () => env.newEpisode())];
   const side = element(
     "div",
     { class: "side" },
@@ -43,7 +43,6 @@ export default function mount(root, env) {
 
   let state = null;
   let thinking = false;
-  let newGame = false;
 
   async function play(move) {
     const { observation } = env.result;
@@ -53,8 +52,11 @@ export default function mount(root, env) {
     showUndo();
     if (state?.opponent) verdict.textContent = `${capitalised(state.opponent)} is thinking…`;
     try {
-      await undo.settled();
-      await env.step({ move });
+      await env.exclusive(async (calls) => {
+        if (env.result.observation.fen === observation.fen) return calls.step({ move });
+        showPosition(env.result);
+        verdict.textContent = `The position changed before ${move}. ${verdict.textContent}`;
+      });
     } catch (error) {
       showPosition(env.result);
       throw error;
@@ -124,10 +126,8 @@ export default function mount(root, env) {
     showPosition(result);
     const answer = result.observation.opponent_move;
     if (answer && cause === "step") board.slide(answer);
-    newGame ||= cause === "reset";
-    state = await env.state();
-    if (newGame && state.agent_color) board.turnTo(state.agent_color);
-    newGame = false;
+    state = await env.exclusive((calls) => calls.state());
+    if (cause === "reset" && state.agent_color) board.turnTo(state.agent_color);
     showPlayers();
     showMoves();
     exchange.show(state);

@@ -126,6 +126,7 @@ def _add_routes(app: FastAPI) -> None:
         facts = {
             "has_view": view is not None,
             "has_view_style": view is not None and (view / "view.css").is_file(),
+            "is_recording": getattr(app.state, "openenv_shows_recording", False),
             "needs_token": runtime.config.token is not None,
         }
         return JSONResponse(facts, headers=_HEADERS)

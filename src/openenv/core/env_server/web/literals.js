@@ -12,9 +12,16 @@ export function python(value) {
   // Every escape that JSON writes means the same in Python.
   if (typeof value === "string") return JSON.stringify(value);
   if (value instanceof Uint8Array) return `b"${Array.from(value, pythonByte).join("")}"`;
+  if (value instanceof NDArray) return python(nested(Array.from(value.data ?? []), value.shape));
   if (Array.isArray(value)) return `[${value.map(python).join(", ")}]`;
   const entries = Object.entries(value).map(([key, item]) => `${python(key)}: ${python(item)}`);
   return `{${entries.join(", ")}}`;
+}
+
+function nested(items, [length, ...rest]) {
+  if (length === undefined) return items[0];
+  const size = items.length / length;
+  return Array.from({ length }, (_, at) => nested(items.slice(at * size, (at + 1) * size), rest));
 }
 
 function pythonFloat(value) {

@@ -8,15 +8,18 @@ import { mountPlot } from "./panels/plot.js";
 import { mountReset } from "./panels/reset.js";
 import { mountPlainStage, mountView } from "./panels/stage.js";
 import { mountTheme } from "./panels/theme.js";
+import { mountTimeline } from "./panels/timeline.js";
 import { askForToken, keepToken, keptToken } from "./panels/token.js";
 import { Player } from "./player.js";
+import { Recorded } from "./recorded.js";
 import { unreachable } from "./wire/server.js";
 import { Session } from "./wire/session.js";
 
-const player = new Player();
+let player = null;
 let session = null;
 let token = keptToken();
-let firstReset = null;
+/** Starts play in a new session. It is null until the panels are mounted. */
+let begin = null;
 
 // Every failure that nothing catches ends here, a view's too. One with a `code` is an answer
 // and not a fault of the page, so it stays out of the console.
@@ -53,46 +56,72 @@ async function openSession(needsToken) {
   }
 }
 
-async function mountPanels(config) {
+async function showTitle() {
   const { name } = player.description;
   document.title = `${name} · OpenEnv playground`;
   byId("name").textContent = name;
   byId("about").textContent = (await player.ask("metadata").catch(() => null))?.description ?? "";
+}
+
+async function mountLive(config) {
   player.onResult(() =>
     player.warnings.length ? showWarning(player.warnings.join(" ")) : clearNotice(),
   );
-  byId("workspace").hidden = false;
-
-  let options = null;
+  const newEpisode = mountReset(player);
+  mountAction(player, newEpisode);
+  let firstReset = null;
   let viewFault = null;
   try {
-    if (config.has_view) options = await mountView(player, config.has_view_style);
+    if (config.has_view) firstReset = await mountView(player, newEpisode, config.has_view_style);
   } catch (error) {
     viewFault = error;
   }
-  if (!options) mountPlainStage(player);
-  mountAction(player);
-  mountReset(player);
-  mountPlot(player);
-  mountInspector(player, { hasView: options !== null, needsToken: Boolean(token) });
-  firstReset = options ?? {};
-  return viewFault;
+  // Without a view, the observation has the stage.
+  if (!firstReset) mountPlainStage(player);
+  mountInspector(player, { without: firstReset ? [] : ["observation"], needsToken: () => token });
+  player.onChange(showWhetherRunning);
+
+  return async () => {
+    // Settings carry over from an earlier session, where the view's may have been replaced.
+    const isDue = ([name]) => !player.result || !(name in player.description.settings);
+    const options = Object.fromEntries(Object.entries(firstReset ?? {}).filter(isDue));
+    await player.calls.reset(options).finally(showWhetherRunning);
+    if (viewFault) throw new Error(`This environment's view failed to load: ${viewFault.message}`);
+  };
+}
+
+function showWhetherRunning() {
+  byId("no-episode").hidden = Boolean(player.episode);
+  byId("stage").classList.toggle("stale", !player.episode);
+}
+
+function mountRecording() {
+  for (const id of ["action-form", "reset-form"]) byId(id).remove();
+  byId("timeline").hidden = false;
+  mountTimeline(player);
+  mountPlainStage(player);
+  mountInspector(player, { without: ["observation", "code"] });
+  return () => player.open(1);
 }
 
 async function start() {
-  let viewFault = null;
   try {
     const config = await readConfig();
+    player ??= config.is_recording ? new Recorded() : new Player();
     await openSession(config.needs_token);
     await player.attach(session);
-    if (!firstReset) viewFault = await mountPanels(config);
+    await showTitle();
+    if (!begin) {
+      byId("workspace").hidden = false;
+      begin = config.is_recording ? mountRecording() : await mountLive(config);
+      mountPlot(player);
+    }
   } catch (error) {
     session?.close();
     showStatus("ended");
     return showDeadEnd(error, "Try again", start);
   }
-  await player.reset({ ...firstReset, ...player.settings });
-  if (viewFault) throw new Error(`This environment's view failed to load: ${viewFault.message}`);
+  await begin();
 }
 
 async function readConfig() {

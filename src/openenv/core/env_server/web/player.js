@@ -1,128 +1,184 @@
 // The environment as the page plays it: calls go to a session, and the episode is kept here.
 
-import { brief, briefChanges, python } from "./literals.js";
+import { stepEntry } from "./episode.js";
+import { brief, python } from "./literals.js";
+import { Queue } from "./queue.js";
+import { reworded } from "./refusals.js";
+import { Watched } from "./watched.js";
 
 const SEED_RANGE = 1_000_000;
 
-export class Player {
-  description = null;
-  result = null;
-  /** `{options, steps, earlier}`. `earlier` is the episode of the same game that this continues. */
-  episode = null;
+export class Player extends Watched {
   /** The settings chosen so far, as the server echoed them. */
   settings = {};
-  warnings = [];
+  /** Reset, step, restore, state, render, snapshot and release, each run after those before it. */
+  calls = this.#callsIn(
+    () => this.#queue,
+    () => this.takeOver(),
+  );
 
   #session = null;
-  #listeners = [];
+  #queue = new Queue();
   #snapshots = new Map();
-  #lastTurn = Promise.resolve();
+  #takeOverListeners = [];
+  /** The settings of a session that has ended, until a reset has brought them into this one. */
+  #inherited = null;
+  #notes = [];
 
+  /** Play in `session` from now on, with the settings of the one before. */
   async attach(session) {
     this.#session = session;
     this.#snapshots.clear();
     this.description = await this.ask("describe");
-  }
-
-  /** Call `listener(result, cause)` after each "reset", "step" and "restore". */
-  onResult(listener) {
-    this.#listeners.push(listener);
+    if (this.result) {
+      const known = ([name]) => name in this.description.settings;
+      const entries = Object.entries(this.settings);
+      const gone = entries.filter((entry) => !known(entry)).map(([name]) => name);
+      this.#notes = gone.length ? [`This server no longer has ${gone.join(", ")}.`] : [];
+      this.#inherited = Object.fromEntries(entries.filter(known));
+      Object.assign(this.description.settings, this.#inherited);
+    }
+    this.#loseEpisode();
   }
 
   /** Run an operation that leaves the episode as it is. */
   ask(op) {
-    return this.#inTurn(async () => (await this.#session.call(op)).data);
+    return this.#queue.add(() => this.#ask(op));
   }
 
-  reset(options = {}) {
-    return this.#inTurn(async () => {
-      const { continue_options: continuing, episode_options: accepted } = this.description;
-      const continues = Object.keys(continuing).some((name) => options[name]);
-      // Without a seed, the page's Python code would play another episode.
-      const needsSeed = "seed" in accepted && options.seed == null && !continues;
-      const sent = needsSeed
-        ? { ...options, seed: Math.floor(Math.random() * SEED_RANGE) }
-        : options;
-      const reply = await this.#session.call("reset", sent);
-      await this.#adopt(reply);
-      const forEpisode = Object.entries(sent).filter(([name]) => !(name in this.settings));
-      this.episode = {
-        options: { ...this.settings, ...Object.fromEntries(forEpisode) },
-        steps: [],
-        earlier: continues ? this.episode : null,
-      };
-      return this.#announce(reply, "reset");
-    });
+  /**
+   * Run `task(calls)` with no other call in between, and resolve to what it returns.
+   * From a listener it runs next, so the result that the listener saw is still the latest.
+   */
+  exclusive(task) {
+    return this.#queue.add(async () => {
+      const own = new Queue();
+      let queue = own;
+      try {
+        return await task(this.#callsIn(() => queue));
+      } finally {
+        queue = this.#queue;
+        await own.add(() => {}); // For the calls that the task did not await.
+      }
+    }, this.announcing);
   }
 
-  step(action) {
-    return this.#inTurn(async () => {
-      const reply = await this.#session.call("step", action);
-      const { observation, reward } = reply.data;
-      // The first reset may have been refused, and an environment need not insist on one.
-      this.episode ??= { options: null, steps: [], earlier: null };
-      const { steps } = this.episode;
-      const gained = Number(reward ?? 0);
-      // Only text is kept: an hour of frames would not fit in memory.
-      steps.push({
-        code: python(action),
-        action: Object.keys(action).length === 1 ? brief(Object.values(action)[0]) : brief(action),
-        observation: briefChanges(observation, this.result?.observation ?? {}),
-        reward: reward == null ? null : gained,
-        total: (steps.at(-1)?.total ?? 0) + gained,
-      });
-      return this.#announce(reply, "step");
-    });
+  /** Tell whatever plays by itself that the person has acted. It need not wait for the reply. */
+  takeOver() {
+    for (const listener of this.#takeOverListeners) listener();
   }
 
-  snapshot() {
-    return this.#inTurn(async () => {
-      const handle = (await this.#session.call("snapshot")).data;
-      this.#snapshots.set(handle, copied(this.episode));
-      return handle;
-    });
+  onTakeOver(listener) {
+    this.#takeOverListeners.push(listener);
   }
 
-  restore(handle) {
-    return this.#inTurn(async () => {
-      const reply = await this.#session.call("restore", handle);
-      await this.#adopt(reply);
-      this.episode = copied(this.#snapshots.get(handle));
-      return this.#announce(reply, "restore");
+  #callsIn(queue, beforePlay = () => {}) {
+    const read = (run) => (argument) => queue().add(() => run(argument));
+    const play = (run) => (argument) => {
+      beforePlay();
+      return read(run)(argument);
+    };
+    return {
+      reset: play((options) => this.#reset(options ?? {})),
+      step: play((action) => this.#step(action)),
+      restore: play((handle) => this.#restore(handle)),
+      state: read(() => this.#ask("state")),
+      render: read(() => this.#ask("render")),
+      snapshot: read(() => this.#snapshot()),
+      release: read((handle) => this.#release(handle)),
+    };
+  }
+
+  async #ask(op) {
+    return (await this.#session.call(op)).data;
+  }
+
+  async #reset(options) {
+    const before = { chosen: this.settings, values: this.description.settings };
+    const { reply, sent } = await this.#sendReset(options).catch((error) => {
+      if (error.code === "EXECUTION_ERROR") this.#loseEpisode();
+      throw reworded(error, options);
     });
+    this.#inherited = null;
+    await this.#adopt(reply);
+    const forEpisode = Object.entries(sent).filter(([name]) => !(name in this.settings));
+    const continues = sent.seed == null && "seed" in this.description.episode_options;
+    this.episode = {
+      options: { ...this.settings, ...Object.fromEntries(forEpisode) },
+      steps: [],
+      earlier: continues ? this.episode : null,
+    };
+    const notes = [...this.#notes.splice(0), ...sideEffects(before, sent, this.description)];
+    return this.announce(reply.data, "reset", [...notes, ...(reply.warnings ?? [])]);
+  }
+
+  /** Add a seed where one is taken, or the page's Python would play another episode. */
+  async #sendReset(options) {
+    const { continue_options: continuing, episode_options: accepted } = this.description;
+    const send = async (sent) => ({
+      sent,
+      reply: await this.#session.call("reset", sent, this.#inherited),
+    });
+    const continues = Object.keys(continuing).some((name) => options[name]);
+    if (!("seed" in accepted) || options.seed != null || continues) return send(options);
+    try {
+      return await send({ ...options, seed: Math.floor(Math.random() * SEED_RANGE) });
+    } catch (error) {
+      // Another option may rule out a seed, and the person did not ask for this one.
+      const hasOthers = Object.keys(accepted).some((name) => options[name] != null);
+      if (error.code === "VALIDATION_ERROR" && !error.errors && hasOthers) return send(options);
+      throw error;
+    }
+  }
+
+  async #step(action) {
+    const reply = await this.#session.call("step", action).catch((error) => {
+      throw reworded(error, action);
+    });
+    // The first reset may have been refused, and an environment need not insist on one.
+    this.episode ??= { options: null, steps: [], earlier: null };
+    const { steps } = this.episode;
+    const before = this.result?.observation;
+    steps.push(stepEntry(this.description, action, before, reply.data, steps.at(-1)));
+    return this.announce(reply.data, "step", reply.warnings);
+  }
+
+  async #snapshot() {
+    const handle = await this.#ask("snapshot");
+    this.#snapshots.set(handle, copied(this.episode));
+    return handle;
+  }
+
+  async #restore(handle) {
+    const reply = await this.#session.call("restore", handle);
+    await this.#adopt(reply);
+    this.episode = copied(this.#snapshots.get(handle));
+    return this.announce(reply.data, "restore", reply.warnings);
   }
 
   /** A handle of a session that has ended is ignored, as its snapshot went with it. */
-  release(handle) {
-    return this.#inTurn(async () => {
-      if (this.#snapshots.delete(handle)) await this.#session.call("release", handle);
-    });
-  }
-
-  #inTurn(task) {
-    const outcome = this.#lastTurn.then(task);
-    this.#lastTurn = outcome.catch(() => {});
-    // A promise of its own, so that a failure which the caller ignores counts as unhandled.
-    return outcome.then();
+  async #release(handle) {
+    if (this.#snapshots.delete(handle)) await this.#session.call("release", handle);
   }
 
   async #adopt(reply) {
     this.settings = reply.settings ?? {};
-    this.description = (await this.#session.call("describe")).data;
+    this.description = await this.#ask("describe");
   }
 
-  #announce(reply, cause) {
-    this.warnings = reply.warnings ?? [];
-    this.result = reply.data ? { truncated: false, ...reply.data } : null;
-    for (const listener of this.result ? this.#listeners : []) {
-      try {
-        listener(this.result, cause);
-      } catch (error) {
-        reportError(error); // A fault in a view must not hide the result from the other panels.
-      }
-    }
-    return this.result;
+  #loseEpisode() {
+    this.episode = null;
+    this.changed();
   }
+}
+
+/** One setting may clear others, as a preset does. Say so of those that someone had chosen. */
+function sideEffects(before, sent, { settings }) {
+  const changes = Object.keys(before.chosen)
+    .filter((name) => name in settings && !(name in sent))
+    .filter((name) => python(before.values[name]) !== python(settings[name]))
+    .map((name) => `${name} from ${brief(before.values[name])} to ${brief(settings[name])}`);
+  return changes.length ? [`This reset also changed ${changes.join(", ")}.`] : [];
 }
 
 function copied(episode) {

@@ -27,8 +27,9 @@ export function schemaSampler(schema, root, depth = 0) {
   return gap ? () => wholeFrom(low, span + 1) : () => low + Math.random() * span;
 }
 
-/** The space that the environment declares for one field of its action, if any. */
-export function spaceOf({ spaces }, name) {
+/** The space that the environment declares for one field of its action or one agent, if any. */
+export function spaceOf({ agents, spaces }, name) {
+  if (agents) return agents.spaces[name]?.action ?? null;
   if (!spaces) return null;
   if (spaces.action_field === null) return spaces.action.spaces[name] ?? null;
   return spaces.action_field === name ? spaces.action : null;

@@ -3,6 +3,8 @@
 import { Float, narrowed } from "./wire/msgpack.js";
 
 const WHOLE = /^[+-]?\d+$/;
+const NONE = /^\s*(null|none)\s*$/i;
+const TUPLE = /^\s*\(([-+\d\s,.]*)\)\s*$/;
 const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 /** Follow references and unwrap `X | None`. Add `nullable`, and `choices` if there are few. */
@@ -25,6 +27,9 @@ export function simplified(schema, root) {
 
 /** Return the value that `text` spells, or throw an error that says what to type instead. */
 export function parse(text, schema) {
+  // In a text field "null" is a word like any other, unless the field's own hint offers it.
+  const offersNone = schema.type !== "string" || /\b(null|None)\b/.test(schema.description ?? "");
+  if ((schema.nullable || !schema.type) && offersNone && NONE.test(text)) return null;
   if (schema.type === "string") return text;
   // Pasted from a document, a number may have full-width digits or a real minus sign.
   const bare = text.normalize("NFKC").replaceAll("−", "-").trim();
@@ -35,7 +40,7 @@ export function parse(text, schema) {
     throw new Error("needs a number, such as 0.5");
   }
   try {
-    return JSON.parse(text, keepNumbersExact);
+    return JSON.parse(schema.takesText ? text : text.replace(TUPLE, "[$1]"), keepNumbersExact);
   } catch {
     if (schema.takesText) return text;
     throw new Error('needs JSON, such as [1, 2], {"key": 3} or "text" in double quotes');

@@ -1,130 +1,154 @@
-// The action's form, the legal actions, and random play.
+// The action's form, whose turn it is, and the legal actions.
 
+import { choicesOf } from "../choices.js";
 import { byId, element, throttled } from "../dom.js";
-import { arranged, buildField, buildFields, readFields } from "../form.js";
-import { brief, python } from "../literals.js";
-import { pick, schemaSampler, spaceOf, spaceSampler, valuesOf } from "../random.js";
-import { NDArray } from "../wire/arrays.js";
+import {
+  InputError,
+  arranged,
+  buildField,
+  buildFields,
+  markRefused,
+  readFields,
+} from "../form.js";
+import { python } from "../literals.js";
+import { mountRandomPlay } from "./autoplay.js";
 
 const MAX_LEGAL_BUTTONS = 256;
-const DEFAULT_STEPS_PER_SECOND = 4;
 
-export function mountAction(player) {
-  const schema = player.description.schemas.action;
-  // A union of actions has no one set of fields, so it is typed whole.
-  const whole = schema.properties ? null : buildField("action", {}, true);
-  const fields = buildFields(schema);
-  const own = fields.filter((field) => field.name !== "metadata");
-  const open = own.some((field) => field.required) ? own.filter((field) => field.required) : own;
-  const folded = fields.filter((field) => !open.includes(field));
-  const inputs = whole ? [whole.node] : arranged(open, folded, "Optional fields");
-  byId("action-fields").replaceChildren(...inputs);
-
-  /** Step with what the form holds, except for the fields in `chosen`. */
-  async function step(chosen = {}) {
-    const typed = fields.filter((field) => !Object.hasOwn(chosen, field.name));
-    return player.step(whole ? whole.read() : { ...readFields(typed), ...chosen });
-  }
-
+export function mountAction(player, newEpisode) {
+  const form = new ActionForm(player);
   byId("action-form").onsubmit = (event) => {
     event.preventDefault();
-    step();
+    form.step(player.calls);
   };
-  mountLegalActions(player, step);
-  mountRandomPlay(player, step, open);
+  mountLegalActions(player, form);
+  mountRandomPlay(player, form, newEpisode);
+  player.onChange(() => {
+    byId("step").disabled = Boolean(player.result && !player.episode);
+    showTurn(player);
+  });
 }
 
-/** `{field, values}`, from the observation or else from a small discrete space. */
-function legalActions({ description, result }) {
-  const { legal_actions: declared, spaces } = description;
-  if (declared) {
-    const listed = result.observation[declared.observation_field];
-    const values = listed instanceof NDArray ? Array.from(listed.data ?? []) : listed;
-    return { field: declared.action_field, values: Array.isArray(values) ? values : [] };
+function showTurn({ description, episode, result }) {
+  const acting = (description.agents && episode && result?.observation.to_act) || [];
+  const text = acting.length ? `${acting.join(", ")} to act` : "";
+  if (byId("turn").textContent !== text) byId("turn").textContent = text;
+}
+
+/** The fields of the action, or with several agents a field for each whose turn it is. */
+class ActionForm {
+  schema = null;
+  /** The fields that are not folded away. */
+  open = [];
+
+  #player;
+  #fields = [];
+  #whole = null;
+
+  constructor(player) {
+    this.#player = player;
+    player.onChange(() => this.#build());
+    this.#build();
   }
-  const values = spaces?.action_field ? valuesOf(spaces.action) : null;
-  if (!values) return { field: null, values: [] };
-  const mask = result.observation[spaces.action_mask_field];
-  const allowed = mask instanceof NDArray ? mask.data : mask;
-  return { field: spaces.action_field, values: values.filter((_, at) => !allowed || allowed[at]) };
+
+  /** Step with what the form holds, except for the fields in `chosen`. */
+  async step(calls, chosen = {}) {
+    const own = this.#fields.filter((field) => !Object.hasOwn(chosen, field.name));
+    const typed = this.#whole ? this.#whole.read() : readFields(own);
+    const values = this.#whole ? typed : { ...typed, ...chosen };
+    const several = Boolean(this.#player.description.agents);
+    try {
+      return await calls.step(several ? { actions: values } : values);
+    } catch (error) {
+      markRefused(this.#whole ? [] : own, typed, error);
+      throw error;
+    }
+  }
+
+  #build() {
+    const { description, result } = this.#player;
+    const schema = description.agents
+      ? turnSchema(description.agents, result?.observation.to_act ?? [])
+      : description.schemas.action;
+    const same = schema === this.schema || python(schema) === python(this.schema);
+    this.schema = schema;
+    if (same) return;
+    // A union of actions has no one set of fields, so it is typed whole.
+    this.#whole = schema.properties ? null : buildField("action", {}, true);
+    this.#fields = buildFields(schema);
+    const own = this.#fields.filter((field) => field.name !== "metadata");
+    this.open = own.some((field) => field.required) ? own.filter((field) => field.required) : own;
+    const folded = this.#fields.filter((field) => !this.open.includes(field));
+    const box = byId("action-fields");
+    const hadFocus = box.contains(document.activeElement);
+    box.replaceChildren(
+      ...(this.#whole ? [this.#whole.node] : arranged(this.open, folded, "Optional fields")),
+    );
+    if (hadFocus) box.querySelector("[name]")?.focus();
+  }
 }
 
-function mountLegalActions(player, step) {
+function turnSchema({ spaces }, acting) {
+  const kindOf = (agent) => (spaces[agent]?.action.kind === "discrete" ? { type: "integer" } : {});
+  const properties = Object.fromEntries(acting.map((agent) => [agent, kindOf(agent)]));
+  return { properties, required: acting };
+}
+
+function mountLegalActions(player, form) {
   const box = byId("legal-actions");
   let shown = "";
+  /** Agents that act together are chosen for one by one, and the last choice takes the step. */
+  let chosen = {};
 
-  function update() {
-    const { field, values } = legalActions(player);
-    const legal = values.slice(0, MAX_LEGAL_BUTTONS);
-    if (python([legal, values.length]) === shown) return;
-    shown = python([legal, values.length]);
-    byId("legal-title").textContent = `Legal actions (${values.length})`;
-    const hadFocus = box.contains(document.activeElement);
-    const buttons = legal.map((value) => {
-      const onclick = () => step({ [field]: value });
-      return element("button", { type: "button", onclick }, brief(value));
-    });
-    box.replaceChildren(...buttons);
-    box.parentElement.hidden = !legal.length;
-    if (hadFocus) buttons[0]?.focus();
-  }
+  const choices = () =>
+    player.episode && player.result ? choicesOf(player.description, player.result.observation) : [];
 
-  player.onResult(throttled(100, update));
-}
-
-function mountRandomPlay(player, step, fields) {
-  const schema = player.description.schemas.action;
-  const autoplay = byId("autoplay");
-  /** Stands for the present run, so that one which was stopped does not wake up again. */
-  let run = null;
-
-  /** A function for each field that can be drawn, or null if a needed one cannot. */
-  function samplers() {
-    const legal = legalActions(player);
-    const found = [];
-    for (const { name, required } of fields) {
-      const draw =
-        name === legal.field
-          ? legal.values.length && (() => pick(legal.values))
-          : (spaceSampler(spaceOf(player.description, name)) ??
-            schemaSampler(schema.properties[name], schema));
-      if (draw) found.push([name, draw]);
-      else if (required) return null;
-    }
-    return found.length ? found : null;
-  }
-
-  const stepAtRandom = () =>
-    step(Object.fromEntries(samplers().map(([name, draw]) => [name, draw()])));
-
-  function setRun(next) {
-    run = next;
-    autoplay.setAttribute("aria-pressed", String(run !== null));
-  }
-
-  async function play() {
-    const mine = {};
-    setRun(mine);
-    try {
-      if (player.result.done) await player.reset();
-      let due = performance.now();
-      while (run === mine && !player.result.done && samplers()) {
-        const result = await stepAtRandom();
-        const period = 1000 / (player.description.render_fps ?? DEFAULT_STEPS_PER_SECOND);
-        due = Math.max(due + period, performance.now());
-        await new Promise((resolve) => setTimeout(resolve, due - performance.now()));
-        if (player.result !== result) break; // The person has taken over.
+  function choose(name, { value, label }, button) {
+    player.takeOver();
+    const values = (chosen = { ...chosen, [name]: value });
+    const needed = choices().map((choice) => choice.name);
+    if (needed.length > 1 && needed.some((one) => !Object.hasOwn(values, one))) {
+      for (const other of button.parentElement.querySelectorAll("button")) {
+        other.setAttribute("aria-pressed", String(other === button));
       }
-    } finally {
-      if (run === mine) setRun(null);
+      return;
     }
+    chosen = {};
+    player.exclusive((calls) => {
+      // An earlier step may have been under way when the button was pressed.
+      const options = choices().find((choice) => choice.name === name)?.options ?? [];
+      if (options.some((one) => python(one.value) === python(value))) {
+        return form.step(calls, values);
+      }
+      throw new InputError(`${label} is no longer legal, as another step came first.`);
+    });
   }
 
-  byId("random").onclick = () => samplers() && stepAtRandom();
-  autoplay.onclick = () => (run ? setRun(null) : play());
-  player.onResult((result) => {
-    const possible = samplers() !== null;
-    if (possible) byId("random").hidden = autoplay.hidden = false;
-    byId("random").disabled = !possible || result.done;
+  function buttonsFor({ name, options }, several) {
+    const buttons = options.slice(0, MAX_LEGAL_BUTTONS).map((option) => {
+      const onclick = ({ currentTarget }) => choose(name, option, currentTarget);
+      const title = python(option.value);
+      return element("button", { type: "button", title, onclick }, option.label);
+    });
+    const caption = several && element("span", { class: "note" }, name);
+    return element("div", several ? { role: "group", "aria-label": name } : {}, caption, buttons);
+  }
+
+  const update = throttled(100, () => {
+    const listed = choices();
+    if (python(listed) === shown) return;
+    shown = python(listed);
+    const count = listed.reduce((sum, { options }) => sum + options.length, 0);
+    byId("legal-title").textContent = `Legal actions (${count})`;
+    const hadFocus = box.contains(document.activeElement);
+    box.replaceChildren(...listed.map((choice) => buttonsFor(choice, listed.length > 1)));
+    box.parentElement.hidden = !count;
+    if (hadFocus) box.querySelector("button")?.focus();
+  });
+
+  player.onChange(() => {
+    chosen = {};
+    for (const one of box.querySelectorAll("[aria-pressed]")) one.removeAttribute("aria-pressed");
+    update();
   });
 }

@@ -10,33 +10,62 @@ const RESERVED = new Set(
   yield`.split(/\s+/),
 );
 const TOKENS =
-  /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|in|None|True|False)\b|\b(\d[\d.]*)/g;
+  /(b?"(?:[^"\\]|\\.)*")|\b(from|import|with|as|for|if|in|None|True|False)\b|\b(\d[\d.]*)/g;
 const TOKEN_CLASSES = ["text", "keyword", "number"];
 const LINE_LENGTH = 46;
 // Colouring more characters than this would make live play stutter.
 const MAX_COLOURED = 4000;
+const PLAY = `total = 0
+for step, action in enumerate(actions, 1):
+    result = env.step(action)
+    if reward := result.reward:
+        total += reward
+        print(f"Step {step}: reward {reward}")
+print(f"Return {total} in {len(actions)} steps")`;
+const PLAY_SEVERAL = `totals = Counter()
+for action in actions:
+    result = env.step(action)
+    parts = result.observation["agents"]
+    for agent, part in parts.items():
+        totals[agent] += part["reward"]
+print(f"Return {dict(totals)} in {len(actions)} steps")`;
 
-export function pythonCode(episode, needsToken) {
-  const episodes = [];
-  for (let one = episode; one; one = one.earlier) episodes.unshift(one);
+/** With `several` agents, the script prints a return for each. */
+export function pythonCode(episode, needsToken, several) {
+  const earlier = [];
+  for (let one = episode?.earlier; one; one = one.earlier) earlier.unshift(one);
   const client = [
     `base_url=${python(BASE_URL.href.replace(/\/$/, ""))}`,
     ...(needsToken ? ['token=os.environ["OPENENV_TOKEN"]'] : []),
     "arrays=True",
   ];
-  const body = episodes.flatMap(({ options, steps }) => [
-    ...(options ? call("result = env.reset", Object.entries(options).map(keyword)) : []),
-    ...stepLines(steps),
-  ]);
+  const body = [
+    ...earlier.flatMap((one) => [
+      ...opening(one),
+      "for action in actions:",
+      "    env.step(action)",
+      "",
+    ]),
+    ...opening(episode ?? { options: null, steps: [] }),
+    ...(several ? PLAY_SEVERAL : PLAY).split("\n"),
+  ];
+  const imports = [needsToken && "import os", several && "from collections import Counter"];
   return [
-    ...(needsToken ? ["import os", ""] : []),
+    ...(needsToken || several ? [...imports.filter(Boolean), ""] : []),
     "from openenv.core import GenericEnvClient",
     "",
     ...call("client = GenericEnvClient", client),
     "with client.sync() as env:",
-    ...[...body, "print(env.state())"].map((line) => `    ${line}`),
+    ...body.map((line) => line && `    ${line}`),
     "",
   ].join("\n");
+}
+
+function opening({ options, steps }) {
+  return [
+    ...(options ? call("result = env.reset", Object.entries(options).map(keyword)) : []),
+    ...(steps.length ? ["actions = [", ...actionLines(steps), "]"] : ["actions = []"]),
+  ];
 }
 
 function keyword([name, value]) {
@@ -50,17 +79,14 @@ function call(start, parameters) {
   return [`${start}(`, ...parameters.map((parameter) => `    ${parameter},`), ")"];
 }
 
-/** A held key repeats one action for many steps, which becomes a loop. */
-function stepLines(steps) {
+/** A held key repeats one action for many steps, which takes one line. */
+function actionLines(steps) {
   const runs = [];
   for (const { code } of steps) {
     if (runs.at(-1)?.code === code) runs.at(-1).count += 1;
     else runs.push({ code, count: 1 });
   }
-  return runs.flatMap(({ code, count }) => {
-    const line = `result = env.step(${code})`;
-    return count === 1 ? [line] : [`for _ in range(${count}):`, `    ${line}`];
-  });
+  return runs.map(({ code, count }) => `    ${count === 1 ? code : `*[${code}] * ${count}`},`);
 }
 
 export function coloured(code) {

@@ -8,27 +8,31 @@ import { coloured, copyText, pythonCode } from "./code.js";
 const HISTORY_PAGE = 25;
 const TAB_KEYS = { ArrowLeft: -1, ArrowRight: 1 };
 
-export function mountInspector(player, { hasView, needsToken }) {
-  // Without a view, the observation has the stage.
-  if (!hasView) for (const id of ["observation-tab", "observation-panel"]) byId(id).remove();
+/** `without` names the tabs to leave out. `needsToken()` says whether the script must give one. */
+export function mountInspector(player, { without, needsToken }) {
+  for (const name of without) for (const part of ["tab", "panel"]) byId(`${name}-${part}`).remove();
   const tabs = [...document.querySelectorAll('[role="tab"]')];
   let selected = tabs[0];
   let historyRows = HISTORY_PAGE;
 
   const painters = {
-    "history-tab": () => showHistory(player.episode.steps, historyRows),
+    "history-tab": () => showHistory(player.episode?.steps ?? [], historyRows),
     "observation-tab": () => {
       byId("observation-panel").replaceChildren(showFields(player.result.observation));
     },
     "state-tab": async () => {
       byId("state-panel").replaceChildren(showFields(await player.ask("state")));
     },
-    "code-tab": () => {
-      byId("code").replaceChildren(...coloured(pythonCode(player.episode, needsToken)));
-      byId("copy").textContent = "Copy";
-    },
+    "code-tab": showCode,
   };
   const update = throttled(250, () => player.result && painters[selected.id]());
+
+  function showCode() {
+    const code = pythonCode(player.episode, needsToken(), Boolean(player.description.agents));
+    if (code === byId("code").textContent) return;
+    byId("code").replaceChildren(...coloured(code));
+    byId("copy").textContent = "Copy";
+  }
 
   function select(chosen) {
     selected = chosen;
@@ -52,19 +56,21 @@ export function mountInspector(player, { hasView, needsToken }) {
     historyRows *= 4;
     update();
   };
-  byId("copy").onclick = async () => {
+  byId("copy")?.addEventListener("click", async () => {
+    // The panel lags behind live play, and a step may still be under way.
+    await player.exclusive(showCode);
     byId("copy").textContent = (await copyText(byId("code"))) ? "Copied" : "Selected";
-  };
+  });
   player.onResult((result, cause) => {
     if (cause === "reset") historyRows = HISTORY_PAGE;
-    update();
   });
+  player.onChange(update);
   select(selected);
 }
 
 function showHistory(steps, count) {
   const latest = steps.slice(-count).reverse();
-  const rows = latest.map(({ action, observation, reward }, age) => {
+  const rows = latest.map(({ action, changes, reward }, age) => {
     const sign = reward > 0 ? "gain" : reward < 0 ? "loss" : null;
     const amount = reward === null ? "–" : (reward > 0 ? "+" : "") + formatNumber(reward);
     return element(
@@ -72,7 +78,7 @@ function showHistory(steps, count) {
       {},
       element("td", {}, steps.length - age),
       element("td", { title: action }, action),
-      element("td", { title: observation }, observation),
+      element("td", { title: changes }, changes),
       element("td", { class: sign }, amount),
     );
   });

@@ -17,7 +17,7 @@ export function mountPlot(player) {
     showCounters(player, steps);
     box.replaceChildren(chart(steps, Math.max(box.clientWidth, 200)));
   });
-  player.onResult(update);
+  player.onChange(update);
   new ResizeObserver(update).observe(box);
 }
 
@@ -26,10 +26,20 @@ function showCounters({ episode, result }, steps) {
   byId("step-count").textContent = steps.length;
   byId("last-reward").textContent = last?.reward == null ? "–" : formatNumber(last.reward);
   byId("return").textContent = formatNumber(last?.total ?? 0);
-  const seed = episode?.options?.seed;
-  byId("seed").textContent = seed == null ? "" : `seed ${seed}`;
-  const ending = result?.truncated ? "Truncated" : result?.done ? "Done" : "";
+  byId("seed").textContent = seedOf(episode);
+  const returns = Object.entries(last?.totals ?? {}).map(([agent, total]) =>
+    element("div", {}, element("dt", {}, agent), element("dd", {}, formatNumber(total))),
+  );
+  byId("returns").replaceChildren(...returns);
+  const ending = !episode ? "" : result?.truncated ? "Truncated" : result?.done ? "Done" : "";
   if (byId("ending").textContent !== ending) byId("ending").textContent = ending;
+}
+
+function seedOf(episode) {
+  let first = episode;
+  while (first?.earlier) first = first.earlier;
+  const seed = first?.options?.seed;
+  return seed == null ? "" : `seed ${seed}${first === episode ? "" : ", continued"}`;
 }
 
 /** Merge steps into at most `count` columns, keeping each column's extreme rewards. */

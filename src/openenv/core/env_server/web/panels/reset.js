@@ -1,46 +1,76 @@
 // The form for the seed, the settings and the other reset options.
 
 import { byId } from "../dom.js";
-import { arranged, buildFields, readFields } from "../form.js";
+import { arranged, buildFields, markRefused, readFields } from "../form.js";
 import { python } from "../literals.js";
 
 const OPEN_FIELDS = 5;
 
+/** Return `newEpisode(options)`, which resets with what the form shows, and `options` on top. */
 export function mountReset(player) {
-  const box = byId("reset-fields");
-  const perEpisode = Object.entries(player.description.episode_options).flatMap(
-    ([name, schema]) => {
-      const properties = {
-        [name]: name === "seed" ? { ...schema, placeholder: "random" } : schema,
-      };
-      return buildFields({ properties }, {}, schema);
-    },
-  );
-  const seed = perEpisode.filter((field) => field.name === "seed");
-  const [id, others] = [true, false].map((wanted) =>
-    perEpisode.filter(({ name }) => name !== "seed" && (name === "episode_id") === wanted),
-  );
-  let fields = [];
+  const form = byId("reset-form");
+  let built = null;
   let shown = null;
+  let fields = [];
+  let settings = [];
 
-  // Only edited settings are sent, since one may change others, as a preset does.
-  function showSettings() {
-    const { settings, settings_schema: schema } = player.description;
-    if (python(settings) === shown) return;
-    shown = python(settings);
-    const focused = box.contains(document.activeElement) && document.activeElement.name;
-    fields = [...seed, ...buildFields(schema ?? {}, settings), ...others, ...id];
+  function build({ episode_options: options, settings_schema: schema, settings: values }) {
+    const perEpisode = Object.entries(options).flatMap(([name, option]) => {
+      const declared = name === "seed" ? { ...option, placeholder: "random" } : option;
+      return buildFields({ properties: { [name]: declared } }, {}, option);
+    });
+    const [seed, id] = ["seed", "episode_id"].map((one) =>
+      perEpisode.filter(({ name }) => name === one),
+    );
+    const others = perEpisode.filter((field) => ![...seed, ...id].includes(field));
+    settings = buildFields(schema ?? {}, values);
+    fields = [...seed, ...settings, ...others, ...id];
     const count = Math.min(OPEN_FIELDS, fields.length - id.length);
-    const unfolded = box.querySelector("details")?.open;
     const [open, folded] = [fields.slice(0, count), fields.slice(count)];
-    box.replaceChildren(...arranged(open, folded, "More options", unfolded));
-    if (focused) box.querySelector(`[name="${CSS.escape(focused)}"]`)?.focus();
+    byId("reset-fields").replaceChildren(...arranged(open, folded, "More options"));
   }
 
-  byId("reset-form").onsubmit = async (event) => {
+  /** Show the settings in force, except where the person has typed something yet to be sent. */
+  function showSettings() {
+    const { description } = player;
+    const schemas = python([description.episode_options, description.settings_schema]);
+    if (schemas !== built) build(description);
+    [built, shown] = [schemas, description];
+    for (const field of settings) field.rebase(description.settings[field.name]);
+    showPending();
+  }
+
+  function showPending() {
+    const edited = settings.filter((field) => field.edited()).map(({ name }) => name);
+    byId("pending").textContent = edited.length ? `Reset to apply ${edited.join(", ")}.` : "";
+  }
+
+  // Only edited settings are sent, since one may change others, as a preset does.
+  async function newEpisode(options = {}) {
+    player.takeOver();
+    const own = fields.filter(({ name }) => !Object.hasOwn(options, name));
+    const typed = readFields(own);
+    try {
+      const result = await player.calls.reset({ ...typed, ...options });
+      for (const field of settings) field.settle(Object.hasOwn(options, field.name));
+      showSettings();
+      return result;
+    } catch (error) {
+      markRefused(own, typed, error);
+      throw error;
+    }
+  }
+
+  form.oninput = showPending;
+  form.onsubmit = (event) => {
     event.preventDefault();
-    await player.reset(readFields(fields));
+    // At once, or a key pressed before the reply would work the form again.
+    byId("stage").querySelector("[data-focus]")?.focus({ preventScroll: true });
+    newEpisode();
   };
-  player.onResult((result, cause) => cause !== "step" && showSettings());
+  player.onChange(() => {
+    if (player.description !== shown) showSettings();
+  });
   showSettings();
+  return newEpisode;
 }

@@ -5,9 +5,14 @@ import { draw, picturesOf } from "../images.js";
 import { showFields } from "../values.js";
 
 /** Mount the view, and return the options that it wants for the first reset. */
-export async function mountView(player, hasStyle) {
+export async function mountView(player, newEpisode, hasStyle) {
   const [view] = await Promise.all([import("../view/view.js"), hasStyle && loadStyle()]);
-  await view.default(byId("stage"), viewInterface(player));
+  const stage = byId("stage");
+  await view.default(stage, viewInterface(player, newEpisode));
+  // Picking up a piece is taking over, well before any move is sent.
+  for (const type of ["pointerdown", "click", "change"]) {
+    stage.addEventListener(type, () => player.takeOver(), { capture: true });
+  }
   return view.firstReset ?? {};
 }
 
@@ -19,7 +24,7 @@ function loadStyle() {
 }
 
 /** All that a view may use. docs/playground.md promises each of these. */
-function viewInterface(player) {
+function viewInterface(player, newEpisode) {
   return Object.freeze({
     get description() {
       return player.description;
@@ -28,16 +33,24 @@ function viewInterface(player) {
       return player.result;
     },
     onResult: (listener) => player.onResult(listener),
-    reset: (options) => player.reset(options),
-    step: (action) => player.step(action),
-    state: () => player.ask("state"),
-    render: () => player.ask("render"),
-    snapshot: () => player.snapshot(),
-    restore: (handle) => player.restore(handle),
-    release: (handle) => player.release(handle),
+    ...player.calls,
+    newEpisode,
+    exclusive: (task) => player.exclusive(task),
     draw: (canvas, array) => draw(canvas, array),
     element,
   });
+}
+
+/** Of several agents, those to act come first, and each one's words before its numbers. */
+function forReading({ description, result }) {
+  const { agents, to_act: acting, ...rest } = result?.observation ?? {};
+  if (!description.agents || !agents) return result?.observation ?? {};
+  const names = [...new Set([...acting, ...Object.keys(agents)])];
+  const parts = names.map((name) => {
+    const { text, ...others } = agents[name] ?? {};
+    return [name, text ? { text, ...others } : others];
+  });
+  return { to_act: acting, agents: Object.fromEntries(parts), ...rest };
 }
 
 export function mountPlainStage(player) {
@@ -59,7 +72,7 @@ export function mountPlainStage(player) {
   }
 
   const update = throttled(15, async () => {
-    fields.replaceChildren(showFields(player.result.observation));
+    fields.replaceChildren(showFields(forReading(player)));
     if (renders) await showPicture();
   });
   player.onResult((result, cause) => {

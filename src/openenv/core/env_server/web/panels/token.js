@@ -1,26 +1,14 @@
 // Getting the token from the person, and keeping it for this tab only.
 
 import { byId } from "../dom.js";
+import { keep, kept } from "../storage.js";
 import { BASE_URL } from "../wire/server.js";
 
 const KEY = `openenv-token ${BASE_URL.pathname}`;
 const PRINTABLE_ASCII = /^[ -~]+$/;
 
-export function keptToken() {
-  try {
-    return sessionStorage.getItem(KEY);
-  } catch {
-    return null; // A frame on another site may have no storage.
-  }
-}
-
-export function keepToken(token) {
-  try {
-    sessionStorage.setItem(KEY, token);
-  } catch {
-    // Then a reload asks again.
-  }
-}
+export const keptToken = () => kept("sessionStorage", KEY);
+export const keepToken = (token) => keep("sessionStorage", KEY, token);
 
 export function askForToken(problem = "") {
   const form = byId("token-form");

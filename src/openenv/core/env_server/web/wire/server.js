@@ -8,9 +8,11 @@ const HTTP_TIMEOUT_MS = 10_000;
 
 /** An error with a `code` from the protocol, and a message fit to show. */
 export class ServerError extends Error {
-  constructor({ code, message }) {
+  constructor({ code, message, errors }) {
     super(message);
     this.code = code;
+    /** The refused fields, if the server lists them. */
+    this.errors = errors;
   }
 }
 

@@ -28,11 +28,14 @@ export class Session {
     if (!(await this.#link())) throw await whyRefused(this.#token);
   }
 
-  /** Resolve to the whole reply, or reject with its error. Await each call before the next. */
-  call(op, data = null) {
+  /**
+   * Resolve to the whole reply, or reject with its error. Await each call before the next.
+   * `settings` go with a reset, and are those of an earlier session.
+   */
+  call(op, data = null, settings = null) {
     if (this.#ending) return Promise.reject(this.#ending);
     return new Promise((resolve, reject) => {
-      const message = encode({ op, seq: this.#seq + 1, data, lz4: true });
+      const message = encode({ op, seq: this.#seq + 1, data, settings, lz4: true });
       const limit = this.#greeting.max_message_bytes;
       if (message.length > limit) {
         const problem = `The ${op} is over the server's limit of ${limit} bytes.`;
