@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
-.PHONY: test-libraries lint docs bench constraints tools
+.PHONY: test-firefox test-libraries lint docs bench constraints tools
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -31,6 +31,11 @@ test-atari-all: $(VENV)/.dev
 
 test-containers: $(VENV)/.dev
 	PYTHON="$(CURDIR)/$(BIN)/python" bash tests/containers/run.sh
+
+# Playwright 1.66 sends a command that Firefox 153 lacks, so these get an earlier one.
+test-firefox: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/firefox playwright==1.62.0
+	TEST_BROWSER=firefox PYTHONPATH=$(VENV)/firefox $(BIN)/pytest tests/web -m 'not slow'
 
 # PyTorch has an environment of its own, so that no other test can come to depend on it.
 test-torch: .venv-torch/.ready
