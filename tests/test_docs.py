@@ -97,6 +97,7 @@ def test_the_readme_lists_every_page():
         ("build", "deploying"),
         ("clean", "deploying"),
         ("replay", "recordings"),
+        ("view", "recordings"),
     ],
 )
 def test_every_flag_is_documented(command, topic, capsys):

@@ -13,7 +13,18 @@ from typing import NoReturn
 from openenv import __version__
 from openenv.errors import OpenEnvError
 
-_COMMANDS = ("run", "eval", "serve", "init", "validate", "build", "replay", "export", "clean")
+_COMMANDS = (
+    "run",
+    "eval",
+    "serve",
+    "init",
+    "validate",
+    "build",
+    "replay",
+    "view",
+    "export",
+    "clean",
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -101,6 +101,14 @@ class Row(BaseModel):
         columns = {name: getattr(self, name) for name in _CHECKED}
         return columns | {"error": self.error and self.error.model_dump()}
 
+    def reset_options(self) -> dict[str, Any]:
+        """Return the keywords that make this reset again, or raise ``InvalidRequest``."""
+        seed = {} if self.seed is None else {"seed": self.seed}
+        options = {**(self.settings or {}), **(self.options or {}), **seed}
+        if "self" in options:
+            raise InvalidRequest("A reset option cannot be called 'self'.")
+        return options
+
     @property
     def edited(self) -> bool:
         return self.check != _check_of(self.columns())

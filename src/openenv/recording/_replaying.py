@@ -208,11 +208,7 @@ class Player:
     def _call(self, row: Row) -> StepResult[dict[str, Any]] | None:
         env = self.env
         if row.op == "reset":
-            seed = {} if row.seed is None else {"seed": row.seed}
-            options = {**(row.settings or {}), **(row.options or {}), **seed}
-            if "self" in options:
-                raise InvalidRequest("A reset option cannot be called 'self'.")
-            return env.reset(**options)
+            return env.reset(**row.reset_options())
         if row.op == "step":
             return env.step(row.action)
         if row.op == "snapshot":
