@@ -103,5 +103,5 @@ def _allow_other_ports(rules: int, closed: Collection[int]) -> None:
 
 
 def enforce(rules: int) -> None:
-    """Bind this process, and all that it starts, to a ruleset for good."""
+    """Bind this thread, and all that it starts, to a ruleset for good."""
     call("syscall", _RESTRICT_SELF, rules, 0)

@@ -1,20 +1,29 @@
-"""What a command is to be run with, and how its first process confines itself."""
+"""Starts a command's first process, confined, without copying the caller.
+
+Landlock, seccomp and capabilities each apply to one thread and to what it starts. So a thread
+confines itself, starts a shell and ends. The shell waits for a line before it becomes the command,
+which leaves time to trace it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import errno
+import gc
 import os
 import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TypeVar
 
 from openenv.errors import Unsupported
 from openenv.sandbox import _landlock, _linux
 from openenv.sandbox._seccomp import Filter
 
-#: The shell's statuses for a program that cannot be run, and for one that is not there.
-_CANNOT_RUN, _NOT_FOUND = 126, 127
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -25,27 +34,37 @@ class Job:
     variables: dict[str, str]
     #: The workspace, and then the temporary folder.
     writable: list[str]
-    #: The descriptors of standard input, output and error.
-    streams: tuple[int, int, int]
     ruleset: int
     filter: Filter
     seconds: float
     memory_bytes: int
     processes: int
     file_bytes: int
+    output_bytes: int
 
 
-def confine(job: Job) -> None:
-    """Confine this process, which its parent already traces.
+@contextlib.contextmanager
+def own_thread(work: Callable[[], T]) -> Iterator[Future[T]]:
+    """Run ``work`` in a new thread, which the kernel too has forgotten when the block ends."""
+    outcome: Future[T] = Future()
 
-    Raises:
-        Unsupported: The kernel refused a part, which the message names.
-    """
-    supervisor = os.getppid()
-    os.setsid()
-    os.chdir(job.writable[0])
-    for number, stream in enumerate(job.streams):
-        os.dup2(stream, number)
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="openenv-sandbox", daemon=True)
+    thread.start()
+    try:
+        yield outcome
+    finally:
+        thread.join()
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+            time.sleep(0.0001)
+
+
+def _confine_thread(job: Job) -> None:
     part = "to drop its capabilities"
     try:
         _linux.drop_privileges()
@@ -55,27 +74,39 @@ def confine(job: Job) -> None:
         job.filter.enforce()
     except OSError as error:
         raise Unsupported(f"The sandbox needs {part}, and got: {error.strerror}.") from None
-    # Only the supervisor's denial says that it does not exist.
-    with contextlib.suppress(PermissionError):
-        try:
-            os.kill(supervisor, 0)
-        except ProcessLookupError:
-            return
-    raise Unsupported("The sandbox needs ptrace to be able to deny a call, and here it cannot.")
 
 
-def execute(job: Job) -> NoReturn:
-    """Become the command, or exit as a shell would."""
-    for number in range(1, 32):
-        if number not in (signal.SIGKILL, signal.SIGSTOP):
-            _linux.call("signal", number, None)  # What is ignored would stay so.
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+def start(job: Job) -> subprocess.Popen[bytes]:
+    """Start the shell, which runs the command once it reads a line, and otherwise exits.
+
+    Raises:
+        Unsupported: The kernel refused a part of the confinement, which the message names.
+        OSError, ValueError: As ``Popen`` does.
+    """
+    # The variables wait under other names, as LD_PRELOAD would run code before it is traced.
+    waiting = {f"_{n}": "=".join(pair) for n, pair in enumerate(job.variables.items())}
+    exports = " ".join(f'"${name}"' for name in waiting)
+    script = f'read _ || exit; export {exports}; unset {" ".join(waiting)}; exec "$@"'
+
+    def spawn() -> subprocess.Popen[bytes]:
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        _confine_thread(job)
+        return subprocess.Popen(
+            ["/bin/sh", "-c", script, "sandbox", *job.command],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=job.writable[0],
+            env=waiting,
+            start_new_session=True,
+        )
+
+    collecting = gc.isenabled()
+    gc.disable()  # The environment's finalizers must not run in the confined thread.
     try:
-        os.execvpe(job.command[0], job.command, job.variables)
-    except OSError as error:
-        problem = error.strerror
-        status = _NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN
-    except ValueError as error:
-        problem, status = str(error), _CANNOT_RUN
-    os.write(2, f"Cannot run {job.command[0][:200]!r}: {problem}\n".encode())
-    os._exit(status)
+        with own_thread(spawn) as started:
+            return started.result()
+    finally:
+        if collecting:
+            gc.enable()

@@ -7,8 +7,7 @@ import functools
 import os
 from typing import Any
 
-PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_SECCOMP = 1, 4, 22
-PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
+PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS = 22, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 
 
@@ -38,7 +37,7 @@ def prctl(option: int, first: int, second: Any = 0) -> None:
 
 
 def drop_privileges() -> None:
-    """Give up every capability, so that not even root regains one by running a program."""
+    """Give up this thread's capabilities. Not even root regains one by running a program."""
     prctl(PR_SET_NO_NEW_PRIVS, 1)
     call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), bytes(24))
 

@@ -1,96 +1,80 @@
-"""The caller's side of a command: forks its supervisor, feeds it and collects its output."""
+"""The calling thread's part in a command: feeding it, reading it, and watching time and memory."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import errno
 import os
 import selectors
-import signal
-from collections.abc import Callable
-from typing import IO, Any
+import time
+from typing import IO
 
-from openenv.core.worker.processes import fork
-from openenv.errors import Unsupported
-from openenv.sandbox import _supervisor
+from openenv.sandbox import _launch
 from openenv.sandbox._launch import Job
+from openenv.sandbox._supervisor import Limit, Supervisor
 
 _CHUNK = 1 << 16
+_SAMPLE_SECONDS = 0.02
+#: The shell's status for a program that cannot be run.
+_CANNOT_RUN = 126
 
 
-def _pipe(stack: contextlib.ExitStack) -> tuple[IO[bytes], IO[bytes]]:
-    reader, writer = os.pipe()
-    return stack.enter_context(open(reader, "rb", 0)), stack.enter_context(open(writer, "wb", 0))
-
-
-def communicate(
-    make_job: Callable[[tuple[int, int, int]], Job], data: bytes, most: int
-) -> tuple[int, bytes, bytes, Any]:
-    """Run a job, given its streams, and keep ``most`` bytes of each output.
+def communicate(job: Job, data: bytes) -> tuple[int, bytes, bytes, Limit | None]:
+    """Run a job with ``data`` as its input, and leave no thread, child or descriptor.
 
     Returns:
         The exit status, the standard output and error, and the limit that was passed, if any.
 
     Raises:
         Unsupported: The command could not be confined, and so was not run.
-        OSError: The supervisor could not start, or failed.
+        OSError: The system is out of processes or descriptors.
     """
-    with contextlib.ExitStack() as stack:
-        (their_input, feed), *outputs = [_pipe(stack) for _ in range(4)]
-        readers, (out, err, report) = zip(*outputs, strict=True)
-        job = make_job((their_input.fileno(), out.fileno(), err.fileno()))
-        caller, pid = os.getpid(), 0
-
-        def stop() -> None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, _supervisor.STOP)
-
-        try:
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
-            try:
-                pid = fork()
-                if pid == 0:
-                    _supervisor.supervise(job, report.fileno(), caller)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            for theirs in (their_input, out, err, report):
-                theirs.close()
-            stdout, stderr, lines = _exchange(feed, data, readers, most, stop)
-        except BaseException:
-            if pid:
-                stop()
+    try:
+        process = _launch.start(job)
+    except (OSError, ValueError) as error:
+        # A model's text may be too long for an argument, or hold a null.
+        if isinstance(error, OSError) and error.errno != errno.E2BIG:
             raise
-        finally:
-            if pid:
-                with contextlib.suppress(ChildProcessError):  # The caller may ignore SIGCHLD.
-                    os.waitpid(pid, 0)
-    outcome = json.loads(lines.splitlines()[0]) if lines else {"failure": "it was killed"}
-    if "refusal" in outcome:
-        raise Unsupported(outcome["refusal"])
-    if "failure" in outcome:
-        raise OSError(f"The sandbox's supervisor failed: {outcome['failure']}")
-    limit = "output" if max(len(stdout), len(stderr)) > most else outcome["limit"]
-    return outcome["returncode"], bytes(stdout[:most]), bytes(stderr[:most]), limit
+        return _CANNOT_RUN, b"", f"The command cannot be run: {error}\n".encode(), None
+    with process, contextlib.closing(Supervisor(job, process.pid)) as supervisor:
+        assert process.stdin and process.stdout and process.stderr
+        outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+        with _launch.own_thread(supervisor.run) as ended:
+            try:
+                if supervisor.wait_until_tracing():
+                    _exchange(job, supervisor, process.stdin, b"\n" + data, outputs)
+            finally:
+                supervisor.stop(None)
+        process.returncode = ended.result()
+    stdout, stderr = (bytes(kept[: job.output_bytes]) for kept in outputs.values())
+    return process.returncode, stdout, stderr, supervisor.limit
 
 
 def _exchange(
-    feed: IO[bytes],
-    data: bytes,
-    readers: tuple[IO[bytes], ...],
-    most: int,
-    stop: Callable[[], None],
-) -> list[bytearray]:
-    """Write ``data`` and read each reader to its end. Call ``stop`` if one gives too much."""
-    received = [bytearray() for _ in readers]
+    job: Job, supervisor: Supervisor, feed: IO[bytes], data: bytes, outputs: dict[int, bytearray]
+) -> None:
+    """Write ``data``, and read the outputs until the command has gone and they are empty."""
     unsent = memoryview(data)
     os.set_blocking(feed.fileno(), False)
+    deadline, next_sample = time.monotonic() + job.seconds, time.monotonic() + _SAMPLE_SECONDS
     with selectors.PollSelector() as selector:
         selector.register(feed, selectors.EVENT_WRITE)
-        for reader, kept in zip(readers, received, strict=True):
-            selector.register(reader, selectors.EVENT_READ, kept)
-        while selector.get_map():
-            for key, _ in selector.select():
-                if key.fileobj is feed:
+        for descriptor in (*outputs, supervisor.finished):
+            selector.register(descriptor, selectors.EVENT_READ)
+        while True:
+            ready = [key.fd for key, _ in selector.select(_SAMPLE_SECONDS)]
+            if ready == [supervisor.finished]:
+                return
+            for descriptor in ready:
+                if descriptor in outputs:
+                    chunk = os.read(descriptor, _CHUNK)
+                    outputs[descriptor] += chunk
+                    if len(outputs[descriptor]) > job.output_bytes:
+                        supervisor.stop("output")
+                        chunk = b""
+                    if not chunk:
+                        selector.unregister(descriptor)
+                elif descriptor != supervisor.finished:
                     try:
                         unsent = unsent[feed.write(unsent[:_CHUNK]) or 0 :]
                     except BrokenPipeError:
@@ -98,10 +82,8 @@ def _exchange(
                     if not unsent:
                         selector.unregister(feed)
                         feed.close()
-                elif not (chunk := os.read(key.fd, _CHUNK)):
-                    selector.unregister(key.fileobj)
-                elif len(key.data) <= most:
-                    key.data.extend(chunk)
-                    if len(key.data) > most and key.data is not received[-1]:
-                        stop()
-    return received
+            if time.monotonic() >= deadline:
+                supervisor.stop("time")
+            elif time.monotonic() >= next_sample:
+                supervisor.check_memory()
+                next_sample = time.monotonic() + _SAMPLE_SECONDS

@@ -10,15 +10,16 @@ import contextlib
 import ctypes
 import os
 import struct
+import threading
 
+from openenv.errors import Unsupported
 from openenv.sandbox._linux import call, proc_fields
 
 MACHINES = ("x86_64", "aarch64")
 NEW_TASK_EVENTS = (1, 2, 3)
-EXEC_EVENT, SECCOMP_EVENT, STOP_EVENT = 4, 7, 128
-#: For ``waitpid``: threads too.
-WAIT_ALL = 0x40000000
+SECCOMP_EVENT, STOP_EVENT = 7, 128
 
+_WALL, _WNOTHREAD = 0x40000000, 0x20000000
 _POKEUSER, _CONT, _GETEVENTMSG, _SETREGSET = 6, 7, 0x4201, 0x4205
 _SEIZE, _LISTEN, _GET_SYSCALL_INFO = 0x4206, 0x4208, 0x420E
 _EXITKILL = 1 << 20
@@ -27,14 +28,23 @@ _NT_PRSTATUS, _NT_ARM_SYSTEM_CALL = 1, 0x404
 
 
 def follow(pid: int) -> None:
-    """Trace a child and all that it starts."""
-    events = sum(1 << event for event in (*NEW_TASK_EVENTS, EXEC_EVENT, SECCOMP_EVENT))
+    """Make this thread the tracer of a child and of all that it starts."""
+    events = sum(1 << event for event in (*NEW_TASK_EVENTS, SECCOMP_EVENT))
     call("ptrace", _SEIZE, pid, 0, events | _EXITKILL)
 
 
+def wait() -> tuple[int, int]:
+    """Return the next of this thread's tasks to stop or end, and its status.
+
+    Raises:
+        ChildProcessError: There is none left.
+    """
+    return os.waitpid(-1, _WALL | _WNOTHREAD)
+
+
 def is_followed(task: int) -> bool:
-    """Return whether this process traces that one. If so, its id is not reused until we wait."""
-    return int(proc_fields(task, "status").get(b"TracerPid", 0)) == os.getpid()
+    """Return whether this thread traces that task. If so, its id is not reused until we wait."""
+    return int(proc_fields(task, "status").get(b"TracerPid", 0)) == threading.get_native_id()
 
 
 def resume(task: int, signal: int = 0) -> None:
@@ -62,17 +72,23 @@ def pending_call(task: int) -> tuple[int, list[int]]:
 
 
 def skip_call(task: int, result: int) -> None:
-    """Make the pending call return ``result`` without being run."""
+    """Make the pending call return ``result`` without being run.
+
+    Raises:
+        Unsupported: The kernel would still run it.
+    """
     if os.uname().machine == "x86_64":
         call("ptrace", _POKEUSER, task, _X86_ORIG_RAX, -1)
         call("ptrace", _POKEUSER, task, _X86_RAX, result)
-        return
-    for registers, value in (
-        (_NT_ARM_SYSTEM_CALL, ctypes.c_int(-1)),
-        (_NT_PRSTATUS, ctypes.c_long(result)),
-    ):
-        span = (ctypes.c_size_t * 2)(ctypes.addressof(value), ctypes.sizeof(value))
-        call("ptrace", _SETREGSET, task, registers, span)
+    else:
+        for registers, value in (
+            (_NT_ARM_SYSTEM_CALL, ctypes.c_int(-1)),
+            (_NT_PRSTATUS, ctypes.c_long(result)),
+        ):
+            span = (ctypes.c_size_t * 2)(ctypes.addressof(value), ctypes.sizeof(value))
+            call("ptrace", _SETREGSET, task, registers, span)
+    if ctypes.c_int(pending_call(task)[0]).value != -1:
+        raise Unsupported("The sandbox needs ptrace to deny a system call, and here it cannot.")
 
 
 def read_memory(task: int, address: int, size: int) -> bytes:

@@ -82,7 +82,8 @@ def run(
         Unsupported: This machine cannot enforce a guarantee. The message says what is missing,
             and the command was not run.
         TypeError: An argument has the wrong type, as a command in one string has.
-        ValueError: The command is empty, or a limit is not a positive number.
+        ValueError: The command is empty, a limit is not a positive number, or a name in ``env``
+            is not one that a shell takes.
         FileNotFoundError: A ``readable`` or ``hidden`` path does not exist.
     """
     words = _words("command", command)
@@ -113,22 +114,20 @@ def run(
         closed_ports = server_port.known if network else set()
         ruleset = _landlock.ruleset(_paths.grants(writable, shown, unseen), closed_ports)
         stack.callback(os.close, ruleset)
-        returncode, stdout, stderr, limit = communicate(
-            lambda streams: Job(
-                command=words,
-                variables=variables,
-                writable=writable,
-                streams=streams,
-                ruleset=ruleset,
-                filter=compiled,
-                seconds=timeout,
-                memory_bytes=math.ceil(memory_mb * _MIB),
-                processes=processes,
-                file_bytes=math.ceil(file_mb * _MIB),
-            ),
-            input.encode(errors="replace") if isinstance(input, str) else input or b"",
-            math.ceil(output_mb * _MIB),
+        job = Job(
+            command=words,
+            variables=variables,
+            writable=writable,
+            ruleset=ruleset,
+            filter=compiled,
+            seconds=timeout,
+            memory_bytes=math.ceil(memory_mb * _MIB),
+            processes=processes,
+            file_bytes=math.ceil(file_mb * _MIB),
+            output_bytes=math.ceil(output_mb * _MIB),
         )
+        data = input.encode(errors="replace") if isinstance(input, str) else input or b""
+        returncode, stdout, stderr, limit = communicate(job, data)
     return CommandResult(
         returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"), limit
     )
@@ -174,6 +173,8 @@ def _variables(temporary: str, added: Mapping[str, str]) -> dict[str, str]:
     for name, value in added.items():
         if not (isinstance(name, str) and isinstance(value, str)):
             raise TypeError(f"env must map text to text, and its {name!r} does not.")
+        if not (name.isascii() and name.isidentifier()):
+            raise ValueError(f"A name in env may have only letters, digits and _, unlike {name!r}.")
     return {
         "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
         "HOME": temporary,

@@ -122,7 +122,7 @@ class Filter(NamedTuple):
     traced: dict[int, str]
 
     def enforce(self) -> None:
-        """Bind this process, and all that it starts, to the filter for good."""
+        """Bind this thread, and all that it starts, to the filter for good."""
         code = ctypes.create_string_buffer(self.program)
         header = struct.pack("HP", len(self.program) // 8, ctypes.addressof(code))
         _linux.prctl(_linux.PR_SET_SECCOMP, 2, header)

@@ -1,7 +1,6 @@
-"""The process that starts one command, holds it to its limits and ends all that it started.
+"""Follows one command, holds it to its limits and ends all that it started.
 
-It is a fork of the caller, and lives no longer than the command. So the caller keeps no thread or
-child, and can be copied afterwards.
+It works in a thread that lives no longer than the command, so the caller can be copied afterwards.
 """
 
 from __future__ import annotations
@@ -9,30 +8,30 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import errno
-import gc
-import json
 import os
 import resource
 import signal
-import time
-from typing import NoReturn
+import threading
+from typing import Literal, TypeAlias
 
 from openenv.errors import Unsupported
-from openenv.sandbox import _launch, _linux, _metadata, _ptrace, _seccomp
+from openenv.sandbox import _linux, _metadata, _ptrace, _seccomp
 from openenv.sandbox._launch import Job
 
-#: The caller sends it to end the command early.
-STOP = signal.SIGUSR1
-_SAMPLE_SECONDS = 0.02
+Limit: TypeAlias = Literal["time", "memory", "processes", "file_size", "output"]
 _OPEN_FILES = 1024
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
-class _Passed(Exception):
-    """The command has passed the limit that this names."""
+class Supervisor:
+    """Answers the stops of a command's tasks, which are its processes and their threads.
 
+    ``run`` needs a thread of its own, and the other public methods are for the caller's.
 
-class _Supervisor:
-    """Answers the stops of a command's tasks, which are its processes and their threads."""
+    Attributes:
+        limit: The first limit that the command passed.
+        finished: A descriptor that is readable once nothing of the command is left.
+    """
 
     def __init__(self, job: Job, first: int) -> None:
         self._job, self._first = job, first
@@ -40,45 +39,75 @@ class _Supervisor:
         self._running = {first}
         #: These include tasks that have ended, which hold an id until their parent waits.
         self._counted = {first}
-        self._started = False
         self._shared_bytes = 0
+        self._was_over_memory = False
+        self._tracer = 0
+        self._tried = threading.Event()
+        self.limit: Limit | None = None
+        self._handle = _linux.call("syscall", _PIDFD_OPEN, first, 0)
+        self.finished, self._finish = os.pipe()
 
-    def run(self) -> tuple[int, str | None]:
-        """Return the command's exit status, and the limit that ended it, once nothing is left."""
-        limit = None
+    def close(self) -> None:
+        for descriptor in (self._handle, self.finished, self._finish):
+            os.close(descriptor)
+
+    def wait_until_tracing(self) -> bool:
+        """Return whether the command may start, once that is known."""
+        self._tried.wait()
+        return bool(self._tracer)
+
+    def stop(self, limit: Limit | None) -> None:
+        """Kill the first process, which ends the rest, for passing ``limit``."""
+        if self._status is None or limit == "output":
+            self.limit = self.limit or limit
+        with contextlib.suppress(ProcessLookupError):
+            _linux.call("syscall", _PIDFD_SEND_SIGNAL, self._handle, signal.SIGKILL, None, 0)
+
+    def check_memory(self) -> None:
+        """Stop the command if it has too much, now and at the last check."""
+        # Once is no proof, as a child counts its parent's memory between vfork and exec.
+        was_over, self._was_over_memory = self._was_over_memory, self._is_over_memory()
+        if was_over and self._was_over_memory:
+            self.stop("memory")
+
+    def run(self) -> int:
+        """Trace the command, and return its exit status once nothing of it is left.
+
+        Raises:
+            Unsupported: It cannot be traced.
+        """
         try:
-            self._watch()
-        except _Passed as passed:
-            limit = str(passed)
-        self._end_all()
-        assert self._status is not None
+            self._trace()
+            while self._status is None:
+                task, status = _ptrace.wait()
+                if not os.WIFSTOPPED(status):
+                    self._ended(task, status)
+                elif self.limit is None:
+                    with contextlib.suppress(ProcessLookupError):  # It was killed meanwhile.
+                        self._answer(task, status >> 16, os.WSTOPSIG(status))
+                else:
+                    self._running.add(task)
+        finally:
+            self._tried.set()
+            self._end_all()
+            os.write(self._finish, b"!")
         code = os.waitstatus_to_exitcode(self._status)
-        return code, "file_size" if code == -signal.SIGXFSZ else limit
+        if code == -signal.SIGXFSZ:
+            self.limit = self.limit or "file_size"
+        return code
 
-    def _watch(self) -> None:
-        deadline = time.monotonic() + self._job.seconds
-        next_sample, was_over = time.monotonic() + _SAMPLE_SECONDS, False
-        while self._status is None:
-            task, status = os.waitpid(-1, os.WNOHANG | _ptrace.WAIT_ALL)
-            if task and os.WIFSTOPPED(status):
-                with contextlib.suppress(ProcessLookupError):  # It was killed meanwhile.
-                    self._answer(task, status >> 16, os.WSTOPSIG(status))
-            elif task:
-                self._ended(task, status)
-                continue
-            now = time.monotonic()
-            if now >= deadline:
-                raise _Passed("time")
-            if now >= next_sample and self._started:
-                # Twice running, as a child counts its parent's memory between vfork and exec.
-                over = self._is_over_memory()
-                if over and was_over:
-                    raise _Passed("memory")
-                next_sample, was_over = time.monotonic() + _SAMPLE_SECONDS, over
-            wait = 0 if task else min(_SAMPLE_SECONDS, deadline - now)
-            woken = signal.sigtimedwait((STOP, signal.SIGCHLD), wait)
-            if woken and woken.si_signo == STOP:
-                return
+    def _trace(self) -> None:
+        try:
+            _ptrace.follow(self._first)
+        except OSError as error:
+            raise Unsupported(
+                f"The sandbox needs to trace its own child with ptrace, and got: {error.strerror}. "
+                "Allow that in the seccomp profile, set kernel.yama.ptrace_scope to 0 or 1, "
+                "and run the server without a debugger that follows forks."
+            ) from None
+        self._set_limits()
+        self._tracer = threading.get_native_id()
+        self._tried.set()
 
     def _answer(self, task: int, event: int, number: int) -> None:
         self._count(task)
@@ -87,14 +116,12 @@ class _Supervisor:
             return
         if event in _ptrace.NEW_TASK_EVENTS:
             self._count(_ptrace.new_task(task))
-        elif event == _ptrace.EXEC_EVENT and not self._started:
-            self._started = True
-            self._set_limits()
         elif event == _ptrace.SECCOMP_EVENT:
             result = self._result_of_call(task)
             if result is not None:
                 _ptrace.skip_call(task, result)
-        _ptrace.resume(task, 0 if event else number)
+        if self.limit is None:
+            _ptrace.resume(task, 0 if event else number)
 
     def _count(self, task: int) -> None:
         self._running.add(task)
@@ -103,10 +130,9 @@ class _Supervisor:
             self._counted = {one for one in self._counted if os.path.exists(f"/proc/{one}")}
             self._running &= self._counted
             if len(self._counted) > self._job.processes:
-                raise _Passed("processes")
+                self.stop("processes")
 
     def _set_limits(self) -> None:
-        """Set them only now, as the copy of the caller that ran until here may be larger."""
         for kind, wanted in (
             (resource.RLIMIT_DATA, self._job.memory_bytes),
             (resource.RLIMIT_FSIZE, self._job.file_bytes),
@@ -149,9 +175,9 @@ class _Supervisor:
 
     def _is_over_memory(self) -> bool:
         resident: dict[bytes, tuple[int, int]] = {}
-        for task in self._running:
+        for task in self._running.copy():
             fields = _linux.proc_fields(task, "status")
-            if int(fields.get(b"TracerPid", 0)) == os.getpid() and b"RssAnon" in fields:
+            if int(fields.get(b"TracerPid", 0)) == self._tracer and b"RssAnon" in fields:
                 resident[fields[b"Tgid"]] = task, int(fields[b"RssAnon"]) + int(fields[b"RssShmem"])
         most = self._job.memory_bytes // 1024
         if sum(size for _, size in resident.values()) <= most:
@@ -171,72 +197,12 @@ class _Supervisor:
     def _end_all(self) -> None:
         for task in self._running:
             if _ptrace.is_followed(task):
-                os.kill(task, signal.SIGKILL)
+                with contextlib.suppress(ProcessLookupError):  # Another thread ran exec.
+                    os.kill(task, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             while True:
-                task, status = os.waitpid(-1, _ptrace.WAIT_ALL)
+                task, status = _ptrace.wait()
                 if os.WIFSTOPPED(status):  # It was born meanwhile, and has not run yet.
                     os.kill(task, signal.SIGKILL)
                 else:
                     self._ended(task, status)
-
-
-def _send(report: int, **message: object) -> None:
-    os.write(report, json.dumps(message).encode() + b"\n")
-
-
-def _close_all_but(keep: list[int]) -> None:
-    start = 3
-    for descriptor in [*sorted(keep), 2**31 - 1]:
-        if start < descriptor:
-            os.closerange(start, descriptor)
-        start = max(start, descriptor + 1)
-
-
-def _start(job: Job, report: int) -> int:
-    """Fork the command's first process, which runs nothing before it is traced and confined."""
-    gate, opener = os.pipe()
-    # With one thread there is no need for Python's handlers, which would copy many pages.
-    first = _linux.call("fork")
-    if first == 0:
-        os.close(opener)
-        if os.read(gate, 1):
-            _launch.confine(job)
-            _launch.execute(job)
-        os._exit(1)
-    try:
-        _ptrace.follow(first)
-    except OSError as error:
-        os.close(opener)
-        os.waitpid(first, 0)
-        raise Unsupported(
-            f"The sandbox needs to trace its own child with ptrace, and got: {error.strerror}. "
-            "Allow that in the seccomp profile, set kernel.yama.ptrace_scope to 0 or 1, "
-            "and run the server without a debugger that follows forks."
-        ) from None
-    os.write(opener, b"!")
-    _close_all_but([report])
-    return first
-
-
-def supervise(job: Job, report: int, caller: int) -> NoReturn:
-    """Run the job in this new fork of ``caller``, in which every signal is blocked.
-
-    It writes a line of JSON to ``report``: ``returncode`` and ``limit``, or else ``refusal``.
-    """
-    try:
-        gc.disable()  # The caller's objects would close descriptors that are no longer theirs.
-        _linux.prctl(_linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() == caller:
-            _linux.prctl(_linux.PR_SET_CHILD_SUBREAPER, 1)
-            _linux.prctl(_linux.PR_SET_DUMPABLE, 1)
-            _linux.call("signal", signal.SIGCHLD, None)
-            _close_all_but([report, job.ruleset, *job.streams])
-            returncode, limit = _Supervisor(job, _start(job, report)).run()
-            _send(report, returncode=returncode, limit=limit)
-    except Unsupported as refusal:
-        _send(report, refusal=str(refusal))
-    except BaseException as error:
-        _send(report, failure=f"{type(error).__name__}: {error}")
-    finally:
-        os._exit(0)
