@@ -94,6 +94,7 @@ def test_another_system_is_refused(monkeypatch):
         ({"network": "false"}, TypeError, "network must be True or False"),
         ({"input": 1}, TypeError, "input must be text or bytes"),
         ({"env": {"A": 1}}, TypeError, "env must map text to text"),
+        ({"env": {"A-B": ""}}, ValueError, "unlike 'A-B'"),
         ({"timeout": None}, ValueError, "timeout must be a number"),
         ({"timeout": math.nan}, ValueError, "timeout must be a number"),
         ({"memory_mb": 0}, ValueError, "memory_mb must be a number above 0"),
