@@ -10,6 +10,7 @@ from benchmarks.copying import copying
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
+from benchmarks.sandbox import sandbox
 from benchmarks.scale import scale, soak
 from benchmarks.vectors import cartpoles, members, vectors
 
@@ -17,7 +18,7 @@ SECTIONS = {
     one.__name__: one
     for one in (
         *(peers, vectors, cartpoles, members, profile),
-        *(install, latency, sizes, delay, copying, scale, soak),
+        *(install, latency, sizes, delay, copying, sandbox, scale, soak),
     )
 }
 
