@@ -35,7 +35,11 @@ fetch_wheels() {
         "${pip[@]}" --no-deps -r "$root/envs/chess_env/requirements.txt"
 }
 
-attempt() { rm -rf "$cache/$1.part" && mkdir "$cache/$1.part" && "fetch_$1" "$cache/$1.part"; }
+# An interrupted debootstrap can leave the machine's /proc, /sys or /dev mounted in there.
+attempt() {
+    rm -rf --one-file-system "$cache/$1.part" && mkdir "$cache/$1.part" &&
+        "fetch_$1" "$cache/$1.part"
+}
 
 fetch() {
     [ -d "$cache/$1" ] && return
@@ -61,6 +65,6 @@ fetch docker
 fetch kubernetes
 fetch debian
 wanted=$(cat "$0" "$root"/{pyproject.toml,constraints.txt} "$root"/envs/*/requirements.txt | sha256sum)
-[ "$(cat "$cache/wheels.sum" 2>/dev/null)" = "$wanted" ] || rm -rf "$cache/wheels"
+[ "$(cat "$cache/wheels.sum" 2>/dev/null)" = "$wanted" ] || rm -rf --one-file-system "$cache/wheels"
 fetch wheels
 echo "$wanted" >"$cache/wheels.sum"

@@ -26,6 +26,11 @@ isolate() {
     mount -t tmpfs none /var/log
     mount --bind "$RIG/lib" /var/lib
     mount --make-rshared /
+    # Docker and the kubelet write these machine-wide settings, so they get scratch copies.
+    for setting in /proc/sys/{vm/{overcommit_memory,panic_on_oom},kernel/{panic,panic_on_oops,keys/root_max{keys,bytes}}}; do
+        cat "$setting" >"$RIG/sysctl/${setting##*/}"
+        mount --bind "$RIG/sysctl/${setting##*/}" "$setting"
+    done
     ip link set lo up
     ip link add node0 type bridge
     ip address add "$node/24" dev node0
@@ -142,11 +147,6 @@ enforceNodeAllocatable: []
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 10Mi, nodefs.available: 10Mi, imagefs.available: 10Mi}
 YAML
-    # The kubelet writes these machine-wide settings, so it gets scratch copies.
-    for setting in /proc/sys/{vm/{overcommit_memory,panic_on_oom},kernel/{panic,panic_on_oops,keys/root_max{keys,bytes}}}; do
-        cat "$setting" >"$RIG/sysctl/${setting##*/}"
-        mount --bind "$RIG/sysctl/${setting##*/}" "$setting"
-    done
     start kubelet --config "$RIG/kubelet.yaml" --kubeconfig "$KUBECONFIG" --node-ip "$node" \
         --hostname-override rig
 }
