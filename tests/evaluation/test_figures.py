@@ -51,7 +51,8 @@ LINES = "".join(json.dumps(task, ensure_ascii=False) + "\n" for task in TASKS)
 
 def read(tmp_path, text, encoding="utf-8"):
     (tmp_path / "tasks").write_text(text, encoding, newline="\r\n")
-    options = {"code": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "size": {}, "tags": {}}
+    options = {"code": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "tags": {}}
+    options["size"] = {"type": "integer"}
     return read_tasks(tmp_path / "tasks", ServedDescription(episode_options=options))
 
 
@@ -63,6 +64,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "\n" + LINES.replace("\n", "\n\n"),
         json.dumps(TASKS, indent=2),
         TABLE,
+        "My tasks\n\n" + TABLE.replace(",3,", ",3.0,"),
         "\n" + TABLE + ",,,\nprompt,code,size,tags\n",
         'sep=;\nPrompt; Code ;SIZE;tags;\nGröße, 2;007;3;"[""a""]";\n;12\n',
     ],
@@ -77,6 +79,9 @@ def test_task_files_as_people_save_them(tmp_path, text, encoding):
         (LINES + "{'code': 1}", "Line 3 .* is not JSON"),
         (LINES + "7", "Line 3 .* is not an object"),
         ("code,size\n1,2\n1,2,3\n", "Line 3 .* has 3 cells"),
+        ('Title\ncode,size\n1,"1,200"\n', "Line 3 .* its size is '1,200'"),
+        ("code;size\n1;2.000\n", "Write a whole number"),
+        ("code,tags,size\nTotal,,9\n", "row of totals"),
         ("code,Code\n1,2\n", "'code' twice"),
         ('code\n"open\n', "Line 2"),
         ("PK\x03\x04\0\0", "is not text"),

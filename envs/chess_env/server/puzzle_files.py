@@ -76,12 +76,14 @@ def _lichess_puzzle(cells: dict[str, str]) -> dict[str, Any]:
         raise csv.Error("its FEN column holds no position")
     if not _UCI_MOVES.fullmatch(cells.get("moves", "")):
         raise csv.Error("its Moves must be the opponent's move and then the solution, in UCI")
-    rating = re.fullmatch(r"(\d?)[,. ']?(\d{3})(?:[.,]0+)?|", cells.get("rating", ""))
-    if rating is None:
-        raise csv.Error(f"its Rating is {cells['rating']!r:.40}, and not a whole number")
+    rating = cells.get("rating")
+    try:  # No rating has three decimals, so any mark before three digits groups thousands.
+        number = round(float(re.sub(r"^(\d)\D(\d{3})$", r"\1\2", rating))) if rating else None
+    except (ValueError, OverflowError):
+        raise csv.Error(f"its Rating is {rating!r:.40}, and not a number") from None
     return {
         "puzzle_id": cells.get("puzzleid"),
         "fen": cells["fen"],
         "moves": cells["moves"].lower().split(),
-        "rating": int(rating[1] + rating[2]) if rating[0] else None,
+        "rating": number,
     }

@@ -20,6 +20,8 @@ _CONTEXT_FULL = {"context_length_exceeded", "exceed_context_size_error"}
 #: No retry and no other task can mend a wrong key, path or model name.
 _HOPELESS = {401, 403, 404}
 _OWN_FIELDS = ("model", "messages", "tools", "stream", "n")
+#: A client checks each of its connections at every request, so a few small ones are far cheaper.
+_REQUESTS_PER_CLIENT = 8
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,7 @@ class ModelClient:
 
     def __init__(self, model: Model) -> None:
         try:
+            import httpx2
             import openai
         except ModuleNotFoundError:
             raise InvalidRequest(
@@ -156,13 +159,18 @@ class ModelClient:
         url = urllib.parse.urlsplit(model.url)
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._host = url.netloc.rpartition("@")[2]
-        self._client = openai.AsyncOpenAI(
+        certificates = httpx2.create_ssl_context()  # Slow to load, so the clients share it.
+        self._new_client = lambda: openai.AsyncOpenAI(
             base_url=url._replace(path=path, query="").geturl(),
             default_query=dict(urllib.parse.parse_qsl(url.query)),
             api_key=api_key(model),
             max_retries=model.retries,
             timeout=model.timeout,
+            http_client=openai.DefaultAsyncHttpxClient(verify=certificates),
         )
+        self._clients = [self._new_client()]
+        #: A client, once for each request that it can still take.
+        self._free = self._clients * _REQUESTS_PER_CLIENT
 
     async def complete(
         self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] = ()
@@ -179,9 +187,13 @@ class ModelClient:
         body = {**self.model.request, "model": self.model.name, "messages": messages}
         if tools:
             body["tools"] = tools
+        if not self._free:
+            self._clients.append(self._new_client())
+            self._free += self._clients[-1:] * _REQUESTS_PER_CLIENT
+        client = self._free.pop()
         try:
             # `chat.completions.create` would walk the whole conversation in Python at each turn.
-            reply = await self._client.post("/chat/completions", body=body, cast_to=object)
+            reply = await client.post("/chat/completions", body=body, cast_to=object)
             return Completion.model_validate(reply)
         except openai.APIStatusError as error:
             said = self._failure(f"answered {error.status_code}: {error.body}")
@@ -198,10 +210,13 @@ class ModelClient:
             raise EndpointError(self._failure(f"sent no chat completion: {reply}")) from None
         except ValueError as error:
             raise EndpointError(self._failure(f"sent no chat completion: {error}")) from None
+        finally:
+            self._free.append(client)
 
     async def close(self) -> None:
         """Close the connections."""
-        await self._client.close()
+        for client in self._clients:
+            await client.close()
 
     def _failure(self, what: str) -> str:
         if (key := api_key(self.model)) != "none":  # Endpoints quote a key that they refuse.

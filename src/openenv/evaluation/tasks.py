@@ -7,9 +7,13 @@ import contextlib
 import csv
 import io
 import json
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from openenv.core._util.text_files import decode_text
 from openenv.core.env.description import ServedDescription
@@ -21,6 +25,12 @@ Task = Mapping[str, Any]
 
 _MAX_FILE_BYTES = 2**30
 _DELIMITERS = ",;\t|"
+_TITLE_LINES = 10
+_SCALARS: dict[str, tuple[TypeAdapter[Any], str]] = {
+    "integer": (TypeAdapter(int), "a whole number such as 1200"),
+    "number": (TypeAdapter(float), "a number such as 1200.5"),
+    "boolean": (TypeAdapter(bool), "true or false"),
+}
 
 
 def option_schemas(description: ServedDescription) -> dict[str, dict[str, Any]]:
@@ -80,43 +90,60 @@ def _json_tasks(text: str, path: Path) -> Iterator[Task]:
 
 def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]) -> Iterator[Task]:
     csv.field_size_limit(_MAX_FILE_BYTES)
-    lines = io.StringIO(text, newline=None)
-    head = next((line for line in lines if line.strip()), "")
-    if head.lower().startswith("sep="):  # Excel's way to name the delimiter.
-        start, delimiter = lines.tell(), head[4]
-    else:
-        start, delimiter = 0, max(_DELIMITERS, key=head.count)
-    lines.seek(start)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    spellings = {name.lower(): name for name in schemas}
+    lines = io.StringIO(text, newline=None).readlines()
+    spellings = {_letters(name): name for name in schemas}
+    # The header is the first line that names an option. Any before it are titles.
+    naming = (
+        index
+        for index, line in enumerate(lines[:_TITLE_LINES])
+        if any(_letters(cell) in spellings for cell in re.split(f"[{_DELIMITERS}]", line))
+    )
+    skipped = next(naming, next((index for index, one in enumerate(lines) if one.strip()), 0))
+    delimiter = max(_DELIMITERS, key="".join(lines[skipped : skipped + 1]).count)
+    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     names: list[str] = []
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if not any(cells):
                 continue
-            header = [one if one in schemas else spellings.get(one.lower(), one) for one in cells]
+            header = [one if one in schemas else spellings.get(_letters(one), one) for one in cells]
             if not names:
                 names = header
                 if twice := [n for n, k in collections.Counter(names).items() if n and k > 1]:
                     raise csv.Error(f"the header has the column {twice[0]!r} twice")
             elif any(cells[len(names) :]):
                 raise csv.Error(
-                    f"it has {len(cells)} cells, and the header has {len(names)}. Put the header "
-                    f"first, and quote a cell that holds {delimiter!r}"
+                    f"it has {len(cells)} cells, and the header has {len(names)}. Quote a cell "
+                    f"that holds {delimiter!r}"
                 )
+            elif _letters(cells[0]) in ("total", "grandtotal") and not all(cells):
+                raise csv.Error("it looks like a row of totals, and not a task. Delete it")
             elif header != names:  # Files that were joined repeat their header.
                 yield {
-                    name: _cell_value(name, cell, schemas.get(name, {}))
+                    name: cell if name == "prompt" else _cell_value(name, cell, schemas.get(name))
                     for name, cell in zip(names, cells, strict=False)
                     if name and cell
                 }
     except csv.Error as error:
-        raise InvalidRequest(f"Line {reader.line_num + bool(start)} of {path}: {error}.") from None
+        raise InvalidRequest(f"Line {skipped + reader.line_num} of {path}: {error}.") from None
 
 
-def _cell_value(name: str, cell: str, schema: Mapping[str, Any]) -> Any:
-    return cell if name == "prompt" else typed_value(cell, schema)
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:200].lower())
+
+
+def _cell_value(name: str, cell: str, schema: Mapping[str, Any] | None) -> Any:
+    """Read a cell as its option's type, where that is one kind of number or a truth value."""
+    kinds = {str(one.get("type")) for one in (schema or {}).get("anyOf", [schema or {}])} - {"null"}
+    if len(kinds) != 1 or (kind := kinds.pop()) not in _SCALARS or cell == "null":
+        return typed_value(cell, schema or {})
+    reader, form = _SCALARS[kind]
+    # As a whole number, 1.000 may be one or a thousand.
+    if not (kind == "integer" and re.fullmatch(r"\d{1,3}\.000", cell)):
+        with contextlib.suppress(ValidationError):
+            return reader.validate_python(unicodedata.normalize("NFKC", cell))
+    raise csv.Error(f"its {name} is {cell!r:.40}. Write {form}, or leave the cell empty")
 
 
 def split_tasks(env: SyncEnvClient, split: str, description: ServedDescription) -> list[Task]:
