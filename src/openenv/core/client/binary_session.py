@@ -107,7 +107,8 @@ class BinarySession:
         # An older server refuses a request with a key that it does not know.
         request.exact = request.exact is not False if self._exact else None
         try:
-            simple = values.needs_no_marks(request.data, request.settings)
+            parts = request.data.values() if type(request.data) is dict else (request.data,)
+            simple = values.needs_no_marks(request.settings, *parts)
             message = codec.encode(request if simple else self._marked(request), compress=True)
         except RecursionError:
             raise too_deep() from None

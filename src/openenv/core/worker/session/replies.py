@@ -38,7 +38,14 @@ class ReplyEncoder:
             self._repeat_sent(reply, request)
         if request.exact:
             new_class = False
-            if not values.needs_no_marks(reply.data, reply.settings):
+            if request.op == "step":  # Its shape is known, which spares the search two levels.
+                result = reply.data
+                simple = request.plain or values.needs_no_marks(
+                    result["reward"], *result["observation"].values()
+                )
+            else:
+                simple = values.needs_no_marks(reply.data, reply.settings)
+            if not simple:
                 others: list[type] = []
                 reply.data = values.mark(reply.data, others)
                 reply.settings = values.mark(reply.settings, [])
