@@ -7,6 +7,7 @@ import platform
 import sys
 
 from benchmarks.copying import copying
+from benchmarks.evaluation import evaluation
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
@@ -18,7 +19,7 @@ SECTIONS = {
     one.__name__: one
     for one in (
         *(peers, vectors, cartpoles, members, profile),
-        *(install, latency, sizes, delay, copying, sandbox, scale, soak),
+        *(install, latency, sizes, delay, copying, sandbox, evaluation, scale, soak),
     )
 }
 

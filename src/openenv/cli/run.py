@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from openenv.cli.arguments import count
 from openenv.core._util.assignments import parse_assignments
 from openenv.core.connecting import connect
 from openenv.core.env.description import ServedDescription
@@ -21,12 +22,6 @@ from openenv.recording import VideoWriter, record
 from openenv.recording.preparing import check_destination, draw_seed
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"needs a whole number from 1 up, not {text!r}")
-    return int(text)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``openenv run``."""
     add = parser.add_argument
@@ -35,11 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE, openspiel:GAME, "
         "docker:IMAGE or a URL",
     )
-    add("--episodes", type=_count, default=1, metavar="N")
+    add("--episodes", type=count, default=1, metavar="N")
     add("--seed", type=int, metavar="N", help="the first episode's seed; each next one adds 1")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
     add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
-    add("--max-steps", type=_count, default=1_000_000, metavar="N", help="stop an episode there")
+    add("--max-steps", type=count, default=1_000_000, metavar="N", help="stop an episode there")
     add("--record", metavar="DIR", help="store the episodes there, for `openenv replay`")
     add("--record-observations", action="store_true", help="store them in full, not only digests")
     add("--video", metavar="FILE", help="write a .gif or .mp4 of the episodes")
