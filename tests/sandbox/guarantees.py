@@ -238,9 +238,13 @@ class Guarantees:
         assert list(box.attempt(*lines, hidden=[package]).values()) == [errno.EACCES, 0]
 
     def test_it_cannot_see_the_home_folder(self, box):
-        box.do("os.environ['HOME'] = str(outside)")
-        box.denied(f"open({box('str(secret)')!r})", f"os.listdir({box('str(outside)')!r})")
-        assert box.sh("echo $HOME").stdout != box("str(outside)") + "\n"
+        home = box("os.path.expanduser('~')")
+        box.denied(f"os.listdir({home!r})")
+        assert box.sh("echo $HOME").stdout != f"{home}\n"
+        # Nor if it lies within a readable folder.
+        inside = box("__import__('pydantic').__path__[0]")
+        box.do(f"os.environ['HOME'] = {inside!r}")
+        box.denied(f"open({inside!r} + '/main.py')")
 
     def test_it_cannot_see_another_sessions_files(self, box, open_box):
         other = open_box()
