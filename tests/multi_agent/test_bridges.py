@@ -1,6 +1,7 @@
 """The two bridges, in process. tests/libraries compares the served games with the originals."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +16,8 @@ from openenv.bridges.pettingzoo_server import PettingZooEnvironment
 from openenv.core.env_server import MultiAgentAction
 from openenv.core.loading.targets import load_app
 from openenv.errors import InvalidRequest, Unsupported
+from openenv.recording import replay
+from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:The old environment creation API")
 
@@ -138,3 +141,14 @@ def test_a_constructor_with_kwargs_takes_any_argument_but_a_path(served):
         openenv.make_parallel(url, n_pursuer=3)
     with pytest.raises(InvalidRequest, match="may not set 'map_file'"):
         openenv.make_parallel(url, map_file="map.txt")
+
+
+@pytest.mark.parametrize(
+    "target", ["pettingzoo:my_package.game_v0", "openspiel:efg_game(filename=game.efg)"]
+)
+def test_a_recording_cannot_choose_a_module_or_a_file(target, tmp_path):
+    shutil.copytree(ROOT / "tests/recording/fixtures/chess", tmp_path / "run")
+    header = tmp_path / "run/recording.json"
+    header.write_text(header.read_text().replace("chess_env", target))
+    with pytest.raises(InvalidRequest, match="name that with --target"):
+        replay(tmp_path / "run")
