@@ -1,5 +1,6 @@
 """Nothing waits for ever, and nothing is left behind."""
 
+import asyncio
 import contextlib
 import re
 import resource
@@ -81,6 +82,16 @@ def test_a_copy_that_timed_out_is_released(server, op):
         assert wait_until(lambda: answered(env.snapshot))  # The only one that it may hold.
 
 
+async def test_a_fork_that_was_cancelled_is_released(server):
+    async with GenericEnvClient(server.url) as env:
+        await env.step({"code": "self.copy_seconds = 0.6"})
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.2):
+                await env.fork()
+        await env.step({})
+        assert open_sessions(server) == 1
+
+
 @extended
 @pytest.mark.parametrize("transport", ["ws", "http"])
 def test_a_stopped_worker_is_an_error(strict, transport):
@@ -106,7 +117,7 @@ def test_a_stopped_snapshot_is_an_error_and_the_episode_goes_on(strict):
 
 
 @extended
-def test_a_paused_server_keeps_its_sessions_and_its_steps(strict):
+def test_a_paused_server_keeps_its_sessions(strict):
     with connected(strict, transport="http") as env, env.fork() as copy:
         run(env, "self.mark = 1")
         family = [psutil.Process(strict.pid), *strict.descendants()]

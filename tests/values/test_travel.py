@@ -4,6 +4,7 @@ import json
 import math
 import os
 import signal
+from pathlib import Path
 
 import httpx
 import msgspec
@@ -220,6 +221,11 @@ def test_a_recording_keeps_and_replays_them(mirror, tmp_path, arrays):
             env.step({"value": value})
     report = replay(tmp_path, mirror.url)
     assert (report.difference, report.edited_line, report.episodes) == (None, None, 2)
+
+
+def test_the_kept_recording_replays(mirror):
+    report = replay(Path(__file__).with_name("recorded"), mirror.url)
+    assert (report.difference, report.edited_line, report.steps) == (None, None, 4)
 
 
 RELEASED_CLIENT = """
