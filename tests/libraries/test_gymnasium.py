@@ -29,6 +29,12 @@ UNSEEDED = {"action"}
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    """MuJoCo writes a log where it runs."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="module", params=BENCHMARKS)
 def env_id(request):
     return request.param
@@ -36,7 +42,6 @@ def env_id(request):
 
 @pytest.fixture(scope="module")
 def url(env_id, tmp_path_factory):
-    # MuJoCo writes a log where it runs.
     with running_server(f"gym:{env_id}", cwd=tmp_path_factory.mktemp("server")) as server:
         yield server.url
 
