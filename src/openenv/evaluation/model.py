@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -160,7 +160,7 @@ class ModelClient:
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._host = url.netloc.rpartition("@")[2]
         certificates = httpx2.create_ssl_context()  # Slow to load, so the clients share it.
-        self._new_client = lambda: openai.AsyncOpenAI(
+        self._new_client: Callable[[], openai.AsyncOpenAI] = lambda: openai.AsyncOpenAI(
             base_url=url._replace(path=path, query="").geturl(),
             default_query=dict(urllib.parse.parse_qsl(url.query)),
             api_key=api_key(model),
