@@ -34,8 +34,8 @@ def connect(server):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """Its module has multiplied matrices with PyTorch, and has only imported JAX."""
-    with serving_after(f"{MATMUL}; import jax", tmp_path_factory.mktemp("torch"), THREADS) as one:
+    """Its module has multiplied matrices with PyTorch."""
+    with serving_after(MATMUL, tmp_path_factory.mktemp("torch"), THREADS) as one:
         yield one
 
 
@@ -74,6 +74,31 @@ def test_another_thread_is_not_taken_for_one_of_pytorchs(env):
     run(env, "import torch; torch.set_num_threads(3)" + NATIVE_THREAD)
     with pytest.raises(Unsupported, match=r"own threads \(1 named"):
         env.fork()
+
+
+POOLS_THAT_HANDLE_FORKS = {
+    "Arrow": """
+import io, pyarrow, pyarrow.parquet
+file = io.BytesIO(); pyarrow.parquet.write_table(pyarrow.table({"a": [1], "b": [2]}), file)
+out = pyarrow.parquet.read_table(io.BytesIO(file.getvalue())).to_pylist()
+""",
+    "tokenizers": """
+from tokenizers import Tokenizer, models
+os.environ.pop("TOKENIZERS_PARALLELISM", None)
+out = [one.ids for one in Tokenizer(models.WordLevel({"a": 7}, "a")).encode_batch(["a"] * 64)]
+""",
+}
+
+
+@pytest.mark.parametrize("library", POOLS_THAT_HANDLE_FORKS)
+def test_pools_that_look_after_forks_themselves_are_no_obstacle(env, library):
+    code = POOLS_THAT_HANDLE_FORKS[library]
+    expected = run(env, code)
+    assert run(env, "out = len(os.listdir('/proc/self/task'))") > 1
+    with env.fork() as twin:
+        assert run(twin, code) == expected
+        with twin.fork() as second:
+            assert run(second, code) == run(env, code) == expected
 
 
 def test_a_tensor_in_shared_memory_is_refused(env):

@@ -22,10 +22,12 @@ _NEEDLESS = ("SDLTimer", "jemalloc_bg_thd")
 _OPENMP_LIBRARY = re.compile(rb"/.*/lib[gi]?omp[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
 _TORCH_LIBRARY = re.compile(rb"/.*/libtorch_cpu\.so")
+_ARROW_LIBRARY = re.compile(rb"/libarrow\.so")
+_TOKENIZERS_LIBRARY = re.compile(rb"/tokenizers/tokenizers\.[^/]*so$")
 #: How much of a stack to search, and how near a function its file's other functions are.
 _STACK_BYTES, _NEAR_BYTES = 512, 16384
-#: How long a thread that was told to end may take to be gone.
-_EXIT_SECONDS = 0.25
+#: How long a thread that was told to end may take to be gone, or one in a pool to fall idle.
+_EXIT_SECONDS = 1.0
 
 #: Calls that give each pool which was made smaller its size back.
 _to_resize: list[tuple[Callable[[int], object], int]] = []
@@ -53,10 +55,9 @@ def _is_needless(thread: threading.Thread, declared: Declared) -> bool:
 def _others(declared: Declared, safe: Collection[int] = ()) -> list[str]:
     """Return the kernel's names for the other threads that matter."""
     known = {one.native_id for one in threading.enumerate() if _is_needless(one, declared)}
+    known |= {threading.get_native_id(), *safe}
     names = []
-    for task in (
-        {*map(int, os.listdir("/proc/self/task"))} - known - {threading.get_native_id(), *safe}
-    ):
+    for task in {*map(int, os.listdir("/proc/self/task"))} - known:
         with contextlib.suppress(OSError):  # It has just ended.
             names.append(Path(f"/proc/self/task/{task}/comm").read_text(errors="replace").strip())
     return [name for name in names if name not in _NEEDLESS and name not in declared.thread_names]
@@ -91,22 +92,33 @@ def _shrink_opencv() -> None:
         cv2.setNumThreads(1)
 
 
-def _torch_pool() -> set[int]:
-    """Return the idle threads of the pool that ``torch.set_num_threads`` starts.
+def _fork_safe_code() -> list[range]:
+    """Return the addresses of pools that look after forks themselves, but cannot be ended."""
+    found = []
+    for library in _loaded(_TORCH_LIBRARY):  # The pool that torch.set_num_threads starts.
+        with contextlib.suppress(AttributeError):
+            near = ctypes.cast(library.pthreadpool_destroy, ctypes.c_void_p).value or 0
+            found.append(range(near - _NEAR_BYTES, near + _NEAR_BYTES))
+    patterns = [_ARROW_LIBRARY]
+    # In a copy, tokenizers stops using its pool, unless this variable says what to do.
+    if "TOKENIZERS_PARALLELISM" not in os.environ:
+        patterns.append(_TOKENIZERS_LIBRARY)
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        if b" r-xp " in line and any(pattern.search(line) for pattern in patterns):
+            found.append(range(*(int(end, 16) for end in line.split()[0].split(b"-"))))
+    return found
 
-    PyTorch makes that pool anew in a copy, but can neither end it nor name its threads. They are
-    the ones that wait in a call from its code.
-    """
+
+def _waiting_in(code: list[range]) -> set[int]:
+    """Return the threads that wait in a call from that code. Such pools give them no names."""
     found = set()
-    for library in _loaded(_TORCH_LIBRARY):
-        for task in os.listdir("/proc/self/task"):
-            with contextlib.suppress(OSError, AttributeError, IndexError):
-                code = ctypes.cast(library.pthreadpool_destroy, ctypes.c_void_p).value or 0
-                stack = Path(f"/proc/self/task/{task}/syscall").read_text().split()[-2]
-                with open("/proc/self/mem", "rb") as memory:
-                    words = os.pread(memory.fileno(), _STACK_BYTES, int(stack, 16))
-                if any(abs(word - code) < _NEAR_BYTES for word in memoryview(words).cast("P")):
-                    found.add(int(task))
+    for task in {*map(int, os.listdir("/proc/self/task"))} - {threading.get_native_id()}:
+        with contextlib.suppress(OSError, IndexError):  # It has ended, or is running.
+            stack = Path(f"/proc/self/task/{task}/syscall").read_text().split()[-2]
+            with open("/proc/self/mem", "rb") as memory:
+                words = os.pread(memory.fileno(), _STACK_BYTES, int(stack, 16))
+            if any(word in part for word in memoryview(words).cast("P") for part in code):
+                found.add(task)
     return found
 
 
@@ -116,9 +128,9 @@ def native_threads(declared: Declared) -> str | None:
         if not _others(declared):
             return None
         stop()
-    deadline = time.monotonic() + _EXIT_SECONDS
-    while (names := _others(declared, _torch_pool())) and time.monotonic() < deadline:
-        time.sleep(0.001)
+    code, deadline = _fork_safe_code(), time.monotonic() + _EXIT_SECONDS
+    while (names := _others(declared, _waiting_in(code))) and time.monotonic() < deadline:
+        time.sleep(0.005)
     return ", ".join(f"{count} named {name}" for name, count in Counter(names).items()) or None
 
 
