@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --n
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
-.PHONY: test-firefox test-libraries lint docs bench constraints tools
+.PHONY: test-torch-all test-firefox test-libraries lint docs bench constraints tools
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -37,8 +37,14 @@ test-firefox: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/firefox playwright==1.62.0
 	TEST_BROWSER=firefox PYTHONPATH=$(VENV)/firefox $(BIN)/pytest tests/web -m 'not slow'
 
+# These train for minutes, so CI leaves them out.
+TRAINING_RUNS := test_manual or test_ppo_atari or test_the_example or test_grpo
+
 # PyTorch has an environment of its own, so that no other test can come to depend on it.
 test-torch: .venv-torch/.ready
+	.venv-torch/bin/pytest -m slow tests/torch -k 'not ($(TRAINING_RUNS))'
+
+test-torch-all: .venv-torch/.ready
 	.venv-torch/bin/pytest -m slow tests/torch --timeout 1800
 
 # So have the benchmark libraries, which the runtime must serve without depending on them.

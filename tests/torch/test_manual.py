@@ -1,4 +1,4 @@
-"""The manual's blocks that need PyTorch: `make test-torch` runs them."""
+"""The manual's blocks that need PyTorch: `make test-torch-all` runs them."""
 
 import re
 
