@@ -5,14 +5,17 @@ import re
 import signal
 import urllib.request
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import ClipAction
 
 import openenv
 from openenv.core import GenericEnvClient
 from openenv.core.client import flow
-from openenv.core.client_flows import ClientFlows
+from openenv.core.client.transport import TransportWrapper
+from openenv.core.client_flows import ClientFlows, client_of
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.stepping import own_hook
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, SessionLost, StepTimeout
@@ -22,11 +25,12 @@ from tests.adapters.test_make_vec import in_process, play_both
 from tests.adapters.test_vector_failures import counts, interrupt_at
 from tests.adapters.zoo import PREFIX, Clock
 from tests.support.relay import Relay
-from tests.support.release import running_released_server
+from tests.support.release import run_released, running_released_server
 from tests.support.servers import alive, running_server, wait_until
 
 WALK = Clock.WALK
 RAGGED = "gym:tests.adapters.hooked:Ragged-v0"
+HUGE = hooked.SPACES.model_dump() | {"observation": {"kind": "box", "shape": [10**6, 10**6]}}
 extended = pytest.mark.extended
 
 
@@ -118,7 +122,13 @@ def test_the_games_equal_a_sync_vector_of_their_ordinary_steps(
 ):
     url, mode = served(target), AutoresetMode[mode.upper()]
     ours = closing(openenv.make_vec(url, 2, mode, num_workers=1, **settings))
-    theirs = SyncVectorEnv([lambda: openenv.make(url, **settings)] * 2, autoreset_mode=mode)
+
+    def by_models():
+        env = openenv.make(url, **settings)
+        ClientFlows(client_of(env)).wrap(TransportWrapper())  # Which keeps it from `step_into`.
+        return env
+
+    theirs = SyncVectorEnv([by_models] * 2, autoreset_mode=mode)
     assert play_both(ours, closing(theirs), mode, steps) >= 2
     if target == "chess_env":
         assert_same(ours.action_masks(), np.array(theirs.call("action_masks")))
@@ -133,6 +143,50 @@ def test_a_released_server_is_stepped_by_the_old_path():
             with ours:
                 theirs = in_process("CartPole-v1", 2, mode, max_episode_steps=9)
                 assert play_both(ours, theirs, mode, 25) >= 4
+
+
+@extended
+def test_a_released_clients_vector_steps_on_this_server(served):
+    script = """
+import sys, openenv
+with openenv.make_vec(sys.argv[1], 2, max_episode_steps=3) as envs:
+    envs.reset(seed=0)
+    print([envs.step([0, 1])[0].tolist() for _ in range(6)])
+"""
+    theirs = in_process("CartPole-v1", 2, max_episode_steps=3)
+    theirs.reset(seed=0)
+    expected = [theirs.step([0, 1])[0].tolist() for _ in range(6)]
+    assert run_released(script, served("gym:CartPole-v1")).strip() == str(expected)
+
+
+@extended
+def test_a_thousand_members_need_only_a_session_for_each_group():
+    mode = AutoresetMode.SAME_STEP
+    with (
+        running_server("gym:CartPole-v1", "--max-sessions", "2") as server,
+        openenv.make_vec(server.url, 1100, mode, num_workers=2) as ours,
+    ):
+        assert play_both(ours, in_process("CartPole-v1", 1100, mode), mode, 12) >= 20
+
+
+def test_one_environment_steps_by_its_hook_too(tallies, closing):
+    env = closing(openenv.make(tallies.url))
+    env.reset()
+    assert_same(env.step(hooked.END), (np.array([1]), 1.0, True, False, {"by": "step_into"}))
+    with pytest.raises(InvalidRequest, match="episode has ended"):
+        env.step(hooked.ADD)
+
+
+def test_each_members_attributes_are_its_own(closing):
+    envs = closing(openenv.make_vec("gym:Pendulum-v1", 3, num_workers=2, wrappers=[ClipAction]))
+    theirs = SyncVectorEnv([lambda: ClipAction(gymnasium.make("Pendulum-v1"))] * 3)
+    for one in (envs, theirs):
+        one.reset(seed=0)
+        one.set_attr("g", [1.0, 2.0, 3.0])
+    assert envs.get_attr("g") == envs.call("g") == (1.0, 2.0, 3.0)
+    assert_same(*(one.step(np.full((3, 1), 9, np.float32)) for one in (envs, theirs)))
+    with pytest.raises(InvalidRequest, match="need 3 values"):
+        envs.set_attr("g", [1.0])
 
 
 def test_members_share_the_processes_that_were_asked_for(tallies, closing):
@@ -377,6 +431,7 @@ def test_wherever_ctrl_c_strikes_no_step_of_a_group_goes_missing(clocks):
         ("group_call", {"size": 2, "calls": [[2, "reset", {}]]}, "from 0 to 1"),
         ("group_call", [], "Invalid group_call"),
         ("group_layout", {"same_step": False, "spaces": [{}], "members": []}, "Invalid spaces"),
+        ("group_layout", {"same_step": False, "spaces": [HUGE], "members": [[0, {}]]}, "2 GiB"),
     ],
 )
 def test_a_malformed_group_request_is_refused(tallies, op, data, words):

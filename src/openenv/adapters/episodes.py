@@ -346,8 +346,9 @@ class BatchEpisodes(Episodes):
             "options": own or None,
         }
         try:
-            if self.group.lost or self._agreed is not self.group.flows:
+            if self.group.lost:
                 yield from member.start_afresh()
+            if self.group.flows is None or self._agreed is not self.group.flows:
                 yield from member.flows.play("reset", member.first_options())
                 self._agreed = self.group.flows
             reply = yield from self.group.send(Request("group_reset", 0, data))

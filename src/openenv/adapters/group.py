@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from openenv.core.client.binary_session import backoff
+from openenv.core.client.fifo_lock import FifoLock
 from openenv.core.client.flow import Flow, Need, Wait, after, passed
 from openenv.core.client.opening import Session
 from openenv.core.client.transport import TransportWrapper
@@ -68,6 +69,7 @@ class Group:
         self._spares, self._restart = spares, restart
         self._gathering = self._closed = False
         self._may_come_back = False
+        self._opening = FifoLock()
 
     @property
     def session(self) -> Session | None:
@@ -80,16 +82,8 @@ class Group:
         Raises:
             OpenEnvError: No server would give one.
         """
-        give_up, attempt = after(self.server.reconnect_timeout), 0
         while self.flows is None:
-            try:
-                yield from self._open()
-            except ConnectionFailed:
-                if not self._may_come_back or passed(give_up):
-                    self._may_come_back = False
-                    raise
-                yield Wait(None, False, after(backoff(attempt)))
-                attempt += 1
+            yield from self._opening.holding(self._open_patiently)
         return self.flows
 
     def send(self, request: Request) -> Flow[Any]:
@@ -155,6 +149,19 @@ class Group:
         self._closed = True
         yield from self._disconnect()
 
+    def _open_patiently(self) -> Flow[None]:
+        """Open a session, unless another member's call has. Wait for a server that restarts."""
+        give_up, attempt = after(self.server.reconnect_timeout), 0
+        while self.flows is None:
+            try:
+                yield from self._open()
+            except ConnectionFailed:
+                if not self._may_come_back or passed(give_up):
+                    self._may_come_back = False
+                    raise
+                yield Wait(None, False, after(backoff(attempt)))
+                attempt += 1
+
     def _open(self) -> Flow[None]:
         fitting = (one for one in self._spares if self.size <= max(1, one.max_size))
         failures = []
@@ -168,10 +175,7 @@ class Group:
                     raise
                 failures.append(error)
                 continue
-            if self.flows is None:
-                self.flows, self.server = flows, server
-            else:  # Another member's call has opened one meanwhile.
-                yield from flows.close()
+            self.flows, self.server = flows, server
             return
         raise failures[0]
 
@@ -272,6 +276,11 @@ class MemberFlows(Flows):
     def session_check(self) -> Callable[[], bool]:
         group, at = self._group, self._at
         return lambda: at not in group.lost and group.session is not None
+
+    def close(self) -> Flow[None]:
+        """Let go of the server. The session is the group's to end."""
+        self.abandon()
+        yield from ()
 
     def wrap(self, wrapper: TransportWrapper) -> None:
         super().wrap(wrapper)

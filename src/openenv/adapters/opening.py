@@ -9,6 +9,7 @@ from typing import Any
 from openenv.adapters.member import Layout, Member
 from openenv.adapters.overlapping import close_all, run_all
 from openenv.adapters.private import Target, Wrappers, open_client
+from openenv.adapters.single import SingleMember
 from openenv.core.client import flow
 from openenv.core.env.arrays import equal
 from openenv.core.env.spaces import Spaces
@@ -40,6 +41,7 @@ def open_members(
         capacity = {"OPENENV_MAX_SESSIONS": str(len(settings))}
         options["env_vars"] = capacity | dict(options.get("env_vars") or {})
     members: list[Member] = []
+    kind = SingleMember if arrange is None else Member
     servers, unsent = len(targets), list(settings)
     try:
         for index in range(len(settings)):
@@ -48,7 +50,7 @@ def open_members(
                 client, unsent[own] = open_client(targets[index], settings[own], options, wrappers)
             else:
                 client = members[index % servers].flows.sibling()
-            members.append(Member(client, unsent[index], spaces))
+            members.append(kind(client, unsent[index], spaces))
         if arrange is not None:
             arrange(members)
         _learn_layouts(members, unsent, servers)

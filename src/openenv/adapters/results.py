@@ -95,10 +95,14 @@ class Chunk:
         )
         for at, row in enumerate(form.packer.iter_unpack(self.rows)):
             reward, terminated, truncated, given, *numbers = row
-            pairs = zip(form.keys.items(), numbers, strict=True) if given else ()
-            info = {key: kind(number) for (key, kind), number in pairs} | others.get(at, {})
+            info = (row_info(form, numbers) if given else {}) | others.get(at, {})
             observation = observation_at(space, leaves, self.columns, at)
             yield Transition(observation, info, reward, terminated, truncated, self.finals.get(at))
+
+
+def row_info(form: rows.RowFormat, numbers: Sequence[Any]) -> Info:
+    """Return the ``info`` that one row's numbers stand for."""
+    return {key: kind(one) for (key, kind), one in zip(form.keys.items(), numbers, strict=True)}
 
 
 def observation_at(space: Space, leaves: Sequence[Space], shown: Sequence[Column], at: int) -> Any:

@@ -111,7 +111,8 @@ class Dispatcher:
         if isinstance(error, InvalidRequest | Unsupported | CapacityReached):
             return error
         if isinstance(error, EnvError) and error.code == "FACTORY_ERROR":
-            logger.error("session %s: %s", self.label, error, exc_info=error.__cause__)
+            cause = None if isinstance(error.__cause__, OpenEnvError) else error.__cause__
+            logger.error("session %s: %s", self.label, error, exc_info=cause)
             return error
         logger.error("session %s: %s raised", self.label, op, exc_info=error)
         kind = type(error).__name__

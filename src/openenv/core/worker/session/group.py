@@ -145,7 +145,7 @@ class Group:
         self._observations = Observations(readers[0].spaces.observation, len(layout.members))
         self._layout, self._readers, self._steppers = layout, readers, {}
         self._masked = any(reader.spaces.action_mask_field for reader in readers)
-        return Reply()
+        return Reply(data=self._size == 1 and self._new_stepper(0, layout).hooked)
 
     def _reset_batch(self, request: Request) -> Reply:
         self._runner.build()

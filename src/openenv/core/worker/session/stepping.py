@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 
 from openenv.core.env import columns
 from openenv.core.env.reading import FieldReader
-from openenv.core.env.spaces import Space, Spaces
+from openenv.core.env.spaces import Discrete, Space, Spaces
 from openenv.core.protocol import rows
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.runner import Runner
@@ -18,6 +19,8 @@ from openenv.errors import InvalidRequest
 
 #: A reward, terminated, truncated and info.
 Outcome: TypeAlias = tuple[float, bool, bool, dict[str, Any]]
+
+_MAX_BYTES = 2**31
 
 
 def own_hook(env: Any, name: str, replaces: str) -> Callable[..., Any] | None:
@@ -33,11 +36,22 @@ def own_hook(env: Any, name: str, replaces: str) -> Callable[..., Any] | None:
 
 
 class Observations:
-    """The latest observation of each of a group's members, as columns."""
+    """The latest observation of each of a group's members, as columns.
+
+    Raises:
+        InvalidRequest: They would be too large.
+    """
 
     def __init__(self, space: Space, size: int) -> None:
         self._space = space
         self._leaves = columns.leaves(space)
+        types = filter(None, map(columns.array_type, self._leaves))
+        each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
+        if each * size > _MAX_BYTES:
+            raise InvalidRequest(
+                f"The observations of {size} members are over a group's limit of 2 GiB. "
+                "Raise num_workers."
+            )
         self.columns = [columns.new_column(leaf, size) for leaf in self._leaves]
 
     def views(self, index: int) -> Any:
@@ -80,7 +94,12 @@ class Stepper:
         self._runner, self._run, self._reader = runner, run, reader
         self._reset_options = reset_options
         self._observations, self._index = observations, index
-        self._check_action = reader.spaces.action.from_field
+        acted = reader.spaces.action
+        self._check_action = acted.from_field
+        #: Actions that are members of their space just as they arrive.
+        self._plain_actions = range(0)
+        if isinstance(acted, Discrete) and acted.dtype == "int64":
+            self._plain_actions = range(acted.start, acted.start + acted.n)
         #: The latest value of the field that says which actions are legal.
         self.mask: Any = None
         self._out = observations.views(index)
@@ -90,13 +109,19 @@ class Stepper:
             if not reset_options and not runner.has_episode_defaults():
                 self._reset_into = own_hook(runner.env, "reset_into", "reset")
 
+    @property
+    def hooked(self) -> bool:
+        """Whether ``step_into`` takes the steps."""
+        return self._step_into is not None
+
     def step(self, action: Any) -> Outcome:
         """Play the value of an action's field, and raise what the environment does."""
         if self._step_into is not None:
-            try:
-                action = self._check_action(action, True)
-            except ValueError as error:
-                raise InvalidRequest(f"Invalid action: {error}") from None
+            if type(action) is not int or action not in self._plain_actions:
+                try:
+                    action = self._check_action(action, True)
+                except ValueError as error:
+                    raise InvalidRequest(f"Invalid action: {error}") from None
             outcome: Outcome = self._run(self._step_into, action, self._out)
             return outcome
         field = self._reader.spaces.action_field
