@@ -84,7 +84,7 @@ def running_command(command, env=None, cwd=ROOT):
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
-            if "pytest" in sys.modules:  # Which shows it beside a failure.
+            if "PYTEST_CURRENT_TEST" in os.environ:  # Pytest shows it beside a failure.
                 print(server.log()[-4000:])
 
 
