@@ -1,5 +1,6 @@
 """Environments for the tests of a vector's array path."""
 
+import dataclasses
 import functools
 import os
 import time
@@ -88,6 +89,24 @@ class Ragged(gymnasium.Env):
         if draw > 0.8:
             info = {"rare": draw, "nested": {"deep": np.int32(3)}} if draw > 0.9 else {}
         return {"place": self.place, "room": action[1]}, np.float32(draw), draw < 0.1, False, info
+
+
+@dataclasses.dataclass
+class Place:
+    room: int
+
+
+class Rooms(gymnasium.Env):
+    """Its observation is no dict until it has travelled."""
+
+    observation_space = gymnasium.spaces.Dict(room=gymnasium.spaces.Discrete(3))
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return Place(0), {}
+
+    def step(self, action):
+        return Place(action), 0.0, False, False, {}
 
 
 def sync_batch(source, mode, /, num_envs=1):

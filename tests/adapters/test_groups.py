@@ -177,6 +177,12 @@ def test_one_environment_steps_by_its_hook_too(tallies, closing):
         env.step(hooked.ADD)
 
 
+def test_an_observation_is_read_as_it_would_have_arrived(closing):
+    envs = closing(openenv.make_vec(hooked.Rooms, 2, num_workers=1))
+    envs.reset()
+    assert envs.step([1, 2])[0]["room"].tolist() == [1, 2]
+
+
 def test_each_members_attributes_are_its_own(closing):
     envs = closing(openenv.make_vec("gym:Pendulum-v1", 3, num_workers=2, wrappers=[ClipAction]))
     theirs = SyncVectorEnv([lambda: ClipAction(gymnasium.make("Pendulum-v1"))] * 3)

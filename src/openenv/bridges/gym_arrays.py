@@ -11,6 +11,7 @@ from openenv.core.env import columns
 from openenv.core.env.plain_data import to_data
 from openenv.core.env.reading import misfit
 from openenv.core.env.spaces import Space
+from openenv.core.protocol.fitting import fit
 from openenv.core.protocol.rows import NUMBER_TYPES
 
 
@@ -25,7 +26,7 @@ def write_observation(space: Space, observation: Any, out: Any) -> None:
         out[...] = observation
         return
     try:
-        parts = columns.flatten(space, space.from_field(observation))
+        parts = columns.flatten(space, fit(space.from_field, observation))
     except ValueError as error:
         raise misfit("observation", error) from None
     for array, part in zip(columns.flatten(space, out), parts, strict=True):

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from openenv.core.env import columns
+from openenv.core.env.arrays import to_numpy
 from openenv.core.env.batch import BatchEnvironment
 from openenv.core.env.spaces import Space
 from openenv.core.protocol import rows
@@ -46,10 +47,11 @@ class BatchStepper:
     def step(self, actions: Any) -> dict[str, Any]:
         """Answer ``group_step``."""
         observations, rewards, terminated, truncated, info = self._env.step_batch(actions)
-        rewards = np.asarray(rewards)
+        rewards = to_numpy(rewards)
         form = rows.BARE_BY_REWARD.get(rewards.dtype, rows.BARE)
         packed = np.zeros(len(actions), form.dtype)
-        packed["reward"], packed["terminated"], packed["truncated"] = rewards, terminated, truncated
+        packed["reward"] = rewards
+        packed["terminated"], packed["truncated"] = to_numpy(terminated), to_numpy(truncated)
         return self._reply(observations, packed, form, info)
 
     def _reply(
@@ -61,7 +63,7 @@ class BatchStepper:
             if fixed is None:
                 shown.append([leaf.to_field(one) for one in part])
                 continue
-            shown.append(array := np.asarray(part, fixed[1]))
+            shown.append(array := np.asarray(to_numpy(part), fixed[1]))
             if array.shape != (count, *fixed[0]):
                 raise ValueError(f"expected observations {(count, *fixed[0])}, not {array.shape}")
         # A simulator that resets its members itself can always be stepped.

@@ -13,6 +13,7 @@ from openenv.core.env import columns
 from openenv.core.env.reading import FieldReader
 from openenv.core.env.spaces import Discrete, Space, Spaces
 from openenv.core.protocol import rows
+from openenv.core.protocol.fitting import fit
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.runner import Runner
 from openenv.errors import InvalidRequest
@@ -144,7 +145,7 @@ class Stepper:
     def _play(self, op: str, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         result = self._run(self._call, op, data)
         fields, reader = result["observation"], self._reader
-        self._observations.write(self._index, reader.observation(fields))
+        self._observations.write(self._index, fit(reader.observation, fields))
         self.mask = fields.get(reader.spaces.action_mask_field)
         info = reader.info(fields)
         info.update(fields.get("metadata") or ())
