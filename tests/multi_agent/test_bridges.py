@@ -152,3 +152,12 @@ def test_a_recording_cannot_choose_a_module_or_a_file(target, tmp_path):
     header.write_text(header.read_text().replace("chess_env", target))
     with pytest.raises(InvalidRequest, match="name that with --target"):
         replay(tmp_path / "run")
+
+
+@pytest.mark.extended
+def test_a_constructors_missing_library_ends_the_server_without_a_traceback(tmp_path):
+    (tmp_path / "late_game.py").write_text("def env():\n    import an_absent_engine\n")
+    command = [sys.executable, "-m", "openenv", "serve", "pettingzoo:late_game", "--port", "0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=90)
+    assert done.returncode and "'an_absent_engine'. Install it." in done.stderr
+    assert "Traceback" not in done.stderr
