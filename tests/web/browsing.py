@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
+from tests.web.browsers import BROWSER
+
 #: What Chromium and Firefox log when a server cannot be reached.
 BROKEN_LINK = (
     "WebSocket connection to|Failed to load resource: net::"
@@ -33,8 +35,13 @@ class Visitor:
             if urlsplit(request.url.removeprefix("blob:")).netloc != home:
                 self.complaints.append(f"a request to {request.url}")
 
+        def on_error(error):
+            # Firefox logs a rejection even though the page has shown it. A refusal is no fault.
+            if not (BROWSER == "firefox" and error.name in ("ServerError", "InputError")):
+                self._complain(str(error))
+
         page.on("console", lambda message: self._complain(message.text))
-        page.on("pageerror", lambda error: self._complain(str(error)))
+        page.on("pageerror", on_error)
         page.on("request", on_request)
         page.on("websocket", on_request)
         page.goto(f"{url}/web")

@@ -37,7 +37,7 @@ def visitor(context):
     yield visitor
     complaints = list(visitor.complaints)
     visitor.leave()
-    assert complaints == []
+    assert not complaints, "\n".join(complaints)
 
 
 @pytest.fixture(scope="package")

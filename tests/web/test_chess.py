@@ -52,15 +52,15 @@ def expect_position(page, *moves, fen=chess.STARTING_FEN):
     board = chess.Board(fen)
     for move in moves:
         board.push_san(move)
-    expect(page.locator("#fen")).to_have_value(board.fen())
-    labels = page.locator("[data-square]:has(.piece)").evaluate_all(
-        "squares => squares.map(square => square.ariaLabel)"
-    )
-    assert set(labels) == {
-        f"{chess.square_name(at)}, {'white' if piece.color else 'black'} "
-        f"{chess.piece_name(piece.piece_type)}"
+    squares = [
+        f"[aria-label='{chess.square_name(at)}, {'white' if piece.color else 'black'} "
+        f"{chess.piece_name(piece.piece_type)}']"
         for at, piece in board.piece_map().items()
-    }
+    ]
+    # The squares come first, since the box may still hold a FEN that was only typed.
+    expect(page.locator(f":is({', '.join(squares)}):has(.piece)")).to_have_count(len(squares))
+    expect(page.locator("[data-square]:has(.piece)")).to_have_count(len(squares))
+    expect(page.locator("#fen")).to_have_value(board.fen())
 
 
 def load(page, kind, text):
@@ -322,7 +322,8 @@ def test_autoplay_on_a_slow_link_stops_when_the_person_acts(visitor, server):
         page.evaluate(
             """async () => {
                 document.getElementById("autoplay").click();
-                await new Promise(resolve => setTimeout(resolve));
+                // Lets its step be sent, in the same task, so that no reply can come first.
+                for (let turn = 0; turn < 100; turn++) await null;
                 for (const name of ["e2", "e4"]) {
                     document.querySelector(`[data-square=${name}]`).click();
                 }

@@ -9,6 +9,7 @@ let fieldCount = 0;
 
 /** Input that the page itself cannot read. Nothing was sent. */
 export class InputError extends Error {
+  name = "InputError";
   code = "VALIDATION_ERROR";
 }
 

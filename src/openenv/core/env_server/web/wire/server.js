@@ -8,6 +8,8 @@ const HTTP_TIMEOUT_MS = 10_000;
 
 /** An error with a `code` from the protocol, and a message fit to show. */
 export class ServerError extends Error {
+  name = "ServerError";
+
   constructor({ code, message, errors }) {
     super(message);
     this.code = code;
