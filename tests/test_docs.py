@@ -68,7 +68,7 @@ def test_each_block_runs_or_says_why_not(page):
         elif note:
             assert note.startswith(("not run: ", "saved as ")), note
         else:
-            assert language in ("python", "sh", "json", "text", ""), code
+            assert language in ("python", "sh", "json", "text", "mermaid", ""), code
 
 
 @each_page()
