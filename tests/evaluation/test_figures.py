@@ -64,6 +64,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "\n" + LINES.replace("\n", "\n\n"),
         json.dumps(TASKS, indent=2),
         TABLE,
+        f"```csv\n{TABLE}```\n",
         "My tasks\n\n" + TABLE.replace(",3,", ",3.0,"),
         "\n" + TABLE + ",,,\nprompt,code,size,tags\n",
         'sep=;\nPrompt; Code ;SIZE;tags;\nGröße, 2;007;3;"[""a""]";\n;12\n',

@@ -105,7 +105,7 @@ def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if not any(cells):
+            if not any(cells) or cells == ["```"]:  # A table pasted from a chat ends so.
                 continue
             header = [one if one in schemas else spellings.get(_letters(one), one) for one in cells]
             if not names:
