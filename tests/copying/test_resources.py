@@ -16,7 +16,7 @@ from tests.copying.scripted import NATIVE_THREAD, run
 from tests.support.servers import wait_until
 
 JOB = "job = int(subprocess.check_output('{} sleep 60 >/dev/null 2>&1 & echo $!', shell=True))"
-END_JOB = "os.kill(job, 9); time.sleep(0.2)"
+END_JOB = "os.kill(job, 9)\nwhile os.path.exists(f'/proc/{job}'): time.sleep(0.01)"
 
 #: What to hold, the words of its refusal, and how to declare it.
 REFUSED = {
@@ -32,7 +32,7 @@ REFUSED = {
         "outside",
     ),
     "a native thread": (NATIVE_THREAD, "own threads .1 named", "'thread:' + name"),
-    "a background job": (JOB.format(""), "background process .s", None),
+    "a background job": (JOB.format(""), "background process", None),
     "a daemon": (JOB.format("env -i setsid"), "background process", None),
     "a child": (
         "p = subprocess.Popen(['cat'], stdin=subprocess.PIPE)",
@@ -91,7 +91,7 @@ def test_a_declaration_that_means_nothing_is_an_error(env, declared):
 HARMLESS = {
     "NumPy's pool": "import numpy; a = numpy.ones((400, 400)); out = (a @ a).sum().item()",
     "a lock": "import multiprocessing; lock = multiprocessing.RLock()",
-    "a finished job": "os.system('true &'); time.sleep(0.2)",
+    "a finished job": f"{JOB.format('')}\n{END_JOB}",
     "a device": "null = open(os.devnull, 'r+b', buffering=0)",
     "a read-only map": "f = open(os.__file__); m = mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ)",
     "pygame's timer": pytest.param(

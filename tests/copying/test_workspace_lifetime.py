@@ -34,6 +34,8 @@ def test_a_workspace_goes_however_its_session_ends(isolation, tmp_path):
                         run(env, code)
             wait_until(lambda folder=folder: not folder.exists())
         assert (kept / "a").exists()
+        # Each spawned worker has a root of its own, which the front removes after its workspace.
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 1)
         os.kill(server.pid, signal.SIGKILL)
         wait_until(lambda: not list(tmp_path.iterdir()))
         bystander.close()
@@ -66,5 +68,7 @@ def test_what_outlived_every_process_goes_when_the_next_server_starts(tmp_path):
                 process.send_signal(number)
         wait_until(lambda: not any(alive(process.pid) for process in family))
     assert left.exists()
+    (half_removed := tmp_path / "openenv-files-0").mkdir()
+    os.utime(half_removed, (0, 0))
     with running_server(TARGET, env=variables):
-        assert not left.exists()
+        assert not left.exists() and not half_removed.exists()

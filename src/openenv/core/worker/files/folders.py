@@ -22,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,11 +99,12 @@ def _lock(path: str, wait: bool) -> int:
 
 
 def _remove_abandoned(parent: str) -> None:
-    # A root gets its folder of sessions only once it is locked.
-    for found in glob.glob(os.path.join(glob.escape(parent), f"{_PREFIX}*", "s")):
-        path = os.path.dirname(found)
+    for path in glob.glob(os.path.join(glob.escape(parent), f"{_PREFIX}*")):
         with contextlib.suppress(OSError):
-            if os.lstat(path).st_uid == os.geteuid():
+            status = os.lstat(path)
+            # A root with no folder of sessions is yet to be locked, or was left half removed.
+            is_new = time.time() - status.st_mtime < 60 and not os.path.isdir(Root(path).sessions)
+            if status.st_uid == os.geteuid() and not is_new:
                 os.close(_lock(path, wait=False))
                 tree.remove(path)
 
