@@ -9,6 +9,7 @@ GAMES = ("atari_env", "chess_env")
 #: All of the runtime that a game may import. Each is open to users' environments too.
 OPEN_TO_GAMES = {
     "openenv",
+    "openenv.adapters.pettingzoo",
     "openenv.core",
     "openenv.core.env_server",
     "openenv.core.env_server.web_interface",
