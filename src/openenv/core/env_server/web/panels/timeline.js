@@ -9,6 +9,7 @@ export function mountTimeline(recorded) {
   const [episode, slider, toggle] = ["episode", "position", "play"].map(byId);
   /** Stands for the present run, so that one which was paused does not wake up again. */
   let run = null;
+  let wanted = 1;
 
   // A drag passes many positions, and only the latest is worth asking for.
   const follow = throttled(0, async () => {
@@ -44,6 +45,14 @@ export function mountTimeline(recorded) {
     }
   }
 
+  /** Enter may or may not count as a change too. */
+  function openEpisode() {
+    if (!episode.reportValidity() || episode.valueAsNumber === wanted) return;
+    setRun(null);
+    wanted = episode.valueAsNumber;
+    recorded.open(wanted);
+  }
+
   slider.oninput = () => moveBy(0);
   byId("previous").onclick = () => moveBy(-1);
   byId("next").onclick = () => moveBy(1);
@@ -51,13 +60,14 @@ export function mountTimeline(recorded) {
     if (run) setRun(null);
     else play();
   };
-  episode.onchange = () => {
-    setRun(null);
-    if (episode.reportValidity()) recorded.open(episode.valueAsNumber);
+  episode.onchange = openEpisode;
+  episode.onkeydown = ({ key }) => {
+    if (key === "Enter") openEpisode();
   };
   recorded.onResult((result, cause) => {
     const { rows, position, episodes } = recorded;
     if (cause === "reset") {
+      wanted = recorded.number;
       Object.assign(slider, { max: rows.length - 1, value: 0 });
       Object.assign(episode, { max: episodes, value: recorded.number });
       byId("episodes").textContent = `of ${episodes}`;
