@@ -28,6 +28,8 @@ from tests.support.relay import Relay
 from tests.support.release import run_released, running_released_server
 from tests.support.servers import alive, running_server, wait_until
 
+pytestmark = pytest.mark.extended
+
 WALK = Clock.WALK
 RAGGED = "gym:tests.adapters.hooked:Ragged-v0"
 HUGE = hooked.SPACES.model_dump() | {"observation": {"kind": "box", "shape": [10**6, 10**6]}}

@@ -14,6 +14,8 @@ from tests.support.counter import TARGET, CounterEnv
 from tests.support.relay import Relay
 from tests.support.servers import ROOT, alive, running_server, running_uvicorn, wait_until
 
+pytestmark = pytest.mark.extended
+
 
 def metrics(server):
     families = text_string_to_metric_families(httpx.get(f"{server.url}/metrics").text)

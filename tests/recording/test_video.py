@@ -12,6 +12,8 @@ from tests.recording.support import command
 from tests.support import counter
 from tests.support.servers import running_server
 
+pytestmark = pytest.mark.extended
+
 _FILLS_UP = """
 import resource, sys
 import numpy as np
