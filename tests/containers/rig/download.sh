@@ -32,7 +32,10 @@ fetch_debian() {
 fetch_wheels() {
     local pip=("$PYTHON" -m pip download -q -d "$1" -c "$root/constraints.txt")
     "${pip[@]}" "$root[atari,kubernetes]" dumb-init hatchling setuptools six &&
-        "${pip[@]}" --no-deps -r "$root/envs/chess_env/requirements.txt"
+        "${pip[@]}" --no-deps -r "$root/envs/chess_env/requirements.txt" &&
+        # The images have Debian's Python, which is too old for the pinned soupsieve.
+        "$PYTHON" -m pip download -q -d "$1" --no-deps --only-binary :all: \
+            --python-version 3.11.2 soupsieve
 }
 
 # An interrupted debootstrap can leave the machine's /proc, /sys or /dev mounted in there.
