@@ -13,7 +13,10 @@ from tests.copying.scripted import TARGET
 from tests.sandbox.guarantees import VARIABLES, Guarantees
 from tests.support.servers import ROOT, running_command, running_uvicorn
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux"),
+]
 
 NOBODY = 65534
 SERVE = [sys.executable, "-m", "openenv", "serve", TARGET, "--port", "0"]

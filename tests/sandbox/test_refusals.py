@@ -14,7 +14,10 @@ from openenv.core.worker.files import folders
 from openenv.errors import Unsupported
 from openenv.sandbox import _landlock
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux"),
+]
 
 #: Takes a system call away for real, as a container's profile would, and then tries a command.
 WITHOUT_A_CALL = """

@@ -13,7 +13,10 @@ from tests.sandbox.benchmark_checks import CodingBenchmark, shell, submit, write
 from tests.support import manual
 from tests.support.servers import ROOT, running_server
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux")
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.skipif(sys.platform != "linux", reason="The sandbox needs Linux"),
+]
 
 SOLUTIONS = {
     "add": "def add(a, b): print('debugging'); return a + b",
