@@ -82,7 +82,10 @@ def test_restores_and_episodes_and_a_replay_that_differs(visitor, showcase, tmp_
         page.get_by_role("tab", name="State").click()
         expect(shown(page, "total", "#state-panel")).to_have_text("22")
 
-        page.get_by_label("Episode", exact=True).and_(page.locator("input")).fill("2")
+        episode = page.get_by_label("Episode", exact=True).and_(page.locator("input"))
+        episode.press("ControlOrMeta+a")
+        episode.press("2")
+        expect(episode).to_have_value("2")
         page.keyboard.press("Enter")
         expect(page.locator("#seed")).to_have_text("seed 2")
         button(page, "Next").click()
