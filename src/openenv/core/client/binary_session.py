@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -87,6 +88,11 @@ class BinarySession:
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
         self._pending_op = ""
+        #: The latest request that was given a number, and the bytes of the latest reply.
+        self.sent: Request | None = None
+        self.received: bytes | bytearray = b""
+        #: Tells, from why a link failed, whether to stop waiting for this session's server.
+        self.is_gone: Callable[[Address, Exception], Flow[bool]] | None = None
 
     @property
     def awaits_reply(self) -> bool:
@@ -116,7 +122,7 @@ class BinarySession:
             raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
-        self._pending_op = request.op
+        self._pending_op, self.sent = request.op, request
         self._pending, link = message, self.link
         if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
             # The usual call, in as little code as can be. `_await_reply` takes over at any point.
@@ -230,6 +236,9 @@ class BinarySession:
                     give_up = monotonic() + self.options.reconnect_timeout
                 elif linked_at:
                     give_up += monotonic() - linked_at
+                if attempt and self.is_gone and (yield from self.is_gone(self.address, failure)):
+                    gone = f"The server at {self.address} is gone ({failure})."
+                    raise SessionLost(gone, details={"unreachable": True}) from None
                 if attempt and passed(give_up):
                     raise SessionLost(
                         f"The link to {self.address} broke and was not back within "
@@ -272,7 +281,7 @@ class BinarySession:
             )
             raise OpenEnvError(f"The call ran, but its reply {problem}.", code=error.code) from None
         if reply.seq == expected:
-            self._seq, self._pending = expected, None
+            self._seq, self._pending, self.received = expected, None, message
             if reply.settings is not None:
                 self.settings = reply.settings
             if isinstance(self.link, HttpLink) and self.options.transport == "ws":

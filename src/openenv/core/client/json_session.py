@@ -56,6 +56,8 @@ class JsonSession:
         self.address, self.options = address, options
         self.link = link
         self.settings: dict[str, Any] | None = None
+        #: The latest request that was put on the link.
+        self.sent: Request | None = None
 
     @property
     def awaits_reply(self) -> bool:
@@ -94,6 +96,7 @@ class JsonSession:
                 except OpenEnvError as error:
                     if error.code != TOO_LARGE:
                         raise
+            self.sent = request
             reply = _reply_from((yield from self.link.round_trip(message, limits)))
         except LinkDown as failure:
             farewell = self.link.last_message()

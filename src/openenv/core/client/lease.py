@@ -74,6 +74,11 @@ class Lease:
         first = turn % max(1, len(urls))
         return urls[first:] + urls[:first]
 
+    def revive(self) -> float:
+        """Have ended replicas started again, and return the most seconds that this may take."""
+        with self._mutex:
+            return 0.0 if self._ended or self._release is None else self._provider.revive()
+
     def _arrange_release(self) -> None:
         # Also runs at exit, so that a client nobody closed leaves nothing behind.
         self._release = weakref.finalize(self, _release_if_ours, self._provider, os.getpid())

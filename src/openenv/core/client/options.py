@@ -24,6 +24,7 @@ class ClientOptions:
     max_message_bytes: int
     ping_interval: float | None
     ping_timeout: float | None
+    recover: bool = False
 
     def __post_init__(self) -> None:
         if self.transport not in ("ws", "http"):

@@ -22,6 +22,8 @@ from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
 
 #: Operations that say nothing about an episode, so that a new session can answer them.
 _ABOUT_THE_ENVIRONMENT = ("describe", "metadata")
+#: Operations that need no earlier one, so that they open a new session after a loss.
+STARTS_AN_EPISODE = ("reset", "load_checkpoint")
 
 
 class SessionTransport(Transport):
@@ -53,7 +55,7 @@ class SessionTransport(Transport):
         self._settings: dict[str, Any] | None = None
 
     def call(self, request: Request) -> Flow[Reply]:
-        if request.op == "reset":
+        if request.op in STARTS_AN_EPISODE:
             return self._reset(request)
         if self._loss is None or request.op in _ABOUT_THE_ENVIRONMENT:
             return self._send(request)

@@ -78,6 +78,7 @@ class ManagedProvider(Provider):
         self._owner_pid: int | None = None
         self._lock = threading.RLock()
         self._live: list[str] = []
+        self._ended: list[Replica] = []
         self._listed_at = 0.0
 
     @abstractmethod
@@ -95,6 +96,25 @@ class ManagedProvider(Provider):
     @abstractmethod
     def _remove(self) -> None:
         """Remove whatever ``_create`` made, and return once it is gone."""
+
+    def _revive(self, replica: Replica) -> None:
+        """Start again a replica that has a ``failure``, unless its engine does that by itself."""
+
+    def revive(self) -> float:
+        """Start again the replicas that have ended, and return ``start_timeout_s``.
+
+        Raises:
+            ProviderError: A replica cannot be started again.
+        """
+        with self._lock:
+            if self._owner_pid != os.getpid():
+                return 0.0
+            self.endpoints()
+            ended, self._ended = self._ended, []
+            with self._as_provider_error("start the server again"):
+                for replica in ended:
+                    self._revive(replica)
+            return self._start_timeout_s
 
     def endpoints(self) -> list[str]:
         """Return one URL for each live replica."""
@@ -176,6 +196,7 @@ class ManagedProvider(Provider):
                 raise ProviderError(f"This {type(self).__name__} is not running.")
             replicas = self._replicas()
             self._live = [r.url for r in replicas if r.url and not r.failure]
+            self._ended = [r for r in replicas if r.failure]
             self._listed_at = time.monotonic()
             return replicas
 

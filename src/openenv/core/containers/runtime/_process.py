@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from openenv.core._util.addresses import http_url, is_loopback
-from openenv.core.containers.failures import exited
+from openenv.core.containers.failures import exited, why_it_ended
 from openenv.core.containers.runtime import _watchdog
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
 from openenv.core.containers.runtime._options import Options
@@ -25,6 +26,7 @@ from openenv.errors import ProviderError
 
 _ANNOUNCEMENT = re.compile(rb"Serving .* at https?://\S+:(\d+)\b.*\n")
 _TAIL_BYTES = 32 * 1024
+_MAX_FAILED_STARTS = 3
 
 
 class ServerProcess:
@@ -88,6 +90,10 @@ class ServerProcess:
             self._url = http_url(self._host, int(found[1]))
         return Replica(self.name, self._url)
 
+    def has_served(self) -> bool:
+        """Return whether the server was ever seen to listen."""
+        return self._url is not None
+
     def log(self) -> str:
         """Return the end of the server's output."""
         return self._last_bytes(_TAIL_BYTES).decode(errors="replace")
@@ -149,8 +155,19 @@ class ProcessProvider(ManagedRuntime):
         if not is_loopback(self._host):
             self._require_token()
         how |= {"host": self._host, "first_core": any_core(), "scratch": self._scratch}
+        self._start_server = functools.partial(ServerProcess, target, self._options, **how)
+        self._failed_starts = [0] * self._options.replicas
         for index in range(self._options.replicas):
-            self._servers.append(ServerProcess(target, self._options, index, **how))
+            self._servers.append(self._start_server(index))
+
+    def _revive(self, replica: Replica) -> None:
+        index = int(replica.name)
+        dead = self._servers[index]
+        self._failed_starts[index] = 0 if dead.has_served() else self._failed_starts[index] + 1
+        if self._failed_starts[index] >= _MAX_FAILED_STARTS:
+            raise ProviderError(why_it_ended(replica.failure or "", self._last_lines(replica)))
+        self._servers[index] = self._start_server(index)
+        dead.stop()
 
     def _replicas(self) -> list[Replica]:
         return [server.describe() for server in self._servers]

@@ -19,6 +19,17 @@ class Provider(ABC):
         """Return one URL for each live replica. Override it to run more than one."""
         return [self._launched_url] if self._launched_url else []
 
+    def revive(self) -> float:
+        """Start again the replicas that have ended, without waiting. A recovering client calls it.
+
+        Returns:
+            The most seconds that a replica may take to come back, at any address. 0 if none will.
+
+        Raises:
+            ProviderError: A replica cannot be started again.
+        """
+        return 0.0
+
     @abstractmethod
     def close(self) -> None:
         """Remove everything that was started. Safe to repeat."""

@@ -86,6 +86,10 @@ class LocalDockerProvider(DockerEngineProvider):
             return Replica(container.id, http_url(self._host, int(bindings[0]["HostPort"])))
         return Replica(container.id, status="its port is not published")
 
+    def _revive(self, replica: Replica) -> None:
+        with unless_gone():
+            self._docker.api.start(replica.name)
+
     def _log(self, replica: Replica) -> str:
         return str(self._docker.api.logs(replica.name, tail=LOG_LINES).decode(errors="replace"))
 
