@@ -158,7 +158,7 @@ class ProcessProvider(ManagedRuntime):
         self._start_server = functools.partial(ServerProcess, target, self._options, **how)
         self._failed_starts = [0] * self._options.replicas
         for index in range(self._options.replicas):
-            self._servers.append(self._start_server(index))
+            self._servers.append(self._start_server(index=index))
 
     def _revive(self, replica: Replica) -> None:
         index = int(replica.name)
@@ -166,7 +166,7 @@ class ProcessProvider(ManagedRuntime):
         self._failed_starts[index] = 0 if dead.has_served() else self._failed_starts[index] + 1
         if self._failed_starts[index] >= _MAX_FAILED_STARTS:
             raise ProviderError(why_it_ended(replica.failure or "", self._last_lines(replica)))
-        self._servers[index] = self._start_server(index)
+        self._servers[index] = self._start_server(index=index)
         dead.stop()
 
     def _replicas(self) -> list[Replica]:
