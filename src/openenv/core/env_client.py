@@ -26,6 +26,7 @@ from openenv.core.client.pending import (
     in_event_loop,
 )
 from openenv.core.client.results import read_result
+from openenv.core.client.route import Cert, Route, Verify
 from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
 from openenv.core.containers.runtime.base import Provider
@@ -56,6 +57,9 @@ _CLIENT_KEYWORDS = (
     "token",
     "transport",
     "reconnect_timeout_s",
+    "proxy",
+    "verify",
+    "cert",
 )
 
 
@@ -80,6 +84,10 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         token: The server's bearer token.
         transport: ``"ws"`` for a WebSocket, or ``"http"``.
         reconnect_timeout_s: How long to try to resume over a broken link.
+        proxy: A proxy's URL, or False for none. By default ``HTTPS_PROXY`` and its like decide.
+        verify: The file of the authorities to trust, an ``ssl.SSLContext``, or False to check
+            no certificate.
+        cert: The file of a client certificate and its key, or a pair of files.
 
     Raises:
         InvalidRequest: There is neither a URL nor a provider, or an argument is malformed.
@@ -114,6 +122,9 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         token: str | None = None,
         transport: str = "ws",
         reconnect_timeout_s: float = 30.0,
+        proxy: str | bool | None = None,
+        verify: Verify = True,
+        cert: Cert = None,
     ) -> None:
         if base_url is None and provider is None:
             raise InvalidRequest(
@@ -138,6 +149,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
                 max_message_bytes=int(max_message_size_mb * MIB),
                 ping_interval=websocket_ping_interval_s or None,
                 ping_timeout=websocket_ping_timeout_s or None,
+                route=Route.read(proxy, verify, cert),
             )
         )
 

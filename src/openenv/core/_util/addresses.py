@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 
 
 def is_loopback(host: str) -> bool:
@@ -16,3 +17,8 @@ def is_loopback(host: str) -> bool:
 
 def http_url(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def without_secrets(url: str) -> str:
+    """Return a URL, however malformed, with no user, password or query."""
+    return re.sub(r"(?s)^(\s*\w+://)?.*@", r"\1", url).partition("?")[0]

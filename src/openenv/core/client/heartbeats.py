@@ -7,6 +7,7 @@ link, or on a tunnel passing pongs.
 from __future__ import annotations
 
 import json
+import math
 import os
 import threading
 import weakref
@@ -18,10 +19,13 @@ from openenv.core.client.fifo_lock import FifoLock, Ticket
 from openenv.core.client.flow import Batch
 from openenv.core.client.http import fetch
 from openenv.core.client.opening import Session
+from openenv.core.client.route import Route
 from openenv.core.client.stream import Address
 
 #: How often idle links are read for the server's pings.
 _PING_CHECK_SECONDS = 2.0
+#: One address may be two servers, behind two proxies.
+_Server = tuple[Address, str | None, Route]
 
 
 def _interval(session: Session) -> float | None:
@@ -35,8 +39,8 @@ class _HeartbeatThread:
 
     def __init__(self) -> None:
         self._sessions: dict[int, tuple[weakref.ref[Session], FifoLock]] = {}
-        self._last_beat: dict[tuple[Address, str | None], float] = {}
-        self._beats: Batch[tuple[Address, str | None]] = Batch()
+        self._last_beat: dict[_Server, float] = {}
+        self._beats: Batch[_Server] = Batch()
         self._pause = _PING_CHECK_SECONDS
         self._wake = threading.Event()
         self._start = threading.Lock()
@@ -61,11 +65,15 @@ class _HeartbeatThread:
             self._round()
             until = monotonic() + self._pause
             # A server that hangs keeps its heartbeat in the batch, and delays no other's.
-            self._beats.collect(timeout=min(self._pause, 0.25))
+            for server, outcome in self._beats.collect(timeout=min(self._pause, 0.25)).items():
+                if isinstance(
+                    outcome, Exception
+                ):  # A proxy's 429, say. The next round tries again.
+                    self._last_beat[server] = -math.inf
             self._wake.wait(max(0.0, until - monotonic()))
 
     def _round(self) -> None:
-        groups: defaultdict[tuple[Address, str | None], list[BinarySession]] = defaultdict(list)
+        groups: defaultdict[_Server, list[BinarySession]] = defaultdict(list)
         for reference, lock in list(self._sessions.copy().values()):
             session = reference()
             if session is None:
@@ -77,7 +85,9 @@ class _HeartbeatThread:
                 finally:
                     lock.release(ticket)
             if isinstance(session, BinarySession) and _interval(session):
-                groups[session.address, session.options.token].append(session)
+                groups[session.address, session.options.token, session.options.route].append(
+                    session
+                )
         self._last_beat = {key: self._last_beat.get(key, monotonic()) for key in groups}
         pause = _PING_CHECK_SECONDS
         for key, sessions in groups.items():

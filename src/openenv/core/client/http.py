@@ -3,18 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import h11
 
+from openenv.core._util.addresses import without_secrets
+from openenv.core.client.dialing import open_stream, proxy_for
 from openenv.core.client.flow import Flow, after
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Stream, WaitLimits
+from openenv.core.client.proxies import NoTunnel, Proxy
+from openenv.core.client.stream import (
+    CERTIFICATE_WANTED,
+    Address,
+    LinkDown,
+    Overdue,
+    Stream,
+    WaitLimits,
+)
 from openenv.core.protocol.messages import MIB, TOO_LARGE, error_from_wire
 from openenv.errors import ConnectionFailed, InvalidRequest, OpenEnvError, Unauthorized
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_HOW_TO_SIGN_IN = "Pass what it wants as token=, as headers= or in the URL."
+
+
+class Moved(ConnectionFailed):
+    """The server is now at ``address``."""
+
+    address: Address
+
+
+class Throttled(ConnectionFailed):
+    """Something on the way asks for another try, no sooner than ``pause`` seconds from now."""
+
+    pause = 0.0
 
 
 def reply_too_large(limit: int) -> OpenEnvError:
@@ -32,6 +59,8 @@ class Response:
     status: int
     headers: dict[str, str]
     body: bytes
+    #: Which of the server's paths was asked for.
+    path: str
 
     def json(self) -> Any:
         try:
@@ -51,28 +80,76 @@ class Response:
             return InvalidRequest(
                 f"A proxy at {address} finds the request too large.", code=TOO_LARGE
             )
+        said, details = (
+            f"{address} answered with HTTP status {self.status}",
+            {"status": self.status},
+        )
+        if self.status in (408, 429):
+            throttled = Throttled(f"{said}, so a proxy limits requests to it.", details=details)
+            seconds = self.headers.get("retry-after", "")
+            throttled.pause = float(seconds) if seconds.isdecimal() else 0.0
+            return throttled
         if self.status in (401, 403):
-            return Unauthorized(f"{address} refused the request with HTTP status {self.status}.")
-        return ConnectionFailed(
-            f"{address} answered with HTTP status {self.status}. Check that the URL is that of "
-            "an environment's server.",
-            details={"status": self.status},
+            # Starlette refuses a WebSocket in this way at any path that it does not know.
+            doubt = " Or the URL's path is wrong." * (self.status == 403 and not self.body)
+            return Unauthorized(
+                f"{address} refused the request with HTTP status {self.status}. "
+                f"{_HOW_TO_SIGN_IN}{doubt}"
+            )
+        if self.status in _REDIRECTS and "location" in self.headers:
+            return self._redirection(address)
+        fix = "Check that the URL is that of an environment's server."
+        if self.status == 200:
+            fix = f"It sent a page of its own, such as one to sign in. {_HOW_TO_SIGN_IN} {fix}"
+        elif self.status == 400 and b"SSL certificate" in self.body:  # nginx's words, as are these.
+            fix = f"The cause is that {CERTIFICATE_WANTED}."
+        elif self.status == 400 and b"HTTPS port" in self.body:
+            fix = "That port takes TLS, so use https://."
+        return ConnectionFailed(f"{said}. {fix}", details=details)
+
+    def _redirection(self, address: Address) -> Exception:
+        """Tell a server that has moved from a sign-in page, which is at some other path."""
+        location = self.headers["location"]
+        with contextlib.suppress(ValueError, InvalidRequest):
+            url = urlsplit(urljoin(f"{address}{self.path}", location))
+            if (path := url.path.rstrip("/")).endswith(self.path):
+                new = Address.parse(url._replace(path=path.removesuffix(self.path)).geturl())
+                moved = Moved(f"{address} has moved to {new}. If you trust that, use its URL.")
+                moved.address = dataclasses.replace(
+                    new, credentials=address.credentials, query=new.query or address.query
+                )
+                return moved
+        return Unauthorized(
+            f"{address} redirects to {without_secrets(location.partition('?')[0])[:200]!r}, which "
+            f"may be a page to sign in. {_HOW_TO_SIGN_IN}"
         )
 
 
 class HttpConnection:
     """One HTTP/1.1 connection, whose requests carry the client's headers and token."""
 
-    def __init__(self, stream: Stream, address: Address, options: ClientOptions) -> None:
+    def __init__(
+        self, stream: Stream, address: Address, options: ClientOptions, via: Proxy | None = None
+    ) -> None:
         self.stream = stream
         self.address, self._options = address, options
+        #: The proxy that forwards each request, if the stream ends there.
+        self._via = via
         self._state = h11.Connection(h11.CLIENT)
 
     @staticmethod
     def open(
         address: Address, options: ClientOptions, deadline: float | None
     ) -> Flow[HttpConnection]:
-        return HttpConnection((yield from Stream.open(address, deadline)), address, options)
+        route = options.route
+        try:
+            stream, via = (yield from open_stream(address, route, deadline)), None
+        except NoTunnel:
+            if address.tls or options.transport != "http":
+                raise
+            stream = yield from open_stream(address, route, deadline, tunnel=False)
+            via = proxy_for(address, route)
+        return HttpConnection(stream, address, options, via)
 
     @property
     def leftover(self) -> bytes:
@@ -96,21 +173,26 @@ class HttpConnection:
             fields["authorization"] = f"Bearer {self._options.token}"
         if method == "POST":
             fields["content-length"] = str(len(body))
+        target = self.address.target(path)
+        if self._via:
+            target = f"http://{self.address.authority}{target}"
+            fields |= {**self._via.headers, "cache-control": "no-store"}
         head = h11.Request(
-            method=method,
-            target=self.address.prefix + path,
-            headers=[*(fields | dict(headers)).items()],
+            method=method, target=target, headers=[*(fields | dict(headers)).items()]
         )
         events = (head, h11.Data(body), h11.EndOfMessage())
         if not self.stream.write(b"".join(self._state.send(event) or b"" for event in events)):
             yield from self.stream.drain(limits)
         try:
-            return (yield from self._response(limits))
+            response = yield from self._response(path, limits)
         except h11.RemoteProtocolError:
             raise LinkDown("the connection closed before a whole HTTP response") from None
+        if self._via and response.status in (403, 407, 502, 503) and response.json() is None:
+            raise self._via.refusal(response.status, self.address, tunnel=False)
+        return response
 
-    def _response(self, limits: WaitLimits) -> Flow[Response]:
-        response, chunks, size = Response(0, {}, b""), [], 0
+    def _response(self, path: str, limits: WaitLimits) -> Flow[Response]:
+        response, chunks, size = Response(0, {}, b"", path), [], 0
         while True:
             event = self._state.next_event()
             if event is h11.NEED_DATA:
@@ -153,6 +235,6 @@ def fetch(
             response = yield from connection.request(method, path, headers or {}, body, limits)
         except Overdue:
             raise LinkDown(f"no answer within {timeout:g} s") from None
-    if response.status != 200:
+    if response.status != 200 or (answer := response.json()) is None:
         raise response.failure(address)
-    return response.json()
+    return answer

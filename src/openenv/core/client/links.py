@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import os
 from collections.abc import Mapping
 
@@ -12,6 +13,15 @@ from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Stream, WaitLimits
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import MEDIA_TYPE, SUBPROTOCOL
+from openenv.errors import ConnectionFailed
+
+#: RFC 6455, section 1.3.
+_ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+
+
+def _accept_for(key: bytes) -> str:
+    digest = hashlib.sha1(key + _ACCEPT_SUFFIX, usedforsecurity=False).digest()
+    return base64.b64encode(digest).decode()
 
 
 class WebSocketLink:
@@ -33,11 +43,12 @@ class WebSocketLink:
         address: Address, options: ClientOptions, headers: Mapping[str, str], limits: WaitLimits
     ) -> Flow[WebSocketLink]:
         """Connect to ``/ws``, offering the binary wire, or raise the server's refusal."""
+        key = base64.b64encode(os.urandom(16))
         upgrade = {
             **headers,
             "upgrade": "websocket",
             "connection": "Upgrade",
-            "sec-websocket-key": base64.b64encode(os.urandom(16)).decode(),
+            "sec-websocket-key": key.decode(),
             "sec-websocket-version": "13",
             "sec-websocket-protocol": SUBPROTOCOL,
         }
@@ -46,6 +57,11 @@ class WebSocketLink:
             response = yield from connection.request("GET", "/ws", upgrade, b"", limits)
             if response.status != 101:
                 raise response.failure(address)
+            if response.headers.get("sec-websocket-accept") != _accept_for(key):
+                raise ConnectionFailed(
+                    f"{address} answered with a wrong Sec-WebSocket-Accept. "
+                    'If a proxy caches or rewrites the upgrade, pass transport="http".'
+                )
         except BaseException:
             connection.stream.close()
             raise
@@ -142,7 +158,7 @@ class HttpLink:
         self._used = True
         path = "/sessions/current/call"
         response = yield from connection.request("POST", path, self._headers, message, limits)
-        if response.status != 200:
+        if response.status != 200 or response.headers.get("content-type") != MEDIA_TYPE:
             raise response.failure(connection.address)
         return response.body
 

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 
 from openenv.core.client.binary_session import BinarySession, backoff, read_greeting
-from openenv.core.client.flow import Flow, Wait, after, passed
-from openenv.core.client.http import fetch
+from openenv.core.client.flow import Flow, Wait, after, passed, remaining
+from openenv.core.client.http import Moved, Throttled, fetch
 from openenv.core.client.json_session import JsonSession
 from openenv.core.client.links import WebSocketLink
 from openenv.core.client.options import ClientOptions
-from openenv.core.client.stream import Address, LinkDown, Overdue, Unreachable, WaitLimits
+from openenv.core.client.stream import (
+    Address,
+    Blocked,
+    LinkDown,
+    Overdue,
+    Unreachable,
+    WaitLimits,
+)
 from openenv.core.protocol.messages import HEARTBEAT_HEADER, NONCE_HEADER
-from openenv.errors import CapacityReached, ConnectionFailed, Unsupported
+from openenv.errors import CapacityReached, ConnectionFailed, OpenEnvError, Unsupported
 
 Session = BinarySession | JsonSession
+
+_MAX_REDIRECTS = 5
+#: What servers answer at ``/ws`` to a request whose upgrade was left out.
+_NOT_UPGRADED = (400, 404, 405, 426)
 
 
 def open_session(
@@ -43,22 +55,50 @@ def open_session(
         for url in urls:
             address = Address.parse(url)
             try:
-                return (yield from _open_at(address, options, headers))
-            except (LinkDown, CapacityReached) as failure:
+                return (yield from _follow(address, options, headers))
+            except (LinkDown, CapacityReached, Throttled) as failure:
                 failures[address] = failure
         for refusal in failures.values():
             if isinstance(refusal, CapacityReached):
                 raise refusal
         refused = all(isinstance(one, Unreachable) for one in failures.values())
         if passed(give_up) or (refused and not restarting):
-            tried = "; ".join(f"{address}: {why}" for address, why in failures.items())
-            raise ConnectionFailed(
-                f"Cannot connect to {tried or 'any replica: none is alive'}. "
-                "Check that the server is running, and its URL."
-            )
-        yield Wait(None, False, after(backoff(attempt)))
+            raise _none_answered(failures)
+        asked = [one.pause if isinstance(one, Throttled) else 0 for one in failures.values()]
+        if (pause := min(asked, default=0)) > (remaining(give_up) or 0):
+            raise _none_answered(failures)
+        yield Wait(None, False, after(pause + backoff(attempt)))
         attempt += 1
         urls, options = yield from servers()
+
+
+def _none_answered(failures: dict[Address, Exception]) -> ConnectionFailed:
+    fix = " Check that the server is running, and its URL."
+    if failures and all(isinstance(one, Blocked) for one in failures.values()):
+        fix = ""
+    causes = {address: str(why) for address, why in failures.items()}
+    for address, why in failures.items():
+        if isinstance(why, Throttled):
+            causes[address] = f"a proxy limits requests (HTTP status {why.details['status']})"
+            causes[address] += f" and asks to wait {why.pause:g} s" * bool(why.pause)
+            fix = " Raise its limit, or connect_timeout_s."
+    tried = "; ".join(f"{address}: {why}" for address, why in causes.items())
+    return ConnectionFailed(f"Cannot connect to {tried or 'any replica: none is alive'}.{fix}")
+
+
+def _follow(address: Address, options: ClientOptions, headers: dict[str, str]) -> Flow[Session]:
+    """Follow a server that has moved, but never out of TLS, or with a secret to another host."""
+    first = address
+    for _ in range(_MAX_REDIRECTS + 1):
+        try:
+            return (yield from _open_at(address, options, headers))
+        except Moved as moved:
+            new = moved.address
+            secret = options.token or options.headers or first.credentials or first.query
+            if address.tls > new.tls or (secret and new.host != first.host):
+                raise ConnectionFailed(str(moved)) from None
+            address = new
+    raise ConnectionFailed(f"{first} redirects more than {_MAX_REDIRECTS} times. Check its proxy.")
 
 
 def _open_at(address: Address, options: ClientOptions, headers: dict[str, str]) -> Flow[Session]:
@@ -66,7 +106,9 @@ def _open_at(address: Address, options: ClientOptions, headers: dict[str, str]) 
     if options.transport == "http":
         try:
             greeting = yield from fetch(address, options, "POST", "/sessions", timeout, headers)
-        except ConnectionFailed:
+        except ConnectionFailed as failure:
+            if failure.details.get("status") not in (404, 405):
+                raise
             raise Unsupported(
                 f'{address} keeps no sessions over HTTP. If it is OpenEnv\'s, use transport="ws".'
             ) from None
@@ -79,3 +121,20 @@ def _open_at(address: Address, options: ClientOptions, headers: dict[str, str]) 
         return BinarySession(address, options, (yield from read_greeting(link, limits)), link)
     except Overdue:
         raise LinkDown(f"no answer within {timeout:g} s") from None
+    except ConnectionFailed as failure:
+        if failure.details.get("status") in _NOT_UPGRADED and (yield from _is_up(address, options)):
+            raise ConnectionFailed(
+                f"{address} answers, but not by WebSocket (HTTP status {failure.details['status']}"
+                "). A proxy must pass the upgrade on: in nginx, `proxy_http_version 1.1; "
+                'proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection "upgrade";`. '
+                'Or pass transport="http".',
+                details=failure.details,
+            ) from None
+        raise
+
+
+def _is_up(address: Address, options: ClientOptions) -> Flow[bool]:
+    with contextlib.suppress(LinkDown, OpenEnvError):
+        yield from fetch(address, options, "GET", "/health", options.connect_timeout)
+        return True
+    return False

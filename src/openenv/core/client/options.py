@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from openenv.core.client.route import Route
 from openenv.errors import InvalidRequest
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+")
@@ -25,6 +26,7 @@ class ClientOptions:
     ping_interval: float | None
     ping_timeout: float | None
     recover: bool = False
+    route: Route = field(default_factory=Route)
 
     def __post_init__(self) -> None:
         if self.transport not in ("ws", "http"):

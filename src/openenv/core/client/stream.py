@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import os
 import socket
 import ssl
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from openenv.core._util import polling
-from openenv.core._util.addresses import is_loopback
-from openenv.core.client.flow import Flow, Offload, Wait, earliest, passed
+from openenv.core._util.addresses import without_secrets
+from openenv.core.client.flow import Flow, Wait, earliest, passed
 from openenv.errors import InvalidRequest
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_CERTIFICATE_ALERTS = ("ALERT_CERTIFICATE", "ALERT_BAD_CERTIFICATE", "ALERT_UNKNOWN_CA")
+CERTIFICATE_WANTED = "it wants a client certificate that it trusts. Pass cert=(CERTIFICATE, KEY)"
 
 
 class LinkDown(Exception):
@@ -28,23 +29,43 @@ class Unreachable(LinkDown):
     """Nothing accepted the connection."""
 
 
+class Blocked(Unreachable):
+    """Something on the way refuses us until a setting changes. The message says which."""
+
+
 class Overdue(Exception):
     """A deadline passed while waiting on a stream, which is still intact."""
 
 
-def _basic(user: str, password: str | None) -> str:
-    return "Basic " + base64.b64encode(unquote(f"{user}:{password or ''}").encode()).decode()
+def failure_of(error: OSError) -> LinkDown:
+    """Return what a socket's error means, with the fix if it is one of TLS that will last."""
+    reason = getattr(error, "reason", None) or ""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Blocked(
+            f"its certificate is not trusted ({reason}: {error.verify_message.rstrip('.')}). "
+            "For a private authority, pass verify=CA_FILE or set SSL_CERT_FILE"
+        )
+    if any(alert in reason for alert in _CERTIFICATE_ALERTS):
+        return Blocked(CERTIFICATE_WANTED)
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return Blocked("it does not answer in TLS. Try http:// in place of https://")
+    return LinkDown(error.strerror or str(error))
+
+
+def basic_credentials(user: str, password: str | None) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password or ''}".encode()).decode()
 
 
 @dataclass(frozen=True)
 class Address:
-    """Where a server is, with any credentials that its URL held."""
+    """Where a server is, with any credentials and query that its URL held."""
 
     tls: bool
     host: str
     port: int
     prefix: str
-    credentials: str | None = None
+    credentials: str | None = field(default=None, repr=False)
+    query: str = field(default="", repr=False)
 
     @staticmethod
     def parse(url: str) -> Address:
@@ -57,48 +78,34 @@ class Address:
             host = (parts.hostname or "").encode("idna").decode()
         except (ValueError, KeyError):
             host = ""
-        if not host or " " in text or not parts.path.isascii():
-            raise InvalidRequest(f"{url!r} is not a server's URL, such as http://127.0.0.1:8000.")
-        credentials = _basic(parts.username, parts.password) if parts.username else None
-        return Address(tls, host, port, parts.path.rstrip("/").removesuffix("/ws"), credentials)
+        if not host or " " in text or not (parts.path.isascii() and parts.path.isprintable()):
+            raise InvalidRequest(
+                f"{without_secrets(url)!r} is not a server's URL, such as http://127.0.0.1:8000."
+            )
+        user, password = (unquote(one or "") for one in (parts.username, parts.password))
+        return Address(
+            tls,
+            host,
+            port,
+            parts.path.rstrip("/").removesuffix("/ws"),
+            basic_credentials(user, password) if user else None,
+            quote(parts.query, safe="%!$&'()*+,/:;=?@[]"),
+        )
+
+    @property
+    def host_and_port(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
     def authority(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+        return self.host_and_port.removesuffix(":443" if self.tls else ":80")
+
+    def target(self, path: str) -> str:
+        """Return what a request for one of the server's paths asks for."""
+        return self.prefix + path + (f"?{self.query}" if self.query else "")
 
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
-
-    def _proxy(self) -> str | None:
-        if is_loopback(self.host) or not any(
-            name.lower().endswith("_proxy") for name in os.environ
-        ):
-            return None
-        import urllib.request
-
-        if urllib.request.proxy_bypass(self.authority):
-            return None
-        return urllib.request.getproxies().get("https" if self.tls else "http")
-
-    def dial(self, timeout: float | None) -> socket.socket:
-        """Connect, through the proxy that ``HTTP_PROXY`` or ``HTTPS_PROXY`` names if any."""
-        if proxy := self._proxy():
-            import http.client
-
-            via = Address.parse(proxy)
-            tunnel = http.client.HTTPConnection(via.host, via.port, timeout)
-            headers = {"Proxy-Authorization": via.credentials} if via.credentials else {}
-            tunnel.set_tunnel(self.host, self.port, headers)
-            tunnel.connect()
-            sock: socket.socket = tunnel.sock
-        else:
-            sock = socket.create_connection((self.host, self.port), timeout)
-        polling.tune(sock)
-        if self.tls:
-            sock = ssl.create_default_context().wrap_socket(sock, server_hostname=self.host)
-        sock.setblocking(False)
-        return sock
 
 
 @dataclass
@@ -118,14 +125,6 @@ class Stream:
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         # Kept here, not in a flow, so that a cancelled call leaves no half-sent message behind.
         self._unsent = memoryview(b"")
-
-    @staticmethod
-    def open(address: Address, deadline: float | None) -> Flow[Stream]:
-        timeout = None if deadline is None else max(0.05, deadline - monotonic())
-        try:
-            return Stream((yield Offload(lambda: address.dial(timeout))))
-        except OSError as error:
-            raise Unreachable(error.strerror or str(error)) from None
 
     def write(self, data: bytes) -> bool:
         """Queue bytes and send what the socket takes. Return whether that was everything."""
@@ -198,4 +197,4 @@ class Stream:
         self.shut_down()
         if error.errno is None and not isinstance(error, ssl.SSLError):
             return error  # Not the socket's: a TimeoutError from the caller's alarm, say.
-        return LinkDown(error.strerror or str(error))
+        return failure_of(error)
