@@ -8,19 +8,36 @@ mkdir -p "$cache"
 
 retry() { "$@" || { sleep 5; "$@"; } || { sleep 20; "$@"; }; }
 
-fetch_docker() {
-    # Unpacked rather than installed: no service starts, and the machine's own Docker stays as is.
-    (cd "$1" && apt-get -o APT::Sandbox::User=root download -qq \
-        docker.io containerd runc tini containernetworking-plugins) || return
-    for package in "$1"/*.deb; do dpkg-deb -x "$package" "$1" || return; done
-    rm "$1"/*.deb
+update_lists() {
+    # One unreachable source makes this fail even though Debian's own lists arrived.
+    [ -n "${updated:-}" ] || apt-get update -qq || true
+    updated=1
 }
 
-fetch_kubernetes() {
-    rmdir "$1"
-    micromamba create -q -y --always-copy -p "$1" -c conda-forge --override-channels \
-        'kubernetes-server=1.34' 'kubernetes-node=1.34' etcd
+# Unpacked rather than installed: no service starts, and the machine's own programs stay as is.
+unpack() {
+    local folder=$1
+    shift
+    update_lists
+    (cd "$folder" && apt-get -o APT::Sandbox::User=root download -qq "$@") || return
+    for package in "$folder"/*.deb; do dpkg-deb -x "$package" "$folder" || return; done
+    rm "$folder"/*.deb
 }
+
+from_conda_forge() {
+    if ! command -v micromamba >/dev/null; then
+        echo "rig: install micromamba, which fetches ${*:2} from conda-forge." >&2
+        exit 1
+    fi
+    rmdir "$1"
+    micromamba create -q -y --always-copy -c conda-forge --override-channels -p "$@"
+}
+
+fetch_docker() { unpack "$1" docker.io containerd runc tini containernetworking-plugins; }
+fetch_registry() { unpack "$1" docker-registry; }
+fetch_slurm() { unpack "$1" slurm{ctld,d,-client,-wlm-basic-plugins} munge libmunge2 libhwloc15; }
+fetch_apptainer() { from_conda_forge "$1" 'apptainer=1.4'; }
+fetch_kubernetes() { from_conda_forge "$1" 'kubernetes-server=1.34' 'kubernetes-node=1.34' etcd; }
 
 fetch_debian() {
     debootstrap --variant=minbase --include=python3,python3-venv bookworm "$1" >/dev/null &&
@@ -51,23 +68,20 @@ fetch() {
     mv "$cache/$1.part" "$cache/$1"
 }
 
-packages=(debootstrap iproute2 iptables libdevmapper1.02.1 libseccomp2 openssl procps util-linux)
+packages=(debootstrap iproute2 iptables libdevmapper1.02.1 libseccomp2 libnuma1 openssl procps util-linux)
 installed=$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed || true)
-if [ "$installed" != "${#packages[@]}" ] || [ ! -d "$cache/docker" ]; then
-    # One unreachable source makes this fail even though Debian's own lists arrived.
-    apt-get update -qq || true
+if [ "$installed" != "${#packages[@]}" ]; then
+    update_lists
     retry env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
         -o DPkg::Lock::Timeout=300 "${packages[@]}" >/dev/null
 fi
-if [ ! -d "$cache/kubernetes" ] && ! command -v micromamba >/dev/null; then
-    echo "rig: install micromamba, which fetches Kubernetes from conda-forge." >&2
-    exit 1
-fi
 
-fetch docker
-fetch kubernetes
-fetch debian
-wanted=$(cat "$0" "$root"/{pyproject.toml,constraints.txt} "$root"/envs/*/requirements.txt | sha256sum)
-[ "$(cat "$cache/wheels.sum" 2>/dev/null)" = "$wanted" ] || rm -rf --one-file-system "$cache/wheels"
-fetch wheels
-echo "$wanted" >"$cache/wheels.sum"
+for part in docker registry kubernetes slurm apptainer debian; do fetch "$part"; done
+
+# Wheels are only ever added, so that checkouts with different requirements can share the folder.
+wanted=$({ declare -f fetch_wheels; cat "$root"/{pyproject.toml,constraints.txt,envs/*/requirements.txt}; } | sha256sum)
+if ! grep -qsxF "$wanted" "$cache/wheels.sum" || [ ! -d "$cache/wheels" ]; then
+    echo "rig: fetching wheels"
+    retry fetch_wheels "$cache/wheels"
+    echo "$wanted" >>"$cache/wheels.sum"
+fi
