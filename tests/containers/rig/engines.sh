@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Inside the namespaces of with-rig.sh: starts Docker and Kubernetes, then runs the command.
+# Inside the namespaces of with-rig.sh: starts the engines in RIG_ENGINES, then runs the command.
 set -euo pipefail
 export PATH=$RIG_CACHE/docker/usr/bin:$RIG_CACHE/docker/usr/sbin:$RIG_CACHE/kubernetes/bin:$PATH:/usr/sbin:/sbin
 node=10.77.0.1
@@ -7,6 +7,8 @@ api=https://$node:6443
 mkdir -p "$RIG"/{logs,lib,home,tmp,cni,sysctl}
 
 start() { "$@" >"$RIG/logs/${1##*/}.log" 2>&1 </dev/null & }
+
+wanted() { [[ " $RIG_ENGINES " = *" $1 "* ]]; }
 
 await() {
     local what=$1 deadline=$((SECONDS + 240))
@@ -38,7 +40,9 @@ isolate() {
     echo "nameserver 127.0.0.1" >"$RIG/resolv.conf"
     if [ -e /etc/resolv.conf ]; then mount --bind "$RIG/resolv.conf" /etc/resolv.conf; fi
     unset {http,https,all,no}_proxy {HTTP,HTTPS,ALL,NO}_PROXY DOCKER_CONTEXT RAY_ADDRESS
-    unset KUBERNETES_SERVICE_HOST KUBERNETES_SERVICE_PORT
+    unset KUBERNETES_SERVICE_HOST KUBERNETES_SERVICE_PORT "${!SLURM_@}" "${!SBATCH_@}"
+    # An engine that is not started here must not be found on the machine instead.
+    export DOCKER_HOST=unix://$RIG/docker.sock KUBECONFIG=$RIG/kubeconfig SLURM_CONF=$RIG/slurm.conf
     export HOME=$RIG/home TMPDIR=$RIG/tmp
     export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
     echo "max_workers: 0" >"$HOME/ray_bootstrap_config.yaml" # Keeps Ray from looking for a cloud.
@@ -64,7 +68,6 @@ JSON
     echo "{\"deprecated-key-path\": \"$RIG/key.json\"}" >"$RIG/daemon.json"
     start containerd --config "$RIG/containerd.toml"
     await containerd ctr --connect-timeout 1s version
-    export DOCKER_HOST=unix://$RIG/docker.sock
     start dockerd --config-file "$RIG/daemon.json" -H "$DOCKER_HOST" --oom-score-adjust 0 \
         --containerd /run/containerd/containerd.sock --cgroup-parent "/${RIG##*/}"
     await Docker docker info
@@ -108,7 +111,6 @@ start_control_plane() {
     echo "$token,admin,admin,system:masters" >"$RIG/tokens.csv"
     openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=rig -addext "subjectAltName=IP:$node" \
         -keyout "$RIG/api.key" -out "$RIG/api.crt" 2>/dev/null
-    export KUBECONFIG=$RIG/kubeconfig
     cat >"$KUBECONFIG" <<YAML
 apiVersion: v1
 kind: Config
@@ -151,12 +153,91 @@ YAML
         --hostname-override rig
 }
 
+start_registry() {
+    export OPENENV_TEST_REGISTRY=127.0.0.1:5000 # Docker speaks plain HTTP to loopback.
+    cat >"$RIG/registry.yaml" <<YAML
+version: 0.1
+storage: {filesystem: {rootdirectory: $RIG/registry}}
+http: {addr: "$OPENENV_TEST_REGISTRY"}
+YAML
+    start "$RIG_CACHE/registry/usr/bin/docker-registry" serve "$RIG/registry.yaml"
+    await "the registry" curl -fsS -m 5 "http://$OPENENV_TEST_REGISTRY/v2/"
+}
+
+# Each node has its own name and network, and no name server knows it.
+start_slurm_node() {
+    ip netns add "$1"
+    ip link add "to-$1" type veth peer eth0 netns "$1"
+    ip link set "to-$1" master node0 up
+    ip -n "$1" address add "$2/24" dev eth0
+    ip -n "$1" link set eth0 up
+    ip -n "$1" link set lo up
+    nsenter --net="/run/netns/$1" unshare --uts sh -c 'hostname "$0" && exec "$@"' "$1" \
+        slurmd-wlm -D -N "$1" -d "$(command -v slurmstepd-wlm)" >"$RIG/logs/$1.log" 2>&1 </dev/null &
+}
+
+slurm_is_idle() { [ "$(sinfo -h -p main -t idle -o %D)" = 2 ]; }
+
+start_slurm() {
+    local usr=$RIG_CACHE/slurm/usr state=/run/slurm libraries
+    libraries=$(echo "$usr"/lib/*-linux-gnu)
+    export PATH=$usr/bin:$usr/sbin:$PATH:$RIG_CACHE/apptainer/bin
+    export LD_LIBRARY_PATH=$libraries:$libraries/slurm-wlm${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export OPENENV_TEST_APPTAINER_BASE=$RIG_CACHE/debian OPENENV_TEST_WHEELS=$RIG_CACHE/wheels
+    mkdir -p "$state/controller"
+    cat >"$SLURM_CONF" <<CONF
+ClusterName=rig
+SlurmctldHost=$(hostname -s)($node)
+SlurmUser=root
+PluginDir=$libraries/slurm-wlm
+# A requeued job waits for its credential to expire, which by default takes two minutes.
+AuthInfo=socket=$state/munge.socket,cred_expire=10
+StateSaveLocation=$state/controller
+SlurmctldPidFile=$state/controller.pid
+SlurmdSpoolDir=$RIG/slurmd-%n
+SlurmdPidFile=$state/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+MessageTimeout=60
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+GresTypes=gpu
+NodeName=cpu1 NodeAddr=10.77.0.11 CPUs=2 RealMemory=2000
+NodeName=cpu2 NodeAddr=10.77.0.12 CPUs=2 RealMemory=2000 Gres=gpu:1
+PartitionName=main Nodes=ALL Default=YES MaxTime=120 LLN=YES
+PartitionName=urgent Nodes=ALL PriorityTier=2
+CONF
+    mknod "$state/gpu0" c 1 3 # A stand-in: Slurm only counts the devices.
+    echo "NodeName=cpu2 Name=gpu File=$state/gpu0" >"$RIG/gres.conf"
+    mungekey -c -k "$state/munge.key"
+    start munged -F -f --key-file "$state/munge.key" --socket "$state/munge.socket" \
+        --pid-file "$state/munge.pid" --seed-file "$state/munge.seed"
+    await munge munge -n -S "$state/munge.socket"
+    start slurmctld-wlm -D
+    start_slurm_node cpu1 10.77.0.11
+    start_slurm_node cpu2 10.77.0.12
+    await Slurm slurm_is_idle
+}
+
 isolate
-start_control_plane
-start_docker
-make_images
-start_node
-await "the Kubernetes node" node_takes_pods
-await "the Kubernetes controllers" ask_kubernetes /api/v1/namespaces/default/serviceaccounts/default
+if wanted kubernetes; then start_control_plane; fi
+if wanted docker || wanted kubernetes; then
+    start_docker
+    make_images
+fi
+if wanted kubernetes; then start_node; fi
+if wanted registry; then start_registry; fi
+if wanted slurm; then start_slurm; fi
+if wanted kubernetes; then
+    await "the Kubernetes node" node_takes_pods
+    await "the Kubernetes controllers" ask_kubernetes /api/v1/namespaces/default/serviceaccounts/default
+fi
 echo "rig: ready after $SECONDS s"
 "$@"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command beside a private Docker engine and Kubernetes node, then removes them.
+# Runs a command beside private engines, then removes them. RIG_ENGINES may name only some.
 # They get their own network, mount and process namespaces: nothing in there has a route out, and
 # the kernel ends every process and mount when the command does.
 set -euo pipefail
@@ -8,6 +8,7 @@ if [ "$(id -u)" != 0 ] || ! "$PYTHON" -c 'import sys; sys.exit(sys.version_info[
     echo "The rig needs root and Python 3.11 on Debian 12. Elsewhere, set DOCKER_HOST and KUBECONFIG." >&2
     exit 2
 fi
+export RIG_ENGINES=${RIG_ENGINES:-docker kubernetes registry slurm}
 export RIG_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/openenv-rig
 mkdir -p "$RIG_CACHE"
 flock "$RIG_CACHE/lock" bash "$here/download.sh" "$RIG_CACHE"
@@ -17,7 +18,8 @@ RIG=$(mktemp -d /tmp/rig.XXXXXX)
 export RIG
 cgroups=(-path "*/${RIG##*/}*")
 # containerd puts pods under k8s.io, which is this rig's to remove unless it is there already.
-[ -n "$(find /sys/fs/cgroup -maxdepth 2 -name k8s.io)" ] || cgroups+=(-o -path '*/k8s.io*')
+[[ $RIG_ENGINES != *kubernetes* ]] || [ -n "$(find /sys/fs/cgroup -maxdepth 2 -name k8s.io)" ] ||
+    cgroups+=(-o -path '*/k8s.io*')
 remove() {
     # The kernel empties the namespace a moment after its first process ends.
     for _ in $(seq 50); do
