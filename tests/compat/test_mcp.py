@@ -4,12 +4,15 @@ import contextlib
 import json
 
 import httpx
+import httpx2
 import jsonschema
 import pytest
+from fastmcp import FastMCP
+from fastmcp.utilities.types import Image
 from mcp import ClientSession
 from mcp.client.streamable_http import streamable_http_client
 
-from openenv.core import CallToolAction, GenericEnvClient, MCPToolClient
+from openenv.core import CallToolAction, GenericEnvClient, MCPEnvironment, MCPToolClient
 from openenv.errors import EnvError, StepTimeout, Unsupported
 from tests.support.servers import running_server
 
@@ -22,8 +25,8 @@ COUNTER = "tests.support.counter:app"
 async def connected(url, token=None):
     headers = {"authorization": f"Bearer {token}"} if token else {}
     async with (
-        httpx.AsyncClient(headers=headers, timeout=120) as http,
-        streamable_http_client(f"{url}/mcp", http_client=http) as (read, write, _),
+        httpx2.AsyncClient(headers=headers, timeout=120) as http,
+        streamable_http_client(f"{url}/mcp", http_client=http) as (read, write),
         ClientSession(read, write) as session,
     ):
         session.greeting = await session.initialize()
@@ -31,7 +34,7 @@ async def connected(url, token=None):
 
 
 async def tools_of(session):
-    return {tool.name: tool.inputSchema for tool in (await session.list_tools()).tools}
+    return {tool.name: tool.input_schema for tool in (await session.list_tools()).tools}
 
 
 def rpc(url, method, headers=None, **params):
@@ -49,11 +52,11 @@ def production():
 async def test_the_official_client_plays_chess_to_the_end(chess):
     async with connected(chess) as session:
         result = await session.call_tool("reset", {"opponent": "random", "seed": 1})
-        while not result.structuredContent["done"]:
-            move = result.structuredContent["observation"]["legal_moves"][0]
+        while not result.structured_content["done"]:
+            move = result.structured_content["observation"]["legal_moves"][0]
             result = await session.call_tool("step", {"move": move})
-        state = (await session.call_tool("state")).structuredContent
-    last = result.structuredContent
+        state = (await session.call_tool("state")).structured_content
+    last = result.structured_content
     assert json.loads(result.content[0].text) == last
     assert last["observation"]["result"] in ("1-0", "0-1", "1/2-1/2")
     assert state["pgn"].rstrip().endswith(last["observation"]["result"])
@@ -78,8 +81,8 @@ async def test_each_client_has_a_session_that_survives_its_mistakes(chess):
         mistakes = [("step", {"mvoe": "e7e5"}), ("reset", {"opponnent": None}), ("stepp", {})]
         for (name, arguments), hint in zip(mistakes, ("move", "'opponent'", "'step'"), strict=True):
             result = await first.call_tool(name, arguments)
-            assert result.isError and hint in result.content[0].text
-        states = [(await one.call_tool("state")).structuredContent for one in (first, second)]
+            assert result.is_error and hint in result.content[0].text
+        states = [(await one.call_tool("state")).structured_content for one in (first, second)]
     assert [state["move_history"] for state in states] == [["e2e4"], ["d2d4"]]
 
 
@@ -89,9 +92,9 @@ async def test_production_mode_offers_only_step(production):
             assert list(await tools_of(session)) == ["step"]
             assert '"total":0' in session.greeting.instructions
             for name in ("reset", "state"):
-                assert (await session.call_tool(name)).isError
+                assert (await session.call_tool(name)).is_error
             stepped = await session.call_tool("step", {"add": 2})
-            assert stepped.structuredContent["observation"]["total"] == 2
+            assert stepped.structured_content["observation"]["total"] == 2
     token = {"authorization": "Bearer secret"}
     assert httpx.post(f"{production}/reset", headers=token).status_code == 404
     assert rpc(production, "initialize").status_code == 401
@@ -141,11 +144,11 @@ def test_bad_messages_get_json_rpc_errors(chess, body, code):
 async def test_a_standard_client_gets_a_tool_environments_own_tools(shelf):
     async with connected(shelf) as session:
         assert list(await tools_of(session))[:3] == ["reset", "state", "put"]
-        assert (await session.call_tool("put", {"item": "a"})).structuredContent == {"result": 1}
+        assert (await session.call_tool("put", {"item": "a"})).structured_content == {"result": 1}
         toppled = await session.call_tool("topple")
-        assert toppled.isError and "it fell over" in toppled.content[0].text
+        assert toppled.is_error and "it fell over" in toppled.content[0].text
         await session.call_tool("reset")
-        assert (await session.call_tool("look")).structuredContent == {"items": []}
+        assert (await session.call_tool("look")).structured_content == {"items": []}
 
 
 @pytest.mark.parametrize("direct", [True, False])
@@ -157,6 +160,16 @@ def test_tool_calls_return_values_or_raise(shelf, direct):
         with pytest.raises(EnvError, match="Missing required argument"):
             env.call_tool("put")
         assert env.state().step_count == (0 if direct else 300)
+
+
+def test_a_picture_has_the_same_fields_under_every_sdk():
+    env = MCPEnvironment(FastMCP("camera"))
+    env.mcp_server.tool(lambda: Image(data=b"abc", format="png"), name="snap")
+    observation = env.step(CallToolAction(tool_name="snap"))
+    assert observation.result.content[0].data == "YWJj"
+    block = {"type": "image", "data": "YWJj", "mimeType": "image/png"}
+    for fields in (observation.model_dump(), json.loads(observation.model_dump_json())):
+        assert fields["result"]["content"] == [block | {"annotations": None, "meta": None}]
 
 
 def test_tools_are_listed_before_any_reset(shelf):

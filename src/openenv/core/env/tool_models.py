@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from openenv.core.env.models import Action, Observation
 
@@ -60,12 +60,27 @@ class ListToolsObservation(Observation):
     tools: list[Tool]
 
 
+def _block_fields(block: BaseModel) -> dict[str, Any]:
+    fields = block.model_dump(mode="json", by_alias=True)
+    for part in (fields, fields.get("resource") or {}):
+        if "_meta" in part:
+            part["meta"] = part.pop("_meta")
+    return fields
+
+
 class CallToolObservation(Observation):
     """The answer to a ``CallToolAction``: a result or an error."""
 
     tool_name: str
     result: Any = None
     error: ToolError | None = None
+
+    @field_serializer("result")
+    def _spell_as_mcp_does(self, result: Any) -> Any:
+        """Send FastMCP's content with ``mimeType``, which the SDK's version 2 names otherwise."""
+        if not type(result).__module__.startswith("fastmcp.") or not hasattr(result, "content"):
+            return result
+        return {**vars(result), "content": [_block_fields(block) for block in result.content]}
 
 
 TOOL_ACTIONS: dict[str, type[Action]] = {"list_tools": ListToolsAction, "call_tool": CallToolAction}

@@ -52,6 +52,13 @@ def _run_apart(work: Coroutine[Any, Any, T]) -> T:
     return in_thread(lambda: asyncio.run(work)).result()
 
 
+def _client_of(server: Any) -> Any:
+    client: Any = Client(server)
+    # FastMCP 4 would otherwise choose the revision with no sessions, and so no Context state.
+    client.mode = "legacy"
+    return client
+
+
 def get_server_tools(mcp_server: Any) -> dict[str, Any]:
     """Return a FastMCP server's tools by name."""
     return {tool.name: tool for tool in _run_apart(mcp_server.list_tools())}
@@ -94,7 +101,7 @@ class MCPEnvironment(Environment[Any, Any, Any], HasTools):
         super().__init__(transform)
         _refuse_reserved(get_server_tools(mcp_server))
         self.mcp_server: Any = mcp_server
-        self.mcp_client: Any = Client(mcp_server)
+        self.mcp_client: Any = _client_of(mcp_server)
         #: A server for the tools that only one mode has, by mode.
         self._mode_servers: dict[str, Any] = {}
         self._worker: tuple[Awaiter, int] | None = None
@@ -192,10 +199,16 @@ class MCPEnvironment(Environment[Any, Any, Any], HasTools):
         return self._finish(self._async_handle_call_tool(action, timeout_s=timeout_s))
 
     async def _async_handle_list_tools(self) -> ListToolsObservation:
+        # Versions 1 and 2 of the SDK name their attributes differently, but not the wire's fields.
+        listed = [one.model_dump(by_alias=True) for one in await self._async_list_tools()]
         return ListToolsObservation(
             tools=[
-                Tool(name=one.name, description=one.description or "", input_schema=one.inputSchema)
-                for one in await self._async_list_tools()
+                Tool(
+                    name=one["name"],
+                    description=one["description"] or "",
+                    input_schema=one["inputSchema"],
+                )
+                for one in listed
             ]
         )
 
@@ -226,7 +239,7 @@ class MCPEnvironment(Environment[Any, Any, Any], HasTools):
     async def _async_call_tool(self, tool_name: str, arguments: dict[str, Any]) -> Any:
         server = self._mode_server()
         of_mode = server is not None and await server.get_tool(tool_name) is not None
-        async with Client(server) if of_mode else self.mcp_session() as client:
+        async with _client_of(server) if of_mode else self.mcp_session() as client:
             return await client.call_tool(tool_name, arguments)
 
     # Life in a worker
