@@ -41,6 +41,7 @@ class ServerProcess:
         host: str,
         first_core: int,
         python: str = sys.executable,
+        launcher: Sequence[str] = (),
         environ: Mapping[str, str] = os.environ,
         cwd: Path | None = None,
         scratch: Path | None = None,
@@ -54,7 +55,7 @@ class ServerProcess:
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         address = ["--host", host, "--port", str(options.port_of(index))]
         config = {
-            "command": [python, "-m", "openenv", "serve", *address, "--", target],
+            "command": [*launcher, python, "-m", "openenv", "serve", *address, "--", target],
             "memory": options.memory,
             "cores": _cores(options.cpus, first_core, index),
             "scratch": scratch and str(scratch),
