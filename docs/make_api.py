@@ -65,7 +65,9 @@ def public_objects() -> Iterator[tuple[str, str, griffe.Object]]:
         loader.load(package)
     for module, listed in PUBLIC.items():
         if "*" in listed:
-            listed = listed.replace("*", " ".join(importlib.import_module(module).__all__))
+            # A lazy package's `__all__` also has OpenEnv's names, which the migration guide lists.
+            names = vars(importlib.import_module(module))
+            listed = listed.replace("*", " ".join(names.get("_EXPORTS") or names["__all__"]))
         for name in listed.split():
             found = loader.modules_collection[f"{module}.{name}"]
             yield module, name, found.final_target if found.is_alias else found

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from openenv._conflicts import warn_of_conflicts
 from openenv._gym_id import register_id
 from openenv._lazy import lazy_exports
+from openenv._openenv_paths import add_openenv_paths
 
 __version__ = "0.1.0"
 
@@ -37,3 +38,4 @@ else:
 
 warn_of_conflicts(sys.path)
 register_id()
+add_openenv_paths()

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from openenv._openenv_paths import no_such_name
+
 
 def lazy_exports(
     package: str, modules: Mapping[str, str]
@@ -23,7 +25,7 @@ def lazy_exports(
 
     def load(name: str) -> Any:
         if name not in modules:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            raise no_such_name(package, name)
         value = getattr(importlib.import_module(modules[name]), name)
         setattr(sys.modules[package], name, value)
         return value

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
-from openenv.core._openenv_names import OPENENV_EXPORTS
+from openenv.core._openenv_names import OPENENV_EXPORTS, starred
 
 _EXPORTS = {
     "EnvClient": "openenv.core.env_client",
@@ -19,5 +19,5 @@ if TYPE_CHECKING:
     from openenv.core.generic_client import GenericEnvClient as GenericEnvClient
     from openenv.core.sync_client import SyncEnvClient as SyncEnvClient
 else:
-    __all__ = list(_EXPORTS)
+    __all__ = starred(_EXPORTS)
     __getattr__, __dir__ = lazy_exports(__name__, OPENENV_EXPORTS | _EXPORTS)

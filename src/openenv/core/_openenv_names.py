@@ -50,6 +50,37 @@ _BY_MODULE = {
     "mcp_client": "MCPClientBase MCPToolClient",
 }
 
-OPENENV_EXPORTS = {
-    name: f"openenv.core.{module}" for module, names in _BY_MODULE.items() for name in names.split()
+#: Under ``openenv``. These are a layer above the core, which therefore names them only as text.
+_IN_COMPAT = {
+    "compat.jsonrpc_models": (
+        "JsonRpcError JsonRpcRequest JsonRpcResponse McpMethod WSMCPMessage WSMCPResponse"
+    ),
+    "compat.llm_client": (
+        "AnthropicClient LLMClient LLMResponse OpenAIClient ToolCall create_llm_client"
+    ),
+    "compat.messages": (
+        "BaseMessage GetTaskRangeRequest GetTaskRequest HealthResponse HealthStatus "
+        "ListTasksRequest NumTasksRequest SchemaResponse WSCloseMessage WSErrorCode "
+        "WSErrorResponse WSIncomingMessage WSObservationResponse WSResetMessage WSStateMessage "
+        "WSStateResponse WSStepMessage"
+    ),
+    "compat.serialization": (
+        "deserialize_action deserialize_action_with_preprocessing serialize_observation"
+    ),
+    "errors": "OpenEnvError",
 }
+
+OPENENV_EXPORTS = {
+    name: f"{package}.{module}"
+    for package, modules in (("openenv.core", _BY_MODULE), ("openenv", _IN_COMPAT))
+    for module, names in modules.items()
+    for name in names.split()
+}
+
+
+def starred(ours: dict[str, str]) -> list[str]:
+    """Return a package's ``__all__``: its own names, and OpenEnv's that can be imported."""
+    from importlib.util import find_spec
+
+    lacking = set() if find_spec("fastmcp") else {"MCPEnvironment"}
+    return [name for name in ours | OPENENV_EXPORTS if name not in lacking]

@@ -136,7 +136,7 @@ class _Blocking:
         return self._env.step(action)
 
 
-def _run_through(work: Coroutine[Any, Any, None]) -> None:
+def run_through(work: Coroutine[Any, Any, None]) -> None:
     """Run a coroutine that never suspends. With no event loop, a policy may start its own."""
     for _ in work.__await__():
         raise AssertionError("A blocking episode awaited something.")
@@ -183,7 +183,7 @@ def play_episodes(
         description = env.describe()
         act = policy or random_policy(description, policy_generator(episode.seed))
         player = PolicyPlayer(act, description)
-        _run_through(
+        run_through(
             play_episode(_Blocking(env), result, description, player, episode, max_steps, on_step)
         )
         yield episode

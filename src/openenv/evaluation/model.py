@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
+import ssl
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -139,6 +141,14 @@ class Completion(BaseModel):
         return {name: value for name, value in facts.items() if value is not None}
 
 
+@functools.cache
+def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """They are slow to load, so clients share them while the variables that choose them hold."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
 class ModelClient:
     """Asks one model for completions, with retries. Use it within one event loop.
 
@@ -148,7 +158,6 @@ class ModelClient:
 
     def __init__(self, model: Model) -> None:
         try:
-            import httpx2
             import openai
         except ModuleNotFoundError:
             raise InvalidRequest(
@@ -159,7 +168,7 @@ class ModelClient:
         url = urllib.parse.urlsplit(model.url)
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._host = url.netloc.rpartition("@")[2]
-        certificates = httpx2.create_ssl_context()  # Slow to load, so the clients share it.
+        certificates = _certificates(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
         self._new_client: Callable[[], openai.AsyncOpenAI] = lambda: openai.AsyncOpenAI(
             base_url=url._replace(path=path, query="").geturl(),
             default_query=dict(urllib.parse.parse_qsl(url.query)),

@@ -6,7 +6,7 @@ A client imports its models from here too, so the server's names load only on fi
 from typing import TYPE_CHECKING
 
 from openenv._lazy import lazy_exports
-from openenv.core._openenv_names import OPENENV_EXPORTS
+from openenv.core._openenv_names import OPENENV_EXPORTS, starred
 
 _EXPORTS = {
     "Action": "openenv.core.env.models",
@@ -52,5 +52,5 @@ if TYPE_CHECKING:
     from openenv.core.env_server.http_server import create_app as create_app
     from openenv.core.env_server.serving import serve as serve
 else:
-    __all__ = list(_EXPORTS)
+    __all__ = starred(_EXPORTS)
     __getattr__, __dir__ = lazy_exports(__name__, OPENENV_EXPORTS | _EXPORTS)

@@ -7,14 +7,15 @@ import hashlib
 import hmac
 import logging
 import os
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from openenv.core._util.addresses import is_loopback
+from openenv.core.env_server.config import ServerConfig
 from openenv.core.env_server.responses import error_response
-from openenv.core.env_server.runtime import Runtime
 from openenv.core.worker import server_port
 from openenv.errors import Unauthorized
 
@@ -53,10 +54,20 @@ def _same(given: str, expected: str) -> bool:
     return hmac.compare_digest(*digests)
 
 
+class Guarded(Protocol):
+    """What the guard reads of a ``Runtime``."""
+
+    bound_host: str | None
+    open_paths: list[str]
+
+    @property
+    def config(self) -> ServerConfig: ...
+
+
 class AccessGuard:
     """ASGI middleware, so that it also covers the routes that an author adds."""
 
-    def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
+    def __init__(self, app: ASGIApp, runtime: Guarded) -> None:
         self._app, self._runtime = app, runtime
         self._warned = False
 

@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.environment import Environment
-from openenv.core.env.models import State
+from openenv.core.env.models import Action, Observation, State
 from openenv.core.env_server.access import AccessGuard
 from openenv.core.env_server.responses import error_response
 from openenv.core.env_server.routes.episodes import episode_router
@@ -27,7 +27,7 @@ from openenv.core.protocol.messages import SUBPROTOCOL
 from openenv.errors import InvalidRequest, OpenEnvError
 
 
-def _declared_state(factory: Callable[[], Any]) -> type[Any]:
+def declared_state(factory: Callable[[], Any]) -> type[Any]:
     """Read the state's model from ``Environment[Action, Observation, State]``."""
     for base in getattr(factory, "__orig_bases__", ()):
         if typing.get_origin(base) is Environment:
@@ -35,6 +35,20 @@ def _declared_state(factory: Callable[[], Any]) -> type[Any]:
             if isinstance(declared, type) and issubclass(declared, State):
                 return declared
     return State
+
+
+def default_name(factory: Callable[[], Any]) -> str:
+    return getattr(factory, "__name__", "environment")
+
+
+def check_arguments(
+    factory: object, capacity: int | None, config: ConcurrencyConfig | None
+) -> None:
+    if not callable(factory):
+        name = type(factory).__name__
+        raise TypeError(f"Each session needs its own {name}: pass the class, not an instance.")
+    if capacity is not None and config is not None:
+        raise ValueError("Pass max_concurrent_envs or concurrency_config, not both.")
 
 
 def _is_production(mode: str | None) -> bool:
@@ -62,23 +76,19 @@ def build_app(
     app: FastAPI | None = None,
 ) -> FastAPI:
     """Return the app without the playground. ``create_app`` documents arguments and errors."""
+    check_arguments(factory, max_concurrent_envs, concurrency_config)
     if concurrency_config is not None:
-        if max_concurrent_envs is not None:
-            raise ValueError("Pass max_concurrent_envs or concurrency_config, not both.")
         if "max_concurrent_envs" in concurrency_config.model_fields_set:
             max_concurrent_envs = concurrency_config.max_concurrent_envs
         if session_timeout is None:
             session_timeout = concurrency_config.session_timeout
-    if not callable(factory):
-        name = type(factory).__name__
-        raise TypeError(f"Each session needs its own {name}: pass the class, not an instance.")
     definition = EnvDefinition(
         factory,
-        action_cls,
-        observation_cls,
-        state_cls or _declared_state(factory),
+        action_cls or Action,  # OpenEnv takes None for either model.
+        observation_cls or Observation,
+        state_cls or declared_state(factory),
         reset_observation_cls,
-        env_name or getattr(factory, "__name__", "environment"),
+        env_name or default_name(factory),
         _is_production(mode),
     )
     authored = {
@@ -93,6 +103,7 @@ def build_app(
     app = app or FastAPI(title=definition.name, version="1.0.0")
     app.state.openenv = runtime
     _add_lifespan(app, runtime)
+    app.middleware_stack = None  # An app that calls this as it starts has built its stack.
     app.add_middleware(AccessGuard, runtime=runtime)
     if not definition.production:
         app.include_router(episode_router(runtime))

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from fastapi import FastAPI
 
 from openenv.core.env_server._openenv_arguments import AppOptions, takes_openenv_arguments
-from openenv.core.env_server.app import build_app
+from openenv.core.env_server.app import build_app, check_arguments, declared_state, default_name
 from openenv.core.env_server.types import ConcurrencyConfig
 from openenv.core.env_server.web_interface import add_playground
 
@@ -114,7 +114,8 @@ def create_fastapi_app(
 class HTTPEnvServer:
     """``create_app`` in two steps, for an app that the author has already made.
 
-    ``env`` is the factory. The other arguments are ``create_app``'s.
+    ``env`` is the factory. The other arguments are ``create_app``'s, and a subclass that writes
+    routes of its own finds them as attributes.
     """
 
     def __init__(
@@ -128,10 +129,14 @@ class HTTPEnvServer:
         state_cls: type[Any] | None = None,
         **options: Any,
     ) -> None:
-        self._arguments = (env, action_cls, observation_cls, env_name, max_concurrent_envs)
+        check_arguments(env, max_concurrent_envs, concurrency_config)
+        self._env_factory, self.env_name = env, env_name or default_name(env)
+        self.action_cls, self.observation_cls = action_cls, observation_cls
+        self.state_cls = state_cls or declared_state(env)
+        self.reset_observation_cls = options.get("reset_observation_cls") or observation_cls
         self._options: dict[str, Any] = {
+            "max_concurrent_envs": max_concurrent_envs,
             "concurrency_config": concurrency_config,
-            "state_cls": state_cls,
             **options,
         }
 
@@ -142,5 +147,7 @@ class HTTPEnvServer:
             app: The author's app.
             mode: ``"simulation"`` or ``"production"``, in place of the constructor's.
         """
-        chosen: dict[str, Any] = {"app": app, "mode": mode or self._options.get("mode")}
-        create_app(*self._arguments, **(self._options | chosen))
+        chosen = {"app": app, "mode": mode or self._options.get("mode")}
+        models = (self.action_cls, self.observation_cls)
+        options: dict[str, Any] = self._options | chosen | {"state_cls": self.state_cls}
+        create_app(self._env_factory, *models, self.env_name, **options)

@@ -1,5 +1,8 @@
 """The tool models, at OpenEnv's import path."""
 
+from typing import TYPE_CHECKING
+
+from openenv._openenv_paths import names_from
 from openenv.core.env.tool_models import (
     RESERVED_TOOL_NAMES,
     CallToolAction,
@@ -23,3 +26,6 @@ __all__ = [
     "ToolError",
     "ToolErrorType",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = names_from(__name__, "openenv.compat.jsonrpc_models")

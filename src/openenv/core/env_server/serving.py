@@ -11,6 +11,7 @@ import socket
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import uvicorn
@@ -18,13 +19,15 @@ from fastapi import FastAPI
 
 from openenv.core._util import polling
 from openenv.core._util.addresses import http_url
-from openenv.core.env_server.access import warn_if_exposed
-from openenv.core.env_server.config import add_flags, read_flags
+from openenv.core.env_server.access import AccessGuard, warn_if_exposed
+from openenv.core.env_server.config import add_flags, read_flags, resolve_config
 from openenv.core.env_server.handover import DeadlineProtocol, HandoverProtocol
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS
 from openenv.core.worker.template import early_fork
 from openenv.errors import InvalidRequest, OpenEnvError
+
+_ABOUT_ACCESS = ("host", "port", "token", "allowed_hosts", "allowed_origins")
 
 
 def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
@@ -46,6 +49,9 @@ def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
 
 
 def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
+    if not hasattr(app.state, "openenv"):
+        _run_own_routes(app, flags)
+        return
     runtime: Runtime = app.state.openenv
     runtime.flags = dict(flags)
     config = runtime.config
@@ -71,6 +77,28 @@ def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
         runtime.bound_host = listener.getsockname()[0]
         with contextlib.suppress(KeyboardInterrupt):
             asyncio.run(_run(server, runtime, listener))
+
+
+def _run_own_routes(app: FastAPI, flags: Mapping[str, Any]) -> None:
+    """Serve an app that keeps its environment by itself. Only the access checks are ours."""
+    early_fork.discard()
+    config = resolve_config(getattr(app.state, "openenv_defaults", {}), flags)
+    if idle := [name for name in flags if flags[name] and name not in _ABOUT_ACCESS]:
+        flag = "set" if idle[0] == "settings" else idle[0].replace("_", "-")
+        raise InvalidRequest(f"--{flag} needs an app that create_app returned, and this is none.")
+    with _listen(config.host, config.port) as listener:
+        host, port = listener.getsockname()[:2]
+        access = SimpleNamespace(config=config, bound_host=host, open_paths=["/health"])
+        guarded = AccessGuard(app, access)
+        server = uvicorn.Server(uvicorn.Config(guarded, log_level="warning", access_log=False))
+        warn_if_exposed(host, config.token)
+        listener.listen(server.config.backlog)
+        how = "its own routes, without this runtime's sessions"
+        print(f"Serving {app.title} at {http_url(host, port)} ({how})", flush=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([listener])
+        if not server.started:
+            raise InvalidRequest(f"{app.title} failed as it started. Its traceback is above.")
 
 
 class _LoopErrors:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from openenv._openenv_paths import names_from
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, State
 
 __all__ = [
@@ -17,6 +19,9 @@ __all__ = [
     "ServerMode",
     "State",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = names_from(__name__, "openenv.compat.messages")
 
 
 class ServerMode(StrEnum):

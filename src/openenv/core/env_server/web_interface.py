@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from starlette.types import Receive, Scope, Send
 
+from openenv._openenv_paths import names_from
 from openenv.core.env_server._openenv_arguments import AppOptions, takes_openenv_arguments
 from openenv.core.env_server.app import build_app
 from openenv.core.env_server.types import ConcurrencyConfig
@@ -164,3 +165,7 @@ def _file_in(folder: Path, name: str) -> Response:
     if media_type is None or leaves or not os.path.isfile(path):
         raise HTTPException(404)
     return FileResponse(path, media_type=media_type, headers=_HEADERS)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = names_from(__name__, "openenv.compat.metadata")

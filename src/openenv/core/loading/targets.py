@@ -198,6 +198,9 @@ def load_app(target: str, piped: bytes = b"") -> Any:
         example = _EXAMPLES.get(prefix, "CartPole-v1")
         raise InvalidRequest(f"{target!r} needs an id after the colon, as in {prefix}:{example}.")
     runtime = getattr(getattr(app, "state", None), "openenv", None)
+    if runtime is None and defaults and hasattr(app, "openapi"):
+        app.state.openenv_defaults = defaults  # A manifest's FastAPI app, with routes of its own.
+        return app
     if runtime is None:
         raise InvalidRequest(f"{target!r} is not an app that create_app returned.")
     runtime.origin.target, runtime.origin.piped = target, piped

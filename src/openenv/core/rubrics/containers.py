@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from openenv.core.env.grading import settled
-from openenv.core.rubrics._scoring import Scoring, conclude
+from openenv.core.rubrics._scoring import Scoring, awaitable_in_loop, conclude, is_pending
 from openenv.core.rubrics.base import Rubric
 
 __all__ = ["Gate", "RubricDict", "RubricList", "Sequential", "WeightedSum"]
@@ -69,7 +68,7 @@ class Sequential(RubricList):
                     return 0.0
             return score
 
-        return conclude(scoring())
+        return awaitable_in_loop(conclude(scoring()))
 
 
 class WeightedSum(RubricList):
@@ -85,9 +84,11 @@ class WeightedSum(RubricList):
 
     def __init__(self, rubrics: list[Rubric], weights: list[float]) -> None:
         if len(rubrics) != len(weights):
-            raise ValueError(f"There are {len(weights)} weights for {len(rubrics)} rubrics.")
+            raise ValueError(
+                f"The counts must match: {len(weights)} weights, {len(rubrics)} rubrics."
+            )
         if not math.isclose(sum(weights), 1, abs_tol=1e-6):
-            raise ValueError(f"The weights add up to {sum(weights)}, not to 1.")
+            raise ValueError(f"The weights must sum to 1.0, not to {sum(weights)}.")
         super().__init__(rubrics)
         self._weights = list(weights)
 
@@ -106,7 +107,7 @@ class WeightedSum(RubricList):
             return total(await asyncio.gather(*map(settled, scores)))
 
         scores = [rubric(action, observation) for rubric in self]
-        return total_later() if any(map(inspect.isawaitable, scores)) else total(scores)
+        return total_later() if any(map(is_pending, scores)) else awaitable_in_loop(total(scores))
 
 
 class Gate(Rubric):
@@ -127,7 +128,7 @@ class Gate(Rubric):
             score = yield self.rubric(action, observation)
             return 0.0 if score < self.threshold else score
 
-        return conclude(scoring())
+        return awaitable_in_loop(conclude(scoring()))
 
 
 class RubricDict(Rubric):

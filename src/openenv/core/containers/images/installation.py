@@ -28,6 +28,7 @@ from openenv.errors import InvalidRequest
 _FOR_EXTRA = re.compile(r"""(.*?)(?:;|\sand)\s*extra == ["'](.+)["']""")
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 _USES_MCP = re.compile(r"\b(fastmcp|MCPEnvironment)\b")
+_USES_A_MODEL = re.compile(r"\b(AnthropicClient|OpenAIClient|create_llm_client)\b")
 # PyPI's openenv installs these, so its projects import them without listing them.
 _CAME_WITH_OPENENV = {"gradio", "httpx", "huggingface_hub", "openai", "requests", "rich", "typer"}
 
@@ -38,6 +39,7 @@ def write_runtime(project: Project, folder: Path, seen_at: PurePath | None = Non
     code = _code_of(project)
     extras = {extra for requirement in asked for extra in requirement.extras}
     extras |= {"mcp"} if _USES_MCP.search(code) else set()
+    extras |= {"eval"} if _USES_A_MODEL.search(code) else set()
     extras &= _write_source_tree(folder / "runtime")
     chosen = f"[{','.join(sorted(extras))}]" if extras else ""
     implied = _CAME_WITH_OPENENV.intersection(_IMPORT.findall(code)) if asked else set()
@@ -111,14 +113,15 @@ def _write_source_tree(folder: Path) -> set[str]:
     """Write the installed runtime as a source tree laid out like a checkout; return its extras."""
     installed = metadata.distribution(RUNTIME)
     needs = _needs(installed)
-    copy_project(Path(openenv.__file__).parent, folder / "src" / "openenv")
+    for package in ("openenv", "openenv_core"):
+        copy_project(Path(openenv.__file__).parents[1] / package, folder / "src" / package)
     scripts = installed.entry_points.select(group="console_scripts")
     lines = [
         "[build-system]",
         'requires = ["hatchling"]',
         'build-backend = "hatchling.build"',
         "[tool.hatch.build.targets.wheel]",
-        'only-include = ["src/openenv"]',
+        'only-include = ["src/openenv", "src/openenv_core"]',
         'sources = ["src"]',
         "ignore-vcs = true",
         "[project]",

@@ -39,7 +39,7 @@ ENVIRONMENT_ERRORS = (
 
 
 @functools.cache
-def _has_own_truncated(kind: type[Any]) -> bool:
+def has_own_truncated(kind: type[Any]) -> bool:
     """A model may declare a ``truncated`` of its own, about cut-off text say."""
     return any(
         "truncated" in getattr(base, "__annotations__", {})
@@ -276,7 +276,7 @@ class Runner:
             "reward": fields.pop("reward", None),
             "done": fields.pop("done", False),
         }
-        if _has_own_truncated(observation.__class__):
+        if has_own_truncated(observation.__class__):
             if fields.get("truncated") is True and result["done"]:
                 result["truncated"] = True
         elif fields.pop("truncated", False):
