@@ -69,12 +69,23 @@ class Group:
         self._spares, self._restart = spares, restart
         self._gathering = self._closed = False
         self._may_come_back = False
+        self._recoveries = 0
         self._opening = FifoLock()
 
     @property
     def session(self) -> Session | None:
         """The open session, if there is one."""
         return self.flows.session if self.flows else None
+
+    @property
+    def recoveries(self) -> int:
+        """How many times a session of this group has been rebuilt."""
+        return self._recoveries + (self.flows.client.recoveries if self.flows else 0)
+
+    def take_over(self, flows: Flows) -> None:
+        """Use the session of a client of ``server``."""
+        self.flows = flows
+        flows.recover_on(one.flows for one in self._fitting() if one is not self.server)
 
     def connect(self) -> Flow[Flows]:
         """Return the session's client, after opening a session if there is none.
@@ -162,10 +173,12 @@ class Group:
                 yield Wait(None, False, after(backoff(attempt)))
                 attempt += 1
 
+    def _fitting(self) -> list[Server]:
+        return [one for one in self._spares if self.size <= max(1, one.max_size)]
+
     def _open(self) -> Flow[None]:
-        fitting = (one for one in self._spares if self.size <= max(1, one.max_size))
         failures = []
-        for server in (self.server, *(one for one in fitting if one is not self.server)):
+        for server in (self.server, *(one for one in self._fitting() if one is not self.server)):
             flows = ClientFlows(server.flows.sibling())
             try:
                 yield from flows.connect()
@@ -175,13 +188,15 @@ class Group:
                     raise
                 failures.append(error)
                 continue
-            self.flows, self.server = flows, server
+            self.server = server
+            self.take_over(flows)
             return
         raise failures[0]
 
     def _disconnect(self) -> Flow[None]:
         flows, self.flows = self.flows, None
         if flows is not None:
+            self._recoveries += flows.client.recoveries
             yield from flows.close()
 
     def _lose(self, error: OpenEnvError) -> Flow[None]:
@@ -191,10 +206,10 @@ class Group:
             yield from self._disconnect()
 
     def _call_directly(self, request: Request) -> Flow[Reply]:
-        before = self.session
+        before = self.flows.identity if self.flows and self.session else None
         data = yield from self.send(request)
         session = self.session
-        if before is not None and session is not before:
+        if before is not None and (self.flows and self.flows.identity) is not before:
             # A client's reset replaces a session that has ended, and says nothing.
             error = SessionLost("The session had ended since its last call.")
             yield from self._lose(error)

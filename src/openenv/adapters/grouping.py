@@ -60,14 +60,17 @@ class Grouping:
             self._check_batch(servers[0].batch, members)
         shares = [range(at, len(members), len(servers)) for at in range(len(servers))]
         splits = [self._split(*pair) for pair in zip(servers, shares, strict=True)]
-        for server, split in zip(servers, splits, strict=True):
-            connected, server.flows = server.flows, ClientFlows(server.flows.sibling())
+        moves = self._restart or servers[0].flows.recovery is not None
+        first_flows = [server.flows for server in servers]
+        for server in servers:
+            server.flows = ClientFlows(server.flows.sibling())
+        for server, connected, split in zip(servers, first_flows, splits, strict=True):
             members[split[0][0]].flows = ClientFlows(connected.sibling())
             for ids in split:
                 size = 1 if server.batch else len(ids)
-                group = Group(server, size, servers if self._restart else (), self._restart)
+                group = Group(server, size, servers if moves else (), self._restart)
                 if ids is split[0]:
-                    group.flows = connected
+                    group.take_over(connected)
                 self.groups.append((group, ids))
                 for at, index in enumerate(ids):
                     members[index].flows = MemberFlows(

@@ -53,6 +53,11 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         if not (spec and self._spec and spec.id in (SERVED_ID, self._spec.id)):
             self._spec = spec
 
+    @property
+    def recoveries(self) -> int:
+        """How many times the episode has been rebuilt, with the client's option ``recover``."""
+        return self._member.flows.client.recoveries
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -63,9 +68,9 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         self._check_open()
         seed = None if seed is None else plain_seed(seed)
         super().reset(seed=seed)
-        session = self._member.flows.session
+        identity = self._member.flows.identity
         first = flow.run(self._member.reset(seed, options, carry_on=True))
-        if self._assigned and self._member.flows.session is not session:
+        if self._assigned and self._member.flows.identity is not identity:
             for name, value in self._assigned.items():
                 self._ask("set", name, value)
             first = flow.run(self._member.reset(seed, options, carry_on=False))

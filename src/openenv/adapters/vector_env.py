@@ -28,6 +28,8 @@ from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
 Seeds = int | Sequence[int | None] | None
 
+_ON_CRASH = ("raise", "restart", "recover")
+
 
 class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     """Served environments that step in parallel. ``openenv.make_vec`` builds it.
@@ -48,6 +50,11 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(layout.observation_space, self.num_envs)
         self.action_space = batch_space(layout.action_space, self.num_envs)
         self._one_array = columns.array_type(layout.spaces.action) is not None
+
+    @property
+    def recoveries(self) -> int:
+        """How many times a worker's episodes have been rebuilt, with ``on_crash="recover"``."""
+        return sum(one.group.recoveries for one in self._pool.groups)
 
     def reset(
         self, *, seed: Seeds = None, options: dict[str, Any] | None = None
@@ -222,7 +229,7 @@ def make_vec(
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     *,
     num_workers: NumWorkers = None,
-    on_crash: Literal["raise", "restart"] = "raise",
+    on_crash: Literal["raise", "restart", "recover"] = "raise",
     member_settings: Sequence[Mapping[str, Any]] | None = None,
     render_mode: str | None = None,
     wrappers: Wrappers = (),
@@ -239,7 +246,8 @@ def make_vec(
         num_workers: The number of processes that the members share on each server, or ``"auto"``
             for one for each of its cores. By default each member has a process of its own.
         on_crash: With ``"restart"``, a member that crashes reports a truncation with the cause
-            in ``info["crash"]``, and gets a new session.
+            in ``info["crash"]``, and gets a new session. With ``"recover"``, its episode is
+            rebuilt and goes on, as with the client's ``recover``.
         member_settings: For each member, settings that go on top of ``settings``.
         render_mode: As for ``openenv.make``.
         wrappers: As for ``openenv.make``.
@@ -261,8 +269,10 @@ def make_vec(
     own = [{}] * count if member_settings is None else member_settings
     if len(own) != count or not all(isinstance(one, Mapping) for one in own):
         raise InvalidRequest(f"member_settings must be a list of {count} dicts, one per member.")
-    if on_crash not in ("raise", "restart"):
-        raise InvalidRequest(unknown_name("on_crash", str(on_crash), ("raise", "restart")))
+    if on_crash not in _ON_CRASH:
+        raise InvalidRequest(unknown_name("on_crash", str(on_crash), _ON_CRASH))
+    if on_crash == "recover":
+        client_options = {**(client_options or {}), "recover": True}
     mode = _autoreset_mode(autoreset_mode)
     restart = on_crash == "restart"
     grouping = Grouping(min(len(targets), count), num_workers, mode, restart)

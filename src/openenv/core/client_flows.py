@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from openenv.core.client.flow import Flow
 from openenv.core.client.opening import Session
 from openenv.core.client.pending import finish
+from openenv.core.client.recovery import RecoveringTransport
 from openenv.core.client.transport import TransportWrapper
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
@@ -33,6 +34,22 @@ class ClientFlows(Generic[ClientT]):
     def session(self) -> Session | None:
         """The open session, with its address and options, if there is one."""
         return self.client._connection.session
+
+    @property
+    def recovery(self) -> RecoveringTransport | None:
+        """What rebuilds the client's session, if it was asked to recover."""
+        return self.client._connection.recovery
+
+    @property
+    def identity(self) -> object:
+        """Changes when the environment is a new one, and not when a session is recovered."""
+        recovery = self.recovery
+        return self.session if recovery is None else recovery.identity
+
+    def recover_on(self, others: Iterable[ClientFlows[Any]]) -> None:
+        """If the client recovers, let it do so on these clients' servers too."""
+        if self.recovery is not None:
+            self.recovery.spares = [one.client._connection.base for one in others]
 
     def play(self, op: str, data: Any) -> Flow[StepResult[Any]]:
         """Send a ``reset``, ``step`` or ``restore``, and parse its result as the client does."""

@@ -57,6 +57,7 @@ _CLIENT_KEYWORDS = (
     "token",
     "transport",
     "reconnect_timeout_s",
+    "recover",
     "proxy",
     "verify",
     "cert",
@@ -84,6 +85,8 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         token: The server's bearer token.
         transport: ``"ws"`` for a WebSocket, or ``"http"``.
         reconnect_timeout_s: How long to try to resume over a broken link.
+        recover: If the worker or the server dies, rebuild the episode and go on. This repeats
+            the side effects of the steps that are replayed.
         proxy: A proxy's URL, or False for none. By default ``HTTPS_PROXY`` and its like decide.
         verify: The file of the authorities to trust, an ``ssl.SSLContext``, or False to check
             no certificate.
@@ -122,6 +125,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         token: str | None = None,
         transport: str = "ws",
         reconnect_timeout_s: float = 30.0,
+        recover: bool = False,
         proxy: str | bool | None = None,
         verify: Verify = True,
         cert: Cert = None,
@@ -146,6 +150,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
                 connect_timeout=connect_timeout_s,
                 message_timeout=message_timeout_s or None,
                 reconnect_timeout=reconnect_timeout_s,
+                recover=recover,
                 max_message_bytes=int(max_message_size_mb * MIB),
                 ping_interval=websocket_ping_interval_s or None,
                 ping_timeout=websocket_ping_timeout_s or None,
@@ -302,7 +307,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
         def adopt(session: Any) -> Any:
             client = self._sibling()
-            client._connection.base.adopt(session)
+            client._connection.adopt(session)
             return client
 
         return self._dispatch_client(self._ask("fork", then=adopt))
@@ -341,6 +346,12 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         return None if session is None else str(session.address)
 
     _base_url = base_url
+
+    @property
+    def recoveries(self) -> int:
+        """How many times ``recover`` has rebuilt this client's session."""
+        recovery = self._connection.recovery
+        return 0 if recovery is None else recovery.count
 
     def connect(self) -> PendingClient[Self]:
         """Open the session now, rather than on first use."""
@@ -474,7 +485,12 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             urls: Sequence[str] = yield Offload(servers or typing.cast(Lease, lease).urls)
             return urls
 
-        self._connection = Connection(candidates, options, lambda: lease.token if lease else None)
+        self._connection = Connection(
+            candidates,
+            options,
+            lambda: lease.token if lease else None,
+            lease.revive if lease else None,
+        )
         self._deferred = DeferredCalls(self._connection.lock.would_deadlock)
         if lease is not None:
             lease.add_holder()

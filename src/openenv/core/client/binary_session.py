@@ -87,9 +87,9 @@ class BinarySession:
         self._exact: bool = greeting.get("exact", False)
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
-        self._pending_op = ""
-        #: The latest request that was given a number, and the bytes of the latest reply.
+        #: The latest request that was given a number, its bytes, and those of the latest reply.
         self.sent: Request | None = None
+        self.sent_bytes = b""
         self.received: bytes | bytearray = b""
         #: Tells, from why a link failed, whether to stop waiting for this session's server.
         self.is_gone: Callable[[Address, Exception], Flow[bool]] | None = None
@@ -122,7 +122,7 @@ class BinarySession:
             raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
-        self._pending_op, self.sent = request.op, request
+        self.sent, self.sent_bytes = request, message
         self._pending, link = message, self.link
         if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
             # The usual call, in as little code as can be. `_await_reply` takes over at any point.
@@ -173,16 +173,18 @@ class BinarySession:
             self.link = None
 
     def _finish_abandoned(self, deadline: float | None) -> Flow[None]:
-        """Wait for the call that its caller gave up on, and free the fork or snapshot it made."""
+        """Wait for the call that its caller gave up on, and free the copies that it made."""
+        op = self.sent and self.sent.op
         try:
             made = (yield from self._await_reply(deadline)).data
         except OpenEnvError as error:
             if error.code != TOO_LARGE:
                 raise
             return
-        if made and self._pending_op == "snapshot":
-            yield from self.call(Request("release", data=made), deadline)
-        elif made and self._pending_op == "fork":
+        if made and op in ("snapshot", "expand"):
+            for handle in [made] if op == "snapshot" else [node[0] for node in made]:
+                yield from self.call(Request("release", data=handle), deadline)
+        elif made and op == "fork":
             yield from self.sibling(made["session_id"]).close()
 
     def _marked(self, request: Request) -> Request:

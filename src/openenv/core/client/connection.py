@@ -12,6 +12,7 @@ from openenv.core.client.fifo_lock import FifoLock, Ticket
 from openenv.core.client.flow import Flow
 from openenv.core.client.opening import Session
 from openenv.core.client.options import ClientOptions
+from openenv.core.client.recovery import RecoveringTransport
 from openenv.core.client.session_transport import SessionTransport
 from openenv.core.client.transport import Transport, TransportWrapper
 from openenv.core.protocol.messages import Request
@@ -24,7 +25,8 @@ _CLOSE_GRACE_SECONDS = 5.0
 class Connection:
     """A client's lock, and the stack of transports under it.
 
-    The arguments are those of ``SessionTransport``, which is at the bottom of the stack.
+    The arguments are those of ``SessionTransport``, which is at the bottom of the stack, and
+    ``revive``, for the ``RecoveringTransport`` that ``options.recover`` puts on top of it.
     """
 
     def __init__(
@@ -32,12 +34,14 @@ class Connection:
         candidates: Callable[[], Flow[Sequence[str]]],
         options: ClientOptions,
         providers_token: Callable[[], str | None],
+        revive: Callable[[], float] | None = None,
     ) -> None:
         self.options = options
         self.lock = FifoLock()
         self.base = SessionTransport(candidates, options, providers_token, self.lock)
+        self.recovery = RecoveringTransport(self.base, revive) if options.recover else None
         #: The outermost transport.
-        self.transport: Transport = self.base
+        self.transport: Transport = self.recovery or self.base
         self._pid = os.getpid()
 
     @property
@@ -80,6 +84,12 @@ class Connection:
         finally:
             self.lock.release(ticket)
 
+    def adopt(self, session: Session) -> None:
+        """Use a fork's session."""
+        self.base.adopt(session)
+        if self.recovery is not None:
+            self.recovery.follow()
+
     def abandon(self) -> None:
         """End the session without waiting, when its client is collected or the program exits."""
         if self._pid == os.getpid():
@@ -88,9 +98,9 @@ class Connection:
             self.lock.release(ticket)
 
     def wrappers(self) -> Iterator[TransportWrapper]:
-        """Yield the wrappers, the outermost first."""
+        """Yield the wrappers that were added, the outermost first."""
         transport = self.transport
-        while isinstance(transport, TransportWrapper):
+        while transport is not self.recovery and isinstance(transport, TransportWrapper):
             yield transport
             transport = transport.inner
 

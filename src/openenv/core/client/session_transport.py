@@ -22,8 +22,11 @@ from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
 
 #: Operations that say nothing about an episode, so that a new session can answer them.
 _ABOUT_THE_ENVIRONMENT = ("describe", "metadata")
-#: Operations that need no earlier one, so that they open a new session after a loss.
-STARTS_AN_EPISODE = ("reset", "load_checkpoint")
+
+
+def starts_an_episode(request: Request) -> bool:
+    """Whether a request needs no earlier one, so that it opens a new session after a loss."""
+    return request.op == "reset" or (request.op == "restore" and isinstance(request.data, bytes))
 
 
 class SessionTransport(Transport):
@@ -51,17 +54,31 @@ class SessionTransport(Transport):
         #: Why the last episode is gone. Only a reset that succeeds clears it.
         self._loss: OpenEnvError | None = None
         self._restarting = False
-        self._closings = 0
+        #: How often a session was ended on purpose, which a call that is under way checks.
+        self.closings = 0
         self._settings: dict[str, Any] | None = None
 
     def call(self, request: Request) -> Flow[Reply]:
-        if request.op in STARTS_AN_EPISODE:
+        if request.op != "step" and starts_an_episode(request):
             return self._reset(request)
-        if self._loss is None or request.op in _ABOUT_THE_ENVIRONMENT:
-            return self._send(request)
-        raise SessionLost(
-            f"{self._loss} Call reset to start a new episode.", details=self._loss.details
-        )
+        if self._loss is not None:
+            self.check_loss(request)
+        return self.send(request)
+
+    def check_loss(self, request: Request) -> None:
+        """Raise ``SessionLost`` if the request needs an episode that is gone."""
+        if self._loss and not (request.op in _ABOUT_THE_ENVIRONMENT or starts_an_episode(request)):
+            raise SessionLost(
+                f"{self._loss} Call reset to start a new episode.", details=self._loss.details
+            )
+
+    def settings_to_resend(self) -> dict[str, Any] | None:
+        """Return the settings of a session that was lost, for the reset that follows."""
+        return self._settings if self._loss else None
+
+    def clear_loss(self) -> None:
+        """Note that the open session has an episode."""
+        self._loss, self._restarting = None, False
 
     def connect(self) -> Flow[None]:
         if self.session is None:
@@ -70,7 +87,7 @@ class SessionTransport(Transport):
     def close(self, *, idle: bool = True) -> Flow[None]:
         session, self.session = self.session, None
         self._settings, self._restarting = None, False
-        self._closings += 1
+        self.closings += 1
         if session is not None:
             self._loss = SessionLost("This client closed its session.")
             heartbeat_thread.forget(session)
@@ -84,6 +101,7 @@ class SessionTransport(Transport):
     def abandon(self, *, idle: bool) -> None:
         """End the session without waiting for the server, and raise nothing."""
         session, self.session = self.session, None
+        self.closings += 1
         if session is not None:
             self._loss = SessionLost("This client's session was ended as the program exits.")
             heartbeat_thread.forget(session)
@@ -100,7 +118,17 @@ class SessionTransport(Transport):
             if session.settings is not None:
                 self._settings = session.settings
 
-    def _send(self, request: Request) -> Flow[Reply]:
+    def discard(self, error: OpenEnvError, settings: dict[str, Any] | None) -> Flow[None]:
+        """End any session that is open, and act as if one with ``settings`` had been lost."""
+        session, self.session = self.session, None
+        self._loss, self._settings = SessionLost(str(error), details=error.details), settings
+        self._restarting = not error.details.get("unreachable")
+        if session is not None:
+            heartbeat_thread.forget(session)
+            yield from session.close()
+
+    def send(self, request: Request) -> Flow[Reply]:
+        """Run a request on the open session or a new one, whatever has been lost."""
         session = self.session or (yield from self._open())
         timeout = self.options.message_timeout
         try:
@@ -122,29 +150,30 @@ class SessionTransport(Transport):
 
     def _reset(self, request: Request) -> Flow[Reply]:
         # If the session turns out to have ended earlier, this is the reset that starts afresh.
-        may_retry, closings = self.session is not None, self._closings
+        may_retry, closings = self.session is not None, self.closings
         behind = self.session is not None and self.session.awaits_reply
         while True:
-            request.settings = self._settings if self._loss else None
+            request.settings = self.settings_to_resend()
             try:
-                reply = yield from self._send(request)
+                reply = yield from self.send(request)
             except (SessionLost, StepTimeout) as error:
                 ours = error.details.get("during_call") and not behind
-                closed = closings != self._closings
+                closed = closings != self.closings
                 if not may_retry or ours or closed or isinstance(error, CallTimeout):
                     raise
                 may_retry = False
                 self._restarting = not error.details.get("unreachable")
             else:
-                self._loss, self._restarting = None, False
+                self.clear_loss()
                 return reply
 
     def _open(self) -> Flow[Session]:
-        session = yield from open_session(self._servers, restarting=self._restarting)
+        session = yield from open_session(self.servers, restarting=self._restarting)
         self.adopt(session)
         return session
 
-    def _servers(self) -> Flow[tuple[Sequence[str], ClientOptions]]:
+    def servers(self) -> Flow[tuple[Sequence[str], ClientOptions]]:
+        """Return the URLs to try, and the options with which to reach them."""
         urls = yield from self._candidates()
         # A provider has its token only once it has started.
         token = self.options.token or self._providers_token()

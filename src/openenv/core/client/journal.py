@@ -1,0 +1,310 @@
+"""What a recovering client keeps to rebuild its session: a starting point, and the calls since."""
+
+from __future__ import annotations
+
+import copy
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from time import monotonic
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from openenv.core.protocol import codec
+from openenv.core.protocol.messages import MIB, Reply, Request
+
+#: Operations that leave the episode as it is.
+READ_ONLY = frozenset(
+    {"state", "describe", "metadata", "render", "tasks", "result", "conversions", "group_info"}
+    | {"checkpoint", "snapshot", "release", "expand", "fork"}
+)
+STEPS = frozenset({"step", "group_step"})
+
+#: A checkpoint is due after this many calls, bytes or seconds, whichever comes first.
+CALLS_BETWEEN_CHECKPOINTS = 1000
+BYTES_BETWEEN_CHECKPOINTS = 8 * MIB
+SECONDS_BETWEEN_CHECKPOINTS = 30.0
+#: With no checkpoint or seeded reset to start from, a journal stops at this size.
+MAX_BYTES = 256 * MIB
+#: What Python spends on each call that is kept, beyond its bytes.
+_OVERHEAD = 160
+#: A reply this short is cheaper to keep than to digest.
+_SHORT = 256
+#: Gymnasium's ``RecordEpisodeStatistics`` puts the time, ``t``, after an episode's length.
+_EPISODE_TIME = re.compile(rb"(\xa1l.{1,32}\xa1t\xcb).{8}", re.DOTALL)
+
+#: A reply's bytes or its digest. None if the caller never saw it.
+Seen: TypeAlias = bytes | bytearray | int | None
+#: The calls before, a request's bytes, its reply, and the steps taken before it.
+_Link: TypeAlias = "tuple[_Link | None, bytes, Seen, int]"
+#: A member, an operation and its argument. A session that is no group is member 0.
+Call: TypeAlias = Sequence[Any]
+
+
+class Entry(NamedTuple):
+    """One request of a replay."""
+
+    request: Request
+    #: The digest of what the caller saw, or None if any outcome will do.
+    digest: int | None
+    #: The steps taken before it, since the latest reset.
+    steps: int
+
+
+class _Outcome(msgspec.Struct, gc=False):
+    """A reply without its number and its warnings, which differ in a replay."""
+
+    data: msgspec.Raw = msgspec.Raw(b"\xc0")
+    error: dict[str, msgspec.Raw] | None = None
+
+
+_read_outcome = msgspec.msgpack.Decoder(_Outcome).decode
+_read_outcomes = msgspec.msgpack.Decoder(list[_Outcome]).decode
+_read_replies = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+
+
+def calls_in(request: Request) -> Sequence[Call]:
+    """Return what a request asks of each member."""
+    if request.op == "group_call":
+        calls: Sequence[Call] = request.data["calls"]
+        return calls
+    return [(0, request.op, request.data)]
+
+
+def _is_seeded(op: str, data: Any) -> bool:
+    """Whether a call is a reset with a seed."""
+    resets = op in ("reset", "group_reset") and isinstance(data, dict)
+    return resets and data.get("seed") is not None
+
+
+def digest(request: Request, reply: bytes | bytearray, timed: bool = True) -> int:
+    """Return a number for what a reply told its caller about the episode.
+
+    Without ``timed``, the reply is known to hold no episode's duration, which never repeats.
+    """
+    outcome, total = _read_outcome(reply), 0
+    if request.op != "group_call" or outcome.error:
+        return 0 if request.op == "attribute" else _add(total, outcome, timed)
+    for (_, op, _), one in zip(calls_in(request), _read_outcomes(outcome.data), strict=True):
+        if op not in READ_ONLY and op != "attribute":
+            total = _add(total, one, timed)
+    return total
+
+
+def _add(total: int, outcome: _Outcome, timed: bool) -> int:
+    if outcome.error:
+        return zlib.crc32(outcome.error.get("code", b""), total)
+    return zlib.crc32(_EPISODE_TIME.sub(rb"\1", outcome.data) if timed else outcome.data, total)
+
+
+def _decode(message: bytes) -> Request:
+    return codec.Decoder(Request, 2**40).decode(message)
+
+
+class Journal:
+    """The requests that make a new session equal to this one, and the replies that it must give.
+
+    The calls are a linked list, so a copy for a fork or a snapshot shares them.
+    """
+
+    def __init__(self) -> None:
+        #: The steps since the latest reset.
+        self.steps = 0
+        #: Why a replay would not reach the present state, if it would not.
+        self.gap: str | None = None
+        #: The number of members, in a session that has answered ``group_call``.
+        self.size: int | None = None
+        #: The members that have an episode.
+        self.started: set[int] = set()
+        #: Whether a simulator that is a batch has been reset as one.
+        self._batch_started = False
+        #: Whether the last attempt at a checkpoint gave one, or none has been made.
+        self.exports = True
+        self._start: Sequence[Entry] = ()
+        self._last: _Link | None = None
+        self._bytes = 0
+        self._layout: Request | None = None
+        #: By member and name, the latest request that set or called an attribute.
+        self._attributes: dict[tuple[int, str], Request] = {}
+        self._due = 0.0
+        self._put_off(CALLS_BETWEEN_CHECKPOINTS)
+
+    def copy(self) -> Journal:
+        """Return a journal that goes on from here by itself."""
+        twin = copy.copy(self)
+        twin.started = set(self.started)
+        twin._attributes = dict(self._attributes)  # noqa: SLF001
+        return twin
+
+    def unseeded(self, request: Request) -> set[int]:
+        """Return the members whose first reset this request is, and gives no seed."""
+        return {
+            at
+            for at, op, data in calls_in(request)
+            if (
+                (op == "reset" and at not in self.started)
+                or (op == "group_reset" and not self._batch_started)
+            )
+            and isinstance(data, dict | None)
+            and not _is_seeded(op, data)
+        }
+
+    def add_step(
+        self, request: Request, sent: bytes, reply: Reply, received: bytes | bytearray
+    ) -> bool:
+        """Keep a step that was answered, and return whether a checkpoint is due."""
+        size = len(received)
+        seen: Seen = received
+        if size > _SHORT:
+            data = reply.data
+            timed = "infos" in data or "finals" in data or "done" in data
+            size, seen = 0, digest(request, received, timed)
+        self._last = self._last, sent, seen, self.steps
+        self.steps += 1
+        self._calls_left -= 1
+        self._bytes += len(sent) + size + _OVERHEAD
+        return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
+
+    def add(self, request: Request, sent: bytes, received: bytes | bytearray | None) -> bool:
+        """Keep any request that may have changed the episode, and return the same.
+
+        ``received`` is None if the caller saw no reply.
+        """
+        if self._last is not None and self._last[1] is sent:  # Ctrl-C struck after `add_step`.
+            return False
+        if request.op == "restore" and not isinstance(request.data, bytes):
+            self._forget("A snapshot was restored, and snapshots end with their worker.")
+            return True
+        seen = None if received is None else digest(request, received)
+        self._last = self._last, sent, seen, self.steps
+        self.steps += request.op in STEPS or request.op == "mcp"
+        self._calls_left -= 1
+        self._bytes += len(sent) + _OVERHEAD
+        if received is None:
+            self.started.update(at for at, op, _ in calls_in(request) if op in ("reset", "restore"))
+            if request.op in ("group_call", "group_layout"):
+                self._note_shape(_decode(sent))
+        elif request.op not in STEPS and self._follow(_decode(sent), received):
+            return True
+        return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
+
+    def start_from(self, checkpoints: Sequence[Call], limit: int) -> None:
+        """Replace everything with calls that restore checkpoints, in messages of ``limit``."""
+        batches: list[list[Call]] = []
+        total = room = 0
+        for call in checkpoints:
+            size = len(call[2]) + _OVERHEAD
+            if size > room:
+                batches.append([])
+                room = limit
+            batches[-1].append(call)
+            total, room = total + size, room - size
+        self._restart([Entry(self.request_for(batch), None, self.steps) for batch in batches])
+        self.exports = True
+        # One that is made of an episode's actions grows, and must then be taken less often.
+        self._put_off(max(CALLS_BETWEEN_CHECKPOINTS, total // (64 * len(checkpoints))))
+
+    def do_without_checkpoint(self) -> None:
+        """Go on after a checkpoint was refused, and drop the calls if they are past the limit."""
+        self.exports = False
+        if self.gap is None and self._bytes > MAX_BYTES:
+            self.gap = (
+                f"The environment gives no checkpoint, and the calls since its latest seeded "
+                f"reset passed the limit of {MAX_BYTES // MIB} MiB."
+            )
+        if self.gap is not None:
+            self._forget(self.gap)
+        self._put_off(CALLS_BETWEEN_CHECKPOINTS)
+
+    def check_in(self, seconds: float) -> None:
+        """Have the next checkpoint fall due within ``seconds``."""
+        self._due = min(self._due, monotonic() + seconds)
+
+    def request_for(self, calls: Sequence[Call], like: Request | None = None) -> Request:
+        """Return the request that makes members' calls, in the form that this session takes."""
+        like = like or Request("")
+        if self.size is None:
+            ((_, op, data),) = calls
+        else:
+            op, data = "group_call", {"size": self.size, "calls": [list(one) for one in calls]}
+        return msgspec.structs.replace(like, op=op, data=data)
+
+    def entries(self) -> Iterator[Entry]:
+        """Yield the requests of a replay, in order."""
+        for entry in self._start:
+            yield entry._replace(request=copy.copy(entry.request))
+        links, link = [], self._last
+        while link is not None:
+            links.append(link)
+            link = link[0]
+        for _, sent, seen, steps in reversed(links):
+            request = _decode(sent)
+            known = seen is None or isinstance(seen, int)
+            yield Entry(request, seen if known else digest(request, seen), steps)  # type: ignore[arg-type]
+
+    @property
+    def starting_entries(self) -> int:
+        """How many of the entries lead to the starting point."""
+        return len(self._start)
+
+    def _note_shape(self, request: Request) -> None:
+        if request.op == "group_call":
+            self.size = request.data["size"]
+        elif request.op == "group_layout":
+            self._layout = request
+
+    def _follow(self, request: Request, received: bytes | bytearray) -> bool:
+        """Note what a request did to each member, and return whether to take a checkpoint."""
+        outcome = _read_outcome(received)
+        if outcome.error:
+            return False
+        self._note_shape(request)
+        whole = request.op != "group_call"
+        answers = [received] if whole else _read_replies(outcome.data)
+        firsts, begun, new = [], 0, False
+        for call, answer in zip(calls_in(request), answers, strict=True):
+            (at, op, data), own = call, _read_outcome(answer)
+            if own.error:
+                continue
+            if op == "close":
+                self.started.discard(at)
+                self._attributes = {k: v for k, v in self._attributes.items() if k[0] != at}
+            elif op == "attribute" and data["verb"] in ("set", "call"):
+                self._attributes.pop((at, data["name"]), None)
+                self._attributes[at, data["name"]] = self._alone(request, call)
+            elif op in ("reset", "restore", "group_reset"):
+                new, begun = new or at not in self.started, begun + 1
+                self.started.add(at)
+                if op == "restore" or _is_seeded(op, data):
+                    first = self._alone(request, call)
+                    if op == "reset":  # The settings that earlier resets chose go with it.
+                        first.settings = codec.Decoder(Reply, 2**40).decode(answer).settings
+                    firsts.append(Entry(first, _add(0, own, True), 0))
+        if request.op == "group_reset":  # It may reset only some, and builds on an earlier reset.
+            self._batch_started = True
+            return False
+        self.steps += not whole and any(op == "step" for _, op, _ in calls_in(request))
+        if len(firsts) == (self.size or 1):
+            self.steps = 0
+            self._restart([*(Entry(one, None, 0) for one in self._attributes.values()), *firsts])
+            return new or self.exports
+        if begun == (self.size or 1):
+            self.steps = 0
+        return new or (self.exports and whole and begun > 0)
+
+    def _alone(self, request: Request, call: Call) -> Request:
+        return self.request_for([call], request) if request.op == "group_call" else request
+
+    def _restart(self, entries: list[Entry]) -> None:
+        if self._layout is not None:
+            entries.append(Entry(self._layout, None, self.steps))
+        self._start, self._last, self._bytes, self.gap = entries, None, 0, None
+
+    def _forget(self, why: str) -> None:
+        self._start, self._last, self._bytes, self.gap = (), None, 0, why
+
+    def _put_off(self, calls: int) -> None:
+        self._calls_left = calls
+        self._bytes_due = self._bytes + BYTES_BETWEEN_CHECKPOINTS
+        self._due = monotonic() + SECONDS_BETWEEN_CHECKPOINTS
