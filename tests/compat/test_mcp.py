@@ -9,8 +9,9 @@ import jsonschema
 import pytest
 from fastmcp import FastMCP
 from fastmcp.utilities.types import Image
-from mcp import ClientSession
+from mcp import Client, ClientSession
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types.version import KNOWN_PROTOCOL_VERSIONS
 
 from openenv.core import CallToolAction, GenericEnvClient, MCPEnvironment, MCPToolClient
 from openenv.errors import EnvError, StepTimeout, Unsupported
@@ -19,6 +20,8 @@ from tests.support.servers import running_server
 pytestmark = pytest.mark.extended
 
 COUNTER = "tests.support.counter:app"
+STATELESS = "2026-07-28"
+META = "io.modelcontextprotocol/"
 
 
 @contextlib.asynccontextmanager
@@ -49,17 +52,143 @@ def production():
         yield server.url
 
 
-async def test_the_official_client_plays_chess_to_the_end(chess):
-    async with connected(chess) as session:
-        result = await session.call_tool("reset", {"opponent": "random", "seed": 1})
+def stateless(url, method, headers=None, revision=STATELESS, **params):
+    """One request of the current revision. A header that is given as None is left out."""
+    meta = {f"{META}protocolVersion": revision, f"{META}clientCapabilities": {}}
+    sent = {"mcp-protocol-version": revision, "mcp-method": method, "mcp-name": params.get("name")}
+    sent = {name: value for name, value in (sent | (headers or {})).items() if value is not None}
+    return rpc(url, method, sent, **{"_meta": meta, **params})
+
+
+def handle_in(result):
+    return {"openenv_session": result.structured_content["openenv_session"]}
+
+
+def test_we_accept_the_revisions_that_the_sdk_knows(chess):
+    listed = stateless(chess, "server/discover").json()["result"]["supportedVersions"]
+    assert sorted(listed) == list(KNOWN_PROTOCOL_VERSIONS)
+
+
+@pytest.mark.parametrize("revision", KNOWN_PROTOCOL_VERSIONS)
+async def test_the_official_client_plays_chess_to_the_end(chess, revision, monkeypatch):
+    if revision != STATELESS:  # The SDK has no argument that pins a handshake.
+        monkeypatch.setattr("mcp.client.session.LATEST_HANDSHAKE_VERSION", revision)
+    mode = revision if revision == STATELESS else "legacy"
+    async with Client(f"{chess}/mcp", mode=mode) as client:
+        assert client.protocol_version == revision
+        result = await client.call_tool("reset", {"opponent": "random", "seed": 1})
+        handle, played = handle_in(result) if revision == STATELESS else {}, []
         while not result.structured_content["done"]:
-            move = result.structured_content["observation"]["legal_moves"][0]
-            result = await session.call_tool("step", {"move": move})
-        state = (await session.call_tool("state")).structured_content
+            played.append(result.structured_content["observation"]["legal_moves"][0])
+            result = await client.call_tool("step", {"move": played[-1], **handle})
+        state = (await client.call_tool("state", handle)).structured_content
+        if handle:
+            await client.call_tool("close", handle)
     last = result.structured_content
     assert json.loads(result.content[0].text) == last
     assert last["observation"]["result"] in ("1-0", "0-1", "1/2-1/2")
     assert state["pgn"].rstrip().endswith(last["observation"]["result"])
+    assert state["move_history"][::2] == played
+
+
+async def test_one_stateless_client_keeps_its_sessions_apart(chess):
+    async with Client(f"{chess}/mcp") as client:
+        assert client.protocol_version == STATELESS and "openenv_session" in client.instructions
+        required = {name: one.get("required") for name, one in (await tools_of(client)).items()}
+        only = ["openenv_session"]
+        assert required == {"reset": None, "step": ["move", *only], "state": only, "close": only}
+        first = handle_in(await client.call_tool("reset", {"opponent": None}))
+        second = handle_in(await client.call_tool("reset", {"opponent": None}))
+        await client.call_tool("step", {"move": "e2e4", **first})
+        assert handle_in(await client.call_tool("reset", second)) == second
+        await client.call_tool("step", {"move": "d2d4", **second})
+        for handle, history in ((first, ["e2e4"]), (second, ["d2d4"])):
+            state = await client.call_tool("state", handle)
+            assert state.structured_content["move_history"] == history
+            assert not (await client.call_tool("close", handle)).is_error
+        for handle, hint in [
+            ({}, "Pass openenv_session"),
+            ({"openenv_session": 7}, "Pass openenv_session"),
+            ({"openenv_session": "typo"}, "does not know"),
+            (first, "closed it"),
+        ]:
+            result = await client.call_tool("step", {"move": "e7e5", **handle})
+            assert result.is_error and hint in result.content[0].text
+
+
+async def test_a_stateless_client_keeps_a_tool_environments_state(shelf):
+    async with Client(f"{shelf}/mcp", mode=STATELESS) as client:
+        assert (await client.call_tool("put", {"item": "a"})).is_error
+        for _ in range(9):  # It has room for eight, so a refused reset must hold none.
+            refused = await client.call_tool("reset", {"seed": "x"})
+            assert refused.is_error and "seed" in refused.content[0].text
+        handle = handle_in(await client.call_tool("reset"))
+        for count in (1, 2):
+            for name, arguments in (("put", {"item": "a"}), ("visit", {})):
+                result = await client.call_tool(name, arguments | handle)
+                assert result.structured_content == {"result": count}
+        await client.call_tool("close", handle)
+
+
+async def test_a_session_in_the_url_needs_no_handle(shelf):
+    session = rpc(shelf, "openenv/session/create").json()["result"]
+    for count in (1, 2):
+        async with Client(f"{shelf}/mcp?session_id={session['session_id']}") as client:
+            assert client.protocol_version == STATELESS
+            assert (await tools_of(client))["put"]["required"] == ["item"]
+            result = await client.call_tool("put", {"item": "a"})
+            assert result.structured_content == {"result": count}
+    dialect = rpc(shelf, "tools/call", name="put", arguments={"item": "a"}, **session).json()
+    assert dialect["result"]["data"] == 3
+    rpc(shelf, "openenv/session/close", **session)
+
+
+def test_a_stateless_client_cannot_reset_in_production_mode(production):
+    token = {"authorization": "Bearer secret"}
+
+    def call(name, **arguments):
+        response = stateless(production, "tools/call", token, name=name, arguments=arguments)
+        return response.json()["result"]
+
+    tools = stateless(production, "tools/list", token).json()["result"]["tools"]
+    assert [tool["name"] for tool in tools] == ["openenv_start", "step", "close"]
+    handle = {"openenv_session": call("openenv_start")["structuredContent"]["openenv_session"]}
+    assert "full" in call("openenv_start")["content"][0]["text"]
+    for total in (2, 4):
+        assert call("step", add=2, **handle)["structuredContent"]["observation"]["total"] == total
+        assert call("reset", **handle)["isError"] and call("state", **handle)["isError"]
+    for arguments in ({"stunt": "exit"}, {}):
+        lost = call("step", **arguments, **handle)
+        assert lost["isError"] and "status 3" in lost["content"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("method", "keywords", "status", "code"),
+    [
+        ("tools/list", {"revision": "2099-01-01"}, 400, -32022),
+        ("tools/list", {"revision": "2099-01-01", "_meta": {}}, 400, -32022),
+        ("tools/list", {"headers": {"mcp-protocol-version": None}}, 400, -32020),
+        ("tools/list", {"headers": {"mcp-protocol-version": "2025-11-25"}}, 400, -32020),
+        ("tools/list", {"headers": {"mcp-method": None}}, 400, -32020),
+        ("tools/call", {"name": "put", "headers": {"mcp-name": "look"}}, 400, -32020),
+        ("tools/call", {"name": "put", "headers": {"mcp-name": "=?base64?!?="}}, 400, -32020),
+        ("tools/call", {"name": "put", "headers": {"mcp-name": "=?base64?cHV0?="}}, 200, None),
+        ("tools/call", {"name": "put", "arguments": []}, 400, -32602),
+        ("tools/list", {"_meta": {}}, 400, -32602),
+        ("tools/list", {"_meta": {f"{META}protocolVersion": STATELESS}}, 400, -32602),
+        ("tools/call", {"name": "put", "revision": "2025-11-25", "_meta": {}}, 400, -32602),
+        ("ping", {}, 404, -32601),
+        ("initialize", {}, 404, -32601),
+    ],
+    ids=str,
+)
+def test_a_request_is_held_to_its_revision(shelf, method, keywords, status, code):
+    response = stateless(shelf, method, **keywords)
+    error = response.json().get("error", {})
+    assert (response.status_code, error.get("code")) == (status, code)
+    if code == -32022:
+        assert error["data"]["requested"] == "2099-01-01"
+        assert STATELESS in error["data"]["supported"]
 
 
 async def test_the_tools_schemas_come_from_the_models(chess):

@@ -22,7 +22,7 @@ class JsonRpcErrorCode(IntEnum):
 class RpcError(Exception):
     """A failure that is sent as a JSON-RPC error response."""
 
-    def __init__(self, code: JsonRpcErrorCode, message: str, data: Any = None) -> None:
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code, self.data = code, data
 
@@ -64,6 +64,16 @@ def read_call(message: Any) -> Call:
     if not isinstance(params, dict | None):
         raise RpcError(JsonRpcErrorCode.INVALID_PARAMS, "params must be an object.")
     return Call(message["method"], params or {})
+
+
+def read_tool_call(params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    name, arguments = params.get("name"), params.get("arguments")
+    if not isinstance(name, str) or not isinstance(arguments, dict | None):
+        raise RpcError(
+            JsonRpcErrorCode.INVALID_PARAMS,
+            "tools/call takes a tool's name, and its arguments as an object.",
+        )
+    return name, arguments or {}
 
 
 def success(message: Any, result: Any) -> dict[str, Any]:

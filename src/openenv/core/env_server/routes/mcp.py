@@ -9,10 +9,12 @@ from fastapi import APIRouter, Request, Response, WebSocket, WebSocketDisconnect
 
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES
 from openenv.core.env_server.responses import json_response, read_body
+from openenv.core.env_server.routes.mcp_handles import answer_by_handle
+from openenv.core.env_server.routes.mcp_headers import REVISION_HEADER, check_headers
 from openenv.core.env_server.routes.sessions import named_session, relaying
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.sessions.record import Session
-from openenv.core.protocol import jsonrpc
+from openenv.core.protocol import jsonrpc, mcp_revisions
 from openenv.core.protocol.jsonrpc import Call, JsonRpcErrorCode, RpcError
 from openenv.core.protocol.messages import too_large
 from openenv.core.protocol.plain import dump_json, parse_json
@@ -33,12 +35,10 @@ async def answer_mcp(runtime: Runtime, session: Session | None, message: Any) ->
             return jsonrpc.success(message, await _close(runtime, call))
         if call.params.get("session_id") is not None:
             session = await _named_in(runtime, call)
+        if session is None and mcp_revisions.is_stateless(call):
+            return await answer_by_handle(runtime, message)
         if session is None and str(call.params.get("name")) in RESERVED_TOOL_NAMES:
-            raise RpcError(
-                JsonRpcErrorCode.INVALID_PARAMS,
-                "An episode needs a session. Begin with initialize, and send back the header "
-                "Mcp-Session-Id.",
-            )
+            raise _needs_a_session()
         response: dict[str, Any] = (
             await runtime.ask("mcp", message)
             if session is None
@@ -47,6 +47,20 @@ async def answer_mcp(runtime: Runtime, session: Session | None, message: Any) ->
     except (RpcError, OpenEnvError) as error:
         return _failure(message, error)
     return response
+
+
+def _needs_a_session() -> RpcError:
+    return RpcError(
+        JsonRpcErrorCode.INVALID_PARAMS,
+        "An episode needs a session. Begin with initialize, and send back the header "
+        "Mcp-Session-Id.",
+    )
+
+
+def _status_of(answer: dict[str, Any]) -> int:
+    """The HTTP status that the stateless revision gives an answer."""
+    statuses = {JsonRpcErrorCode.METHOD_NOT_FOUND: 404, JsonRpcErrorCode.INVALID_PARAMS: 400}
+    return statuses.get(answer["error"]["code"], 200) if "error" in answer else 200
 
 
 def _failure(message: Any, error: RpcError | OpenEnvError) -> dict[str, Any]:
@@ -135,12 +149,19 @@ def mcp_router(runtime: Runtime) -> APIRouter:
     @router.post("/mcp")
     async def post(request: Request) -> Response:
         """Send one JSON-RPC message, as in MCP's Streamable HTTP or in OpenEnv's dialect."""
-        message = None
+        message, standard = None, REVISION_HEADER in request.headers
         try:
             message = parse_json(await read_body(request, runtime.config.max_message_bytes))
-            if jsonrpc.read_call(message).method == "initialize":
-                return await _initialize(runtime, message)
+            call = jsonrpc.read_call(message)
         except (RpcError, OpenEnvError) as error:
+            return json_response(_failure(message, error), 400 if standard else 200)
+        try:
+            stateless = check_headers(request.headers, call)
+            if call.method == "initialize" and not stateless:
+                return await _initialize(runtime, message)
+        except RpcError as error:
+            return json_response(_failure(message, error), 400)
+        except OpenEnvError as error:
             return json_response(_failure(message, error))
         try:
             session = await session_of(request)
@@ -149,7 +170,12 @@ def mcp_router(runtime: Runtime) -> APIRouter:
             return json_response(_failure(message, error), 404)
         if _wants_no_answer(message):
             return Response(status_code=202)
-        return json_response(await answer_mcp(runtime, session, message))
+        unnamed = session is None and call.params.get("session_id") is None
+        if standard and not stateless and unnamed and call.method == "tools/call":
+            # In OpenEnv's dialect it would run on a new environment, and seem to succeed.
+            return json_response(_failure(message, _needs_a_session()), 400)
+        answer = await answer_mcp(runtime, session, message)
+        return json_response(answer, _status_of(answer) if stateless else 200)
 
     @router.delete("/mcp")
     async def delete(request: Request) -> Response:

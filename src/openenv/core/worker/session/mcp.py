@@ -1,7 +1,8 @@
 """One session as an MCP server. It needs no MCP library, so it works on a base install.
 
-A client that begins with ``initialize`` gets the standard protocol. OpenEnv's clients do not
-begin so, and get its dialect: results in snake case, and a tool's failure as a JSON-RPC error.
+A client that begins with ``initialize``, or names the stateless revision in a request, gets the
+standard protocol. OpenEnv's clients do neither, and get its dialect: results in snake case, and a
+tool's failure as a JSON-RPC error.
 """
 
 from __future__ import annotations
@@ -10,13 +11,12 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from openenv import __version__
 from openenv._hints import unknown_name
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import inline_root
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
 from openenv.core.env.tools import SessionTools
-from openenv.core.protocol import jsonrpc
+from openenv.core.protocol import jsonrpc, mcp_revisions
 from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, to_plain
@@ -24,7 +24,8 @@ from openenv.errors import InvalidRequest, OpenEnvError
 
 logger = logging.getLogger("openenv")
 
-_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+#: An environment may change its tools at any step.
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _ABOUT = {
     "reset": "Start a new episode, and return its first observation.",
     "step": "Take one action, and return the observation, the reward and whether it is done.",
@@ -66,42 +67,70 @@ class McpSession:
     ) -> None:
         self._tools, self._definition = tools, definition
         self._operations = operations
+        self._initialized = False
+        #: Whether the request being answered is standard MCP.
         self._standard = False
 
     def answer(self, message: Any) -> dict[str, Any]:
-        methods = {
+        try:
+            method, params = call = jsonrpc.read_call(message)
+            stateless = mcp_revisions.is_stateless(call)
+            self._standard = stateless or self._initialized
+            methods = self._methods(stateless)
+            if method not in methods:
+                problem = unknown_name("method", method, methods)
+                raise RpcError(JsonRpcErrorCode.METHOD_NOT_FOUND, problem)
+            result = methods[method](params)
+        except RpcError as error:
+            return jsonrpc.failure(message, error)
+        if stateless:
+            result = mcp_revisions.completed(result, self._definition.name)
+        return jsonrpc.success(message, result)
+
+    def _methods(self, stateless: bool) -> dict[str, Callable[[dict[str, Any]], dict[str, Any]]]:
+        if stateless:
+            return {
+                "server/discover": self._discover,
+                "tools/list": lambda params: self._list_tools(params) | _NOT_CACHED,
+                "tools/call": self._call_tool,
+            }
+        return {
             "initialize": self._initialize,
             "ping": lambda params: {},
             "tools/list": self._list_tools,
             "tools/call": self._call_tool,
         }
-        try:
-            method, params = jsonrpc.read_call(message)
-            if method not in methods:
-                problem = unknown_name("method", method, methods)
-                raise RpcError(JsonRpcErrorCode.METHOD_NOT_FOUND, problem)
-            return jsonrpc.success(message, methods[method](params))
-        except RpcError as error:
-            return jsonrpc.failure(message, error)
 
     def _run(self, op: str, data: Any = None) -> Any:
         reply = self._operations[op](Request(op, data=data, plain=True))
         return {**reply.data, "warnings": reply.warnings} if reply.warnings else reply.data
 
-    def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
-        instructions = self._run("metadata")["description"]
+    def _instructions(self) -> str:
+        instructions: str = self._run("metadata")["description"]
         if not self._definition.production:
             instructions += "\n\nCall reset to start an episode. It ends when done is true."
-        elif not self._standard:
+        return instructions
+
+    def _discover(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "supportedVersions": list(mcp_revisions.SUPPORTED),
+            "capabilities": {"tools": {}},
+            "instructions": self._instructions(),
+            **_NOT_CACHED,
+        }
+
+    def _initialize(self, params: dict[str, Any]) -> dict[str, Any]:
+        instructions = self._instructions()
+        if self._definition.production and not self._initialized:
             # The client is offered no reset, so its episode starts here.
             opening = dump_json(self._run("reset")).decode()
             instructions += f"\n\nAn episode has started: {opening}"
-        self._standard = True
-        asked = params.get("protocolVersion")
+        self._initialized = True
+        asked, spoken = params.get("protocolVersion"), mcp_revisions.WITH_HANDSHAKE
         return {
-            "protocolVersion": asked if asked in _VERSIONS else _VERSIONS[-1],
+            "protocolVersion": asked if asked in spoken else spoken[-1],
             "capabilities": {"tools": {}},
-            "serverInfo": {"name": self._definition.name, "version": __version__},
+            "serverInfo": mcp_revisions.server_info(self._definition.name),
             "instructions": instructions,
         }
 
@@ -138,14 +167,9 @@ class McpSession:
         return schema
 
     def _call_tool(self, params: dict[str, Any]) -> dict[str, Any]:
-        name, arguments = params.get("name"), params.get("arguments")
-        if not isinstance(name, str) or not isinstance(arguments, dict | None):
-            raise RpcError(
-                JsonRpcErrorCode.INVALID_PARAMS,
-                "tools/call takes a tool's name, and its arguments as an object.",
-            )
+        name, arguments = jsonrpc.read_tool_call(params)
         try:
-            result = self._outcome(name, arguments or {})
+            result = self._outcome(name, arguments)
         except Exception as error:
             problem = str(error)
             if name in self._session_tools() and not isinstance(error, OpenEnvError):
@@ -154,7 +178,7 @@ class McpSession:
             if not self._standard:
                 data = {"code": error.code} if isinstance(error, OpenEnvError) else None
                 raise RpcError(JsonRpcErrorCode.INTERNAL_ERROR, problem, data) from None
-            return {"content": [{"type": "text", "text": problem}], "isError": True}
+            return mcp_revisions.tool_result(problem, failed=True)
         if not self._standard:
             return result
         structured = result["structured_content"]
