@@ -1,11 +1,8 @@
 """``from_env``, ``AutoEnv`` and ``AutoAction``. A loopback server stands in for the hub."""
 
-import http.server
-import json
 import os
 import shutil
 import subprocess
-import threading
 
 import httpx
 import pytest
@@ -17,6 +14,7 @@ from openenv.core.containers.runtime import ContainerProvider
 from openenv.core.loading.sources import Remote, fetch, find_remote
 from openenv.errors import InvalidRequest, ProviderError
 from tests.compat.programs.clients import Chess
+from tests.support.hub import Space, running_hub
 
 pytestmark = pytest.mark.extended
 
@@ -50,50 +48,22 @@ def repositories(tmp_path_factory, generated):
     return root
 
 
-class Hub(http.server.BaseHTTPRequestHandler):
-    """Answers the hub's API from ``server.spaces``, and git through ``git http-backend``."""
-
-    def do_GET(self):
-        self.server.seen.append((self.path, self.headers["authorization"]))
-        path, _, query = self.path.partition("?")
-        if path.startswith("/api/spaces/"):
-            facts = self.server.spaces.get(path.removeprefix("/api/spaces/"), {})
-            output = b"\r\n\r\n" + json.dumps(facts).encode()
-        else:
-            variables = {
-                "GIT_PROJECT_ROOT": str(self.server.root),
-                "GIT_HTTP_EXPORT_ALL": "1",
-                "PATH_INFO": path,
-                "QUERY_STRING": query,
-                "REQUEST_METHOD": self.command,
-                "CONTENT_TYPE": self.headers["content-type"] or "",
-            }
-            body = self.rfile.read(int(self.headers["content-length"] or 0))
-            output = subprocess.run(
-                ["git", "http-backend"], input=body, env=os.environ | variables, capture_output=True
-            ).stdout
-        status = b"404 Not Found" if output.startswith(b"Status: 404") else b"200 OK"
-        self.wfile.write(b"HTTP/1.0 " + status + b"\r\n" + output.replace(b"\r\n\r\n{", b"\r\n{"))
-
-    do_POST = do_GET
-
-
 @pytest.fixture(autouse=True)
 def hub(repositories, tmp_path, monkeypatch):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.root, server.seen, server.spaces = repositories, [], {}
-        server.url, server.trace = f"http://127.0.0.1:{server.server_port}", tmp_path / "trace"
+    folder = repositories / "spaces" / "team" / "parrot"
+    with running_hub() as server:
+        server.trace = tmp_path / "trace"
+        space = server.spaces["team/parrot"] = Space()
+        for revision in ("v1", "HEAD"):
+            names = git(folder, "ls-tree", "-r", "--name-only", revision).splitlines()
+            space.commit({name: (folder / name).read_bytes() for name in names}, revision)
         # uv keeps its own cache, which would otherwise move with ours.
         usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR") or f"{usual}/uv")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("TRACE", str(server.trace))
-        monkeypatch.delenv("HF_TOKEN", raising=False)
         monkeypatch.delenv("OPENENV_TRUST_REMOTE_CODE", raising=False)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -155,7 +125,7 @@ async def test_a_space_runs_on_this_runtime_as_verifiers_starts_it(hub, monkeypa
 def test_revisions_subdirectories_and_the_token(hub, repositories, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "sesame")
     old, commit = fetch(find_remote("team/parrot", "v1"), True)
-    assert commit == git(repositories / "spaces/team/parrot", "rev-parse", "v1")
+    assert commit == hub.spaces["team/parrot"].refs["v1"]
     assert not (old / "inner").exists()
     assert {token for _, token in hub.seen} == {"Bearer sesame"}
     url = f"git+file://{repositories}/spaces/team/parrot"
@@ -167,13 +137,14 @@ def test_revisions_subdirectories_and_the_token(hub, repositories, monkeypatch):
 
 
 def test_a_failed_download_names_the_cause_and_no_password(hub):
+    hub.faults.append(("/absent/", 404))
     url = hub.url.replace("//", "//me:hunter2@") + "/absent/repository.git"
     with pytest.raises(ProviderError, match=r"could not download .* not found") as caught:
         fetch(find_remote(url), True)
     assert "hunter2" not in str(caught.value)
 
 
-def test_a_container_provider_gets_an_image_tagged_by_commit(repositories, chess, monkeypatch):
+def test_a_container_provider_gets_an_image_tagged_by_commit(hub, chess, monkeypatch):
     """The build is replaced here. The tests of containers cover the real one."""
     images, stopped = [], []
 
@@ -191,7 +162,7 @@ def test_a_container_provider_gets_an_image_tagged_by_commit(repositories, chess
     monkeypatch.setattr(fetching, "build_image", lambda folder, tag: tag)
     with GenericEnvClient.from_env("team/parrot", provider=Provider(), trust_remote_code=True):
         pass
-    commit = git(repositories / "spaces/team/parrot", "rev-parse", "HEAD")
+    commit = hub.spaces["team/parrot"].refs["main"]
     assert images == [f"parrot-env:{commit[:12]}"]
 
     with Chess.from_docker_image("its own constructor", provider=Provider()).sync() as env:
@@ -206,7 +177,8 @@ def test_a_container_provider_gets_an_image_tagged_by_commit(repositories, chess
 
 
 def test_a_running_space_needs_no_download_for_a_generic_client(hub, chess):
-    hub.spaces["team/chess"] = {"host": chess, "runtime": {"stage": "RUNNING"}}
+    hub.spaces["team/chess"] = Space(host=chess, stage="RUNNING")
+    hub.spaces["team/chess"].commit({})
     with AutoEnv.from_env("team/chess", skip_install=True) as env:
         env.reset(opponent=None)
         move = AutoAction.from_env("team/chess", skip_install=True)(move="e4")

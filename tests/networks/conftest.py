@@ -1,5 +1,4 @@
 import os
-import socket
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +6,7 @@ import trustme
 
 from tests.networks import programs
 from tests.support.counter import TARGET
-from tests.support.servers import running_server
+from tests.support.servers import running_server, stay_on_loopback
 
 SITES = """
 client_max_body_size 0;
@@ -68,17 +67,9 @@ http_access deny guarded !known
 
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch):
-    """No proxy of the machine's is used, and a wrong choice of route dials nothing."""
+    stay_on_loopback(monkeypatch)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    look_up = socket.getaddrinfo
-
-    def guarded(host, *arguments, **keywords):
-        if host not in ("127.0.0.1", "localhost"):
-            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        return look_up(host, *arguments, **keywords)
-
-    monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,19 @@ def wait_until(condition, timeout=60, what="the condition"):
         assert time.monotonic() < deadline, f"Timed out waiting for {what}"
         time.sleep(0.01)
     return value
+
+
+def stay_on_loopback(monkeypatch):
+    """Keep loopback from the machine's proxy, and fail this process's look-ups of others."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *arguments, **keywords):
+        if host not in ("127.0.0.1", "localhost"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return look_up(host, *arguments, **keywords)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
 def alive(pid):

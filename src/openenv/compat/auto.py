@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import http.client
 import importlib
-import json
 import os
-import urllib.request
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +15,9 @@ from openenv.core.env.models import Action
 from openenv.core.env.tool_models import CallToolAction, ListToolsAction
 from openenv.core.env_client import EnvClient
 from openenv.core.generic_client import GenericAction, GenericEnvClient
+from openenv.core.loading.hub import SpaceNotRunning, running_space
 from openenv.core.loading.manifest import MANIFEST_NAME
-from openenv.core.loading.sources import find_remote, hub_url
+from openenv.core.loading.sources import find_remote, is_trusted
 from openenv.core.loading.targets import import_folder, installed_environments, installed_folder
 from openenv.core.mcp_client import MCPClientBase, MCPToolClient
 from openenv.errors import InvalidRequest
@@ -27,7 +25,7 @@ from openenv.errors import InvalidRequest
 __all__ = ["AutoAction", "AutoEnv"]
 
 _Name = str | os.PathLike[str]
-_HUB_SECONDS = 10
+_WAKING_SECONDS = 300
 #: The runtime's own clients and actions, which a project may import beside its own.
 _BASES = (
     EnvClient,
@@ -82,17 +80,6 @@ def _action_of(folder: Path) -> type[Any]:
     return _defined_in(folder, Action, "models")
 
 
-def _running_space(space_id: str) -> str | None:
-    """Return the URL at which the hub says that a Space is running, if it does."""
-    request = urllib.request.Request(f"{hub_url()}/api/spaces/{space_id}")
-    try:
-        with urllib.request.urlopen(request, timeout=_HUB_SECONDS) as response:
-            facts = json.load(response)
-        return str(facts["host"]) if facts["runtime"]["stage"] == "RUNNING" else None
-    except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
-        return None  # If the hub is the trouble, the download that follows says so.
-
-
 class AutoEnv:
     """Finds a client by an installed name, a folder, a git URL or a Space id."""
 
@@ -130,8 +117,18 @@ class AutoEnv:
         """
         remote = find_remote(name, revision)
         own_server = docker_image or container_provider or env_vars
-        if remote and remote.space_id and not (base_url or own_server or remote.revision):
-            base_url = _running_space(remote.space_id)
+        trusted = is_trusted(trust_remote_code)
+        space_id = remote.space_id if remote and not remote.revision else None
+        if space_id and not (base_url or own_server) and (trusted or skip_install):
+            try:
+                base_url, headers = running_space(space_id, wait_timeout or _WAKING_SECONDS)
+                if headers:
+                    keywords["headers"] = headers | dict(keywords.get("headers") or {})
+            except SpaceNotRunning as error:
+                if not trusted:
+                    raise InvalidRequest(
+                        f"{error} To download it and run a copy, pass trust_remote_code=True."
+                    ) from None
         client_cls: Any = GenericEnvClient
         if not (skip_install and (base_url or docker_image)):
             folder, commit = _find(name, revision, trust_remote_code)

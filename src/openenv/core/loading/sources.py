@@ -8,10 +8,12 @@ import re
 import shutil
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs
 
+from openenv.core.loading.hub import describe_space, download_space, hub_url
 from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.errors import InvalidRequest, ProviderError
 
@@ -23,10 +25,9 @@ _GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|\w[\w.-]*@\w[\w.-]*:.+")
 _REVISION = re.compile(r"(?P<url>(?:\w+://[^/]*/|[^/:]+:(?!//))[^@]*)@(?P<revision>[^@]+)")
 #: Variables that would point git at the caller's own repository, as they do inside a git hook.
 _OUTER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
-
-
-def hub_url() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+_WHOLE_HASH = re.compile(r"[0-9a-f]{40}")
+_SHORT_HASH = re.compile(r"[0-9a-fA-F]{4,39}")
+_LFS_POINTER = b"version https://git-lfs."
 
 
 def _without_credentials(text: str) -> str:
@@ -64,32 +65,33 @@ def find_remote(name: str | os.PathLike[str], revision: str | None = None) -> Re
     return Remote(address, revision, subdirectory) if _GIT_URL.fullmatch(address) else None
 
 
+def is_trusted(trust_remote_code: bool) -> bool:
+    by_variable = os.environ.get(TRUST_VARIABLE, "").strip().lower() in ("1", "true", "yes")
+    return trust_remote_code is True or by_variable
+
+
 def fetch(remote: Remote, trust_remote_code: bool) -> tuple[Path, str]:
     """Download a repository, given consent to run it. Return its folder and its commit."""
-    by_variable = os.environ.get(TRUST_VARIABLE, "").strip().lower() in ("1", "true", "yes")
-    if trust_remote_code is not True and not by_variable:
+    if not is_trusted(trust_remote_code):
         what = "is no folder here, so it names a Space" if remote.space_id else "is a repository"
         raise InvalidRequest(
             f"{remote} {what}, whose code would be downloaded and run. If you trust it, pass "
             f"trust_remote_code=True or set {TRUST_VARIABLE}=1."
         )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "openenv", "sources")
-    home = cache / hashlib.sha256(str(remote).encode()).hexdigest()[:16]
+    # The folders of version 1 may hold LFS pointers in place of files.
+    home = cache / "v2" / hashlib.sha256(_without_credentials(remote.url).encode()).hexdigest()[:16]
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home) as scratch:
-        work = Path(scratch, "work")
-        work.mkdir()
-        _git(remote, work, "init")
-        _git(remote, work, "remote", "add", "--", "origin", remote.url)
-        _git(remote, work, "fetch", "--depth=1", "--", "origin", remote.revision or "HEAD")
-        commit = _git(remote, work, "rev-parse", "FETCH_HEAD^{commit}")
-        # A folder per commit, so that a newer one never changes under a running server.
-        root = home / commit
-        if not root.is_dir():
-            _git(remote, work, "checkout", commit)
-            shutil.rmtree(work / ".git", ignore_errors=True)  # It may hold the URL's password.
+    # A folder per commit, so that a newer one never changes under a running server.
+    if _WHOLE_HASH.fullmatch(remote.revision or "") and (home / str(remote.revision)).is_dir():
+        root = home / str(remote.revision)  # A cluster's nodes often have no way out.
+    else:
+        with tempfile.TemporaryDirectory(dir=home) as scratch:
+            work = Path(scratch, "work")
+            root = (_from_hub if remote.space_id else _from_git)(remote, work, home)
             try:
-                work.rename(root)
+                if not root.is_dir():
+                    work.rename(root)
             except OSError:
                 if not root.is_dir():  # Otherwise another process got there first.
                     raise
@@ -100,7 +102,51 @@ def fetch(remote: Remote, trust_remote_code: bool) -> tuple[Path, str]:
             f"{remote} has no {MANIFEST_NAME} {place}. Name the environment's folder by "
             "adding #subdirectory=PATH."
         )
-    return folder, commit
+    return folder, root.name.partition("-")[0]
+
+
+def _from_hub(remote: Remote, work: Path, home: Path) -> Path:
+    """Return the commit's place in ``home``. If nothing is there, put its files in ``work``."""
+    space = describe_space(str(remote.space_id), remote.revision)
+    if not _WHOLE_HASH.fullmatch(commit := space.sha or ""):
+        raise ProviderError(f"{hub_url()} names no commit of {remote}. Check HF_ENDPOINT.")
+    if not (home / commit).is_dir():
+        download_space(space, work)
+    return home / commit
+
+
+def _from_git(remote: Remote, work: Path, home: Path) -> Path:
+    """As ``_from_hub``."""
+    work.mkdir()
+    _git(remote, work, "init")
+    _git(remote, work, "remote", "add", "--", "origin", remote.url)
+    revision = remote.revision or "HEAD"
+    try:
+        _git(remote, work, "fetch", "--depth=1", "--", "origin", revision)
+        revision = "FETCH_HEAD"
+    except ProviderError:
+        if not _SHORT_HASH.fullmatch(revision):
+            raise
+        _git(remote, work, "fetch", "--tags", "origin")  # Only the history can complete a hash.
+    commit = _git(remote, work, "rev-parse", f"{revision}^{{commit}}")
+    if (home / commit).is_dir():
+        return home / commit
+    _git(remote, work, "checkout", commit)
+    large = _git(remote, work, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")
+    shutil.rmtree(work / ".git", ignore_errors=True)  # It may hold the URL's password.
+    if pointers := [name for name in large if _is_pointer(work / name)]:
+        warnings.warn(
+            f"{remote} keeps {len(pointers)} file(s) in Git LFS, such as {pointers[0]}, and only "
+            "pointers to them were downloaded. Install git-lfs, then run `git lfs install`.",
+            stacklevel=2,
+        )
+        return home / f"{commit}-pointers"
+    return home / commit
+
+
+def _is_pointer(path: Path) -> bool:
+    small = path.is_file() and path.stat().st_size < 1024
+    return small and path.read_bytes().startswith(_LFS_POINTER)
 
 
 def _git(remote: Remote, folder: Path, *arguments: str) -> str:
@@ -108,14 +154,6 @@ def _git(remote: Remote, folder: Path, *arguments: str) -> str:
         raise ProviderError(f"git is not on PATH. Install it to download {remote}.")
     environ = {name: value for name, value in os.environ.items() if name not in _OUTER_REPOSITORY}
     environ["GIT_TERMINAL_PROMPT"] = "0"
-    if remote.space_id and (token := os.environ.get("HF_TOKEN", "").strip()):
-        # Not on the command line, which other users can read.
-        slot = int(environ.get("GIT_CONFIG_COUNT") or 0)
-        environ |= {
-            "GIT_CONFIG_COUNT": str(slot + 1),
-            f"GIT_CONFIG_KEY_{slot}": f"http.{hub_url()}/.extraHeader",
-            f"GIT_CONFIG_VALUE_{slot}": f"Authorization: Bearer {token}",
-        }
     done = subprocess.run(
         [git, *arguments],
         cwd=folder,
