@@ -9,7 +9,7 @@ from typing import Any
 from openenv.core.env.models import Action, Observation
 from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
 from openenv.core.env.validation import validate
-from openenv.core.worker.session.runner import has_own_truncated
+from openenv.core.worker.session.latest import has_own_truncated
 
 __all__ = ["deserialize_action", "deserialize_action_with_preprocessing", "serialize_observation"]
 

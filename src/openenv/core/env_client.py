@@ -7,13 +7,14 @@ import dataclasses
 import os
 import typing
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from openenv.core.client.connection import Connection
+from openenv.core.client.expanding import expand
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
 from openenv.core.client.options import ClientOptions
@@ -320,16 +321,43 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """
         return self._dispatch(self._ask("snapshot"))
 
-    def restore(self, handle: str) -> PendingResult[ObservationT]:
-        """Return to a snapshot, and return the result of that moment (None before any reset).
-
-        Args:
-            handle: What ``snapshot`` returned. It can be restored any number of times.
+    def checkpoint(self) -> PendingCall[bytes]:
+        """Return this exact state as bytes, for ``restore`` in any session of the environment.
 
         Raises:
-            InvalidRequest: This session has no such snapshot.
+            Unsupported: The environment does not export its state.
+        """
+        return self._dispatch(self._ask("checkpoint"))
+
+    def restore(self, handle: str | bytes) -> PendingResult[ObservationT]:
+        """Return to a snapshot or a checkpoint, and return that moment's result, if it had one.
+
+        Args:
+            handle: What ``snapshot`` or ``checkpoint`` returned. It can be restored many times.
+
+        Raises:
+            InvalidRequest: There is no such snapshot, or the checkpoint is refused.
+            Unsupported: The checkpoint's episode went differently when it was played again.
         """
         return self._dispatch_result(self._play("restore", finish(handle)))
+
+    def expand(
+        self, nodes: Iterable[tuple[str, ActionT]]
+    ) -> PendingCall[list[tuple[str, StepResult[ObservationT]]]]:
+        """Play each action from its snapshot, and return a new handle and the result for each.
+
+        The session's own state is unchanged. If a node fails, no snapshot is kept, and the
+        error's ``details["node"]`` is its index.
+
+        Args:
+            nodes: Pairs of a handle and an action.
+
+        Raises:
+            InvalidRequest: There is no such snapshot, or an action was refused.
+            CapacityReached: The session has no room for so many snapshots.
+        """
+        pairs = [[finish(handle), self._step_payload(action)] for handle, action in nodes]
+        return self._dispatch(self._expand(pairs))
 
     def release(self, handle: str) -> PendingCall[None]:
         """Free the snapshot for which ``snapshot`` returned ``handle``."""
@@ -434,6 +462,13 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         payload = yield from self._connection.call(Request(op, 0, data, False, self._plain))
         if payload is None:
             return typing.cast("StepResult[ObservationT]", None)
+        return self._read(payload)
+
+    def _expand(self, pairs: list[list[Any]]) -> Flow[list[tuple[str, StepResult[ObservationT]]]]:
+        children = yield from expand(self._ask, pairs)
+        return [(handle, self._read(payload)) for handle, payload in children]
+
+    def _read(self, payload: dict[str, Any]) -> StepResult[ObservationT]:
         if metadata := payload["observation"].get("metadata"):
             payload["metadata"] = metadata
         result = self._parse_result(payload)

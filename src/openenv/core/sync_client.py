@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, cast
 
 from typing_extensions import TypeVar
@@ -29,7 +29,7 @@ class _Calls(Protocol[ObservationT]):
 
     def reset(self, *args: Any, **options: Any) -> _Call[StepResult[ObservationT]]: ...
     def step(self, action: Any, **keywords: Any) -> _Call[StepResult[ObservationT]]: ...
-    def restore(self, handle: str) -> _Call[StepResult[ObservationT]]: ...
+    def restore(self, handle: str | bytes) -> _Call[StepResult[ObservationT]]: ...
     def describe(self) -> _Call[ServedDescription]: ...
     def render(self) -> _Call[NDArray]: ...
     def snapshot(self) -> _Call[str]: ...
@@ -92,9 +92,21 @@ class SyncEnvClient(Generic[ActionT, ObservationT, StateT, ClientT]):
         """Have the server keep this exact state, and return a handle for ``restore``."""
         return finish(self._calls.snapshot())
 
-    def restore(self, handle: str) -> StepResult[ObservationT]:
-        """Return to a snapshot, and return the result of that moment."""
+    def checkpoint(self) -> bytes:
+        """Return this exact state as bytes, for ``restore`` in any session of the environment."""
+        data: bytes = finish(self._calls.checkpoint())
+        return data
+
+    def restore(self, handle: str | bytes) -> StepResult[ObservationT]:
+        """Return to a snapshot or a checkpoint, and return the result of that moment."""
         return finish(self._calls.restore(handle))
+
+    def expand(
+        self, nodes: Iterable[tuple[str, ActionT]]
+    ) -> list[tuple[str, StepResult[ObservationT]]]:
+        """Play each action from its snapshot, and return a new handle and the result for each."""
+        children: list[tuple[str, StepResult[ObservationT]]] = finish(self._calls.expand(nodes))
+        return children
 
     def connect(self) -> Self:
         """Open the session now, rather than on first use, and return this client."""

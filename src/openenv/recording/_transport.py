@@ -22,7 +22,7 @@ from openenv.recording.preparing import draw_seed
 
 _RECORDED = ("reset", "step", "snapshot", "restore", "release")
 #: These leave the session as it was. A fork's own calls are not recorded.
-_PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork")
+_PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork", "checkpoint")
 
 
 def _as_sent(request: Request) -> Any:

@@ -9,6 +9,8 @@ from openenv.core.env.models import Settings
 
 #: In ``--expose``, this stands for every name.
 EVERYTHING = "*"
+#: Called behind the session's back, these would leave it wrong about its episode.
+OWN_OPERATIONS = ("reset", "step", "close")
 
 
 def is_exposed(name: str, exposed: Collection[str]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
@@ -10,6 +10,8 @@ from openenv.core._util.json_schema import resolve_ref
 from openenv.core.env.agents import Agents
 from openenv.core.env.models import Settings
 from openenv.core.env.spaces import Spaces
+
+ExportKind = Literal["direct", "replay"]
 
 
 def inline_root(schema: dict[str, Any]) -> dict[str, Any]:
@@ -93,6 +95,8 @@ class ServedDescription(_Facts):
     episode_options: dict[str, dict[str, Any]] = {}
     #: The JSON Schemas of ``action``, ``observation``, ``reset_observation`` and ``state``.
     schemas: dict[str, dict[str, Any]] = {}
+    #: Whether a checkpoint holds the state itself or an episode to replay. None: there are none.
+    export: ExportKind | None = None
 
     @field_validator("schemas")
     @classmethod

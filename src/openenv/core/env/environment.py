@@ -42,6 +42,10 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
     do so before changing anything.
 
     For speed in a vector, it may also have ``step_into(action, out)`` and ``reset_into(out)``.
+
+    For checkpoints, and snapshots that need no process, define ``export_state()`` and
+    ``import_state(data)``: its whole state as plain data and arrays. They count only on the class
+    that defines them, since a subclass may hold more.
     """
 
     def reset(self, *args: Any, **options: Any) -> ObservationT:

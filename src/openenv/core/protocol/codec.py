@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import struct
+import threading
 from typing import Any, Generic, TypeVar
 
 import lz4.block
@@ -154,3 +155,16 @@ class Decoder(Generic[T]):
         if len(data) != size:
             raise ValueError(f"an array of shape {shape} takes {size} bytes, not {len(data)}")
         return np.ndarray(shape, dtype, data)
+
+
+class _OwnDecoder(threading.local):
+    def __init__(self) -> None:
+        self.decode = Decoder(object, 2**60).decode
+
+
+_own = _OwnDecoder()
+
+
+def decode_own(message: bytes) -> Any:
+    """Decode what this process has encoded, and so needs no limit."""
+    return _own.decode(message)

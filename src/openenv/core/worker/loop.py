@@ -51,7 +51,7 @@ class Worker:
         self._status_table = status_table
         self._own_process = own_process
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
-        self._runner = Runner(definition, config.defaults, config.exposed)
+        self._runner = Runner(definition, config.defaults, config.exposed, config.max_message_bytes)
         self._copy_operations = CopyOperations(
             self._runner,
             status_table,
@@ -65,6 +65,7 @@ class Worker:
             status_table.row(config.row),
             label=config.label,
             max_message_bytes=config.max_message_bytes,
+            max_snapshot_bytes=config.max_snapshot_bytes,
         )
         self._bind(SessionBinding(config, control, ReplyCache()))
 

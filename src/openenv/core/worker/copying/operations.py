@@ -26,6 +26,7 @@ from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import ReplyCache
 from openenv.core.worker.session.runner import Operation, Runner
+from openenv.core.worker.session.snapshots import unknown_handle
 from openenv.errors import CapacityReached, InvalidRequest, Unsupported
 
 
@@ -172,9 +173,7 @@ class CopyOperations:
     def _find(self, handle: object) -> socket.socket:
         self._copier.check_supported()
         if not isinstance(handle, str) or handle not in self._snapshots:
-            raise InvalidRequest(
-                "Unknown snapshot handle. It was released, or it belongs to another session."
-            )
+            raise unknown_handle()
         return self._snapshots[handle]
 
     @staticmethod

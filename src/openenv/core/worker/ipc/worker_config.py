@@ -22,6 +22,7 @@ class WorkerConfig(msgspec.Struct):
     max_message_bytes: int
     max_snapshots: int
     max_copy_bytes: int = 0
+    max_snapshot_bytes: int = 0
     #: The attributes that clients may use.
     exposed: list[str] = []
     #: ``encode`` takes these from ``server_port.known``, and ``decode`` adds them there.

@@ -7,14 +7,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from openenv.core.env.bridge import AttributeHolder, Bridge, is_exposed
+from openenv.core.env.bridge import OWN_OPERATIONS, AttributeHolder, Bridge, is_exposed
 from openenv.core.env.plain_data import to_data
 from openenv.core.env.validation import refusal
 from openenv.core.worker.session.options import ResetOptions
 from openenv.errors import InvalidRequest, Unsupported
-
-#: Called behind the session's back, these would leave it wrong about its episode.
-_OWN_OPERATIONS = ("reset", "step", "close")
 
 
 class _Access(BaseModel):
@@ -70,7 +67,7 @@ def access_attribute(env: Any, options: ResetOptions, exposed: Collection[str], 
     if isinstance(env, Bridge):
         plan = options.plan(access.settings, None)
         holder = env.real_environment(plan.arguments)
-        options.keep(plan)
+        options.keep(plan.chosen)
     if access.verb == "has":
         return {"value": holder.has_wrapper_attr(name)}
     if access.verb == "set":
@@ -93,7 +90,7 @@ def _read(holder: AttributeHolder, access: _Access) -> dict[str, Any]:
     if callable(value):
         if access.verb == "get":
             return {}
-        if access.name in _OWN_OPERATIONS:
+        if access.name in OWN_OPERATIONS:
             raise InvalidRequest(f"Call the client's own {access.name}, not the attribute.")
         value = value(*access.args, **access.kwargs)
     return {"value": to_data(value, refuse)}

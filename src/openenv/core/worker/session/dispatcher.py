@@ -23,6 +23,7 @@ from openenv.core.protocol.messages import (
 from openenv.core.worker.session.group import Group, StepClock
 from openenv.core.worker.session.replies import ReplyEncoder
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
+from openenv.core.worker.session.snapshots import Snapshots
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
@@ -60,12 +61,15 @@ class Dispatcher:
         *,
         label: str,
         max_message_bytes: int,
+        max_snapshot_bytes: int = 0,
     ) -> None:
         self.reply_cache = ReplyCache()
         self.clock = clock
         self.label = label
         self._runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
+        snapshots = Snapshots(runner, worker_operations, self._step_node, max_snapshot_bytes)
+        self._operations |= snapshots.operations
         self.group = Group(runner, self)
         self._operations |= self.group.operations
         self._replies = ReplyEncoder(lambda: self.group.latest_runner)
@@ -110,6 +114,8 @@ class Dispatcher:
         """Return what a client is told of an exception, and log any that is no refusal."""
         if isinstance(error, InvalidRequest | Unsupported | CapacityReached):
             return error
+        if isinstance(error, EnvError) and op == "expand":  # Its step has logged it.
+            return error
         if isinstance(error, EnvError) and error.code == "FACTORY_ERROR":
             cause = None if isinstance(error.__cause__, OpenEnvError) else error.__cause__
             logger.error("session %s: %s", self.label, error, exc_info=cause)
@@ -149,9 +155,20 @@ class Dispatcher:
             else:
                 reply = operation(request)
             reply.seq = seq
-            return self._replies.encode(reply, request)
+            return self._replies.encode(reply, request, runner)
         except ENVIRONMENT_ERRORS as error:
             return error_reply(self.failure(error, request.op), seq)
+
+    def _step_node(self, request: Request) -> bytes:
+        """Take one of an ``expand``'s steps, which is timed and counted like any other."""
+        runner = self._runner
+        self.clock.step_started()
+        try:
+            return self._replies.encode(runner.operations["step"](request), request, runner)
+        except ENVIRONMENT_ERRORS as error:
+            raise self.failure(error, "step") from None
+        finally:
+            self.clock.step_ended()
 
     @staticmethod
     def _number_of(message: bytes | bytearray) -> int:

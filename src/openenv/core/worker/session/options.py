@@ -90,7 +90,7 @@ class ResetOptions:
             chosen = self._settings_cls.merge(self.chosen if earlier is None else earlier, settings)
         except ValueError as error:
             raise InvalidRequest(f"Invalid setting: {error}") from None
-        arguments |= dict(self._resolve(chosen))
+        arguments |= dict(self.resolve(chosen))
         first = self._chosen is None and earlier is None
         unseen = self._split(self._defaults)[0] if first else {}
         warnings += self._settings_cls.warnings_for(unseen | settings)
@@ -101,11 +101,11 @@ class ResetOptions:
                 arguments[name] = None
         return ResetPlan(arguments, chosen, warnings)
 
-    def keep(self, plan: ResetPlan) -> None:
-        self._chosen = plan.chosen
+    def keep(self, chosen: dict[str, Any]) -> None:
+        self._chosen = chosen
 
     def current_settings(self) -> Settings:
-        return self._resolve(self.chosen)
+        return self.resolve(self.chosen)
 
     def is_untyped(self, name: str) -> bool:
         """Return whether an option reaches ``reset`` with no type that could rebuild it."""
@@ -122,7 +122,7 @@ class ResetOptions:
             if name not in self._settings_cls.model_fields
         }
 
-    def _resolve(self, chosen: Mapping[str, Any]) -> Settings:
+    def resolve(self, chosen: Mapping[str, Any]) -> Settings:
         try:
             return self._settings_cls.model_validate(dict(chosen))
         except ValidationError as error:

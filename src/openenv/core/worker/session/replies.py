@@ -7,7 +7,6 @@ from collections.abc import Callable
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.dumping import untyped_conversions
 from openenv.core.protocol.messages import Reply, Request
-from openenv.core.protocol.plain import to_plain
 from openenv.core.worker.session.runner import Runner
 
 _MAX_WARNINGS = 20
@@ -29,13 +28,9 @@ class ReplyEncoder:
         #: a class that is new to the session.
         self._results = 0
         self._next_search = 1
-        #: The latest reset or step, and the bytes of its reply.
-        self._sent: tuple[Request, bytes] | None = None
 
-    def encode(self, reply: Reply, request: Request) -> bytes:
+    def encode(self, reply: Reply, request: Request, runner: Runner) -> bytes:
         """Return the bytes of ``reply``. Raise ``TypeError`` or ``ValueError`` if it has none."""
-        if request.op in ("restore", "result"):
-            self._repeat_sent(reply, request)
         if request.exact:
             new_class = False
             if request.op == "step":  # Its shape is known, which spares the search two levels.
@@ -43,6 +38,8 @@ class ReplyEncoder:
                 simple = request.plain or values.needs_no_marks(
                     result["reward"], *result["observation"].values()
                 )
+            elif request.op == "expand":  # Its results are encoded already.
+                simple = True
             else:
                 simple = values.needs_no_marks(reply.data, reply.settings)
             if not simple:
@@ -61,24 +58,18 @@ class ReplyEncoder:
                     self._warn(reply, self._converted_on_arrival(request), _FIX)
         encoded = codec.encode(reply, request.lz4)
         if request.op in ("step", "reset"):
-            self._sent = request, encoded
-        elif request.op == "mcp":  # It may have stepped, and answers in another form.
-            self._sent = None
+            if request.plain:
+                runner.latest.plain_reply = encoded
+            else:
+                runner.latest.reply = encoded
         return encoded
-
-    def _repeat_sent(self, reply: Reply, request: Request) -> None:
-        """Give the result as it was sent. The environment may have reused its buffers since."""
-        if self._sent is not None and self._sent[0].plain == request.plain:
-            reply.data = codec.Decoder(Reply, 2**40).decode(self._sent[1]).data
-            if request.plain and self._sent[0].pixels and not request.pixels:
-                reply.data = to_plain(reply.data)
 
     def conversions(self, request: Request) -> Reply:
         """Answer with what the wire changes in the latest observation, each as a sentence."""
         return Reply(data=self._conversions(request.plain))
 
     def _conversions(self, plain: bool) -> list[str]:
-        observation = self._runner().last_observation
+        observation = self._runner().latest.observation
         found = () if observation is None else untyped_conversions(observation, plain)
         sentences = dict.fromkeys(f"The observation's {path} is {what}." for path, what in found)
         return list(sentences)[:_MAX_WARNINGS]

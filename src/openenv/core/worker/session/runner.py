@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -18,10 +17,12 @@ from openenv.core.env.models import Action, Observation, Settings
 from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
 from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
-from openenv.core.protocol.dumping import dump, dump_keeping_pixels, takes_anything
-from openenv.core.protocol.messages import Reply, Request
+from openenv.core.protocol.dumping import dump, takes_anything
+from openenv.core.protocol.messages import MIB, Reply, Request
 from openenv.core.protocol.values import conversions
 from openenv.core.worker.session.attributes import access_attribute
+from openenv.core.worker.session.exports import Exports
+from openenv.core.worker.session.latest import LatestResult, result_of
 from openenv.core.worker.session.mcp import McpSession, takes_a_step
 from openenv.core.worker.session.options import ResetOptions
 from openenv.core.worker.session.tasks import ask_about_tasks
@@ -38,27 +39,22 @@ ENVIRONMENT_ERRORS = (
 )
 
 
-@functools.cache
-def has_own_truncated(kind: type[Any]) -> bool:
-    """A model may declare a ``truncated`` of its own, about cut-off text say."""
-    return any(
-        "truncated" in getattr(base, "__annotations__", {})
-        for base in kind.__mro__
-        if base is not Observation
-    )
-
-
 class Runner:
     """Builds the environment, and offers its methods as ``operations``, each by its wire name."""
 
     def __init__(
-        self, definition: EnvDefinition, defaults: Mapping[str, Any], exposed: Collection[str] = ()
+        self,
+        definition: EnvDefinition,
+        defaults: Mapping[str, Any],
+        exposed: Collection[str] = (),
+        max_message_bytes: int = 100 * MIB,
     ) -> None:
         self.awaiter = Awaiter()
         self._definition = definition
         self._defaults, self._exposed = defaults, exposed
         self._env: Any = None
-        self._last_observation: Any = None
+        self.max_message_bytes = max_message_bytes
+        self.latest = LatestResult()
         self.operations: dict[str, Operation] = {
             "reset": self._reset,
             "step": self._step,
@@ -69,16 +65,13 @@ class Runner:
             "mcp": lambda request: Reply(data=self._mcp.answer(request.data)),
             "tasks": self._tasks,
             "attribute": self._attribute,
+            "checkpoint": self._checkpoint,
+            "restore": self._restore,
         }
 
     @property
     def env(self) -> Any:
         return self._env
-
-    @property
-    def last_observation(self) -> Any:
-        """What the latest reset or step returned, or None."""
-        return self._last_observation
 
     def build(self) -> None:
         """Call the factory, unless that has already succeeded."""
@@ -98,6 +91,9 @@ class Runner:
             else:
                 settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
+            self.exports = Exports(
+                env, self.awaiter.finish, self._options, self.latest, self._definition.name
+            )
         except ENVIRONMENT_ERRORS as error:
             kind = type(error).__name__
             raise EnvError(
@@ -109,7 +105,7 @@ class Runner:
 
     def sibling(self) -> Runner:
         """Return a runner for another environment of the same kind, on the same event loop."""
-        runner = Runner(self._definition, self._defaults, self._exposed)
+        runner = Runner(self._definition, self._defaults, self._exposed, self.max_message_bytes)
         runner.awaiter = self.awaiter
         return runner
 
@@ -118,7 +114,8 @@ class Runner:
         try:
             self.call_hook("close")
         finally:
-            self._env = self._last_observation = None
+            self._env = None
+            self.latest.set(None)
 
     def description(self) -> Description:
         """Return what the environment, which is built, says about itself."""
@@ -147,9 +144,7 @@ class Runner:
 
     def last_result(self, request: Request) -> Reply:
         """Repeat the latest reset's or step's result, with the settings in force."""
-        observation = self._last_observation
-        result = None if observation is None else self._result(observation, request)
-        return Reply(data=result, settings=self._options.chosen)
+        return Reply(data=self.latest.data(request), settings=self._options.chosen)
 
     def _reset(self, request: Request) -> Reply:
         options = {} if request.data is None else request.data
@@ -157,9 +152,9 @@ class Runner:
             raise InvalidRequest("Reset options must be an object of names and values.")
         plan = self._options.plan(options, request.settings)
         observation = self.awaiter.finish(self._reset_env(**plan.arguments))
-        self._options.keep(plan)
+        self._options.keep(plan.chosen)
         expected = self._definition.reset_observation_cls or self._definition.observation_cls
-        self._last_observation = self._observed(observation, expected, "reset")
+        self.latest.set(self._observed(observation, expected, "reset"))
         reply = self.last_result(request)
         reply.warnings = plan.warnings or None
         return reply
@@ -173,8 +168,17 @@ class Runner:
         if type(observation) is not self._definition.observation_cls:
             observation = self.awaiter.finish(observation)
             observation = self._observed(observation, self._definition.observation_cls, "step")
-        self._last_observation = observation
-        return Reply(data=self._result(observation, request))
+        self.latest.set(observation)
+        return Reply(data=result_of(observation, request))
+
+    def _checkpoint(self, request: Request) -> Reply:
+        return Reply(data=self.exports.checkpoint(request.plain, self.max_message_bytes))
+
+    def _restore(self, request: Request) -> Reply:
+        warnings = self.exports.restore(request.data, self.max_message_bytes)
+        reply = self.last_result(request)
+        reply.warnings = warnings or None
+        return reply
 
     def _tool_action(self, fields: Any, error: ValidationError) -> Any:
         """A tool environment takes both tool actions, whichever action it declares."""
@@ -212,6 +216,7 @@ class Runner:
             settings=settings,
             episode_options=self._options.episode_schemas(),
             schemas=self._definition.schemas(),
+            export=self.exports.kind,
         )
         return Reply(data=dump(served, request.plain))
 
@@ -264,21 +269,3 @@ class Runner:
             raise TypeError(
                 f"{method} returned {type(value).__name__}, not {expected.__name__}.{why}"
             ) from None
-
-    @staticmethod
-    def _result(observation: Any, request: Request) -> dict[str, Any]:
-        keep_pixels = request.plain and request.pixels
-        fields = (
-            dump_keeping_pixels(observation) if keep_pixels else dump(observation, request.plain)
-        )
-        result = {
-            "observation": fields,
-            "reward": fields.pop("reward", None),
-            "done": fields.pop("done", False),
-        }
-        if has_own_truncated(observation.__class__):
-            if fields.get("truncated") is True and result["done"]:
-                result["truncated"] = True
-        elif fields.pop("truncated", False):
-            result["truncated"] = result["done"] = True
-        return result

@@ -123,6 +123,7 @@ class Stepper:
                     action = self._check_action(action, True)
                 except ValueError as error:
                     raise InvalidRequest(f"Invalid action: {error}") from None
+            self._runner.latest.bypassed = True
             outcome: Outcome = self._run(self._step_into, action, self._out)
             return outcome
         field = self._reader.spaces.action_field
@@ -134,6 +135,7 @@ class Stepper:
     def reset(self) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
         if self._reset_into is not None:
+            self._runner.latest.bypassed = True
             return rows.RUNNING, self._run(self._reset_into, self._out)
         result, info = self._play("reset", self._reset_options)
         return rows.OVER_AT_RESET if result["done"] else rows.RUNNING, info
