@@ -8,13 +8,15 @@ import secrets
 import uuid
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from atari_env.games import parse_game
 from atari_env.models import AtariAction, AtariObservation, AtariState
 from atari_env.scores import describe_score
 from atari_env.server.console import ALE_VERSION
-from atari_env.server.game import Game
+from atari_env.server.game import Game, SavedGame
 from atari_env.settings import AtariSettings, resolve_settings
 from openenv.core import spaces
 from openenv.core.env_server import (
@@ -32,6 +34,16 @@ _FRAMES_PER_SECOND = 60
 
 # OpenEnv's typed client sends these with every action unless told otherwise, whatever is running.
 _UNSTATED = {"game_name": "pong", "obs_type": "rgb", "full_action_space": False}
+#: A state is the emulator's own, so it holds for one version. The number is that of our layout.
+_SIMULATOR = f"ale-py {ALE_VERSION}, layout 1"
+
+
+class _Saved(msgspec.Struct):
+    settings: bytes
+    game: SavedGame | None
+    seed: int | None
+    episode_id: str | None
+    step_count: Annotated[int, msgspec.Meta(ge=0)]
 
 
 class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
@@ -99,6 +111,42 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         self._step_count += 1
         return game.step_into(action, out)
 
+    def export_state(self) -> dict[str, Any]:
+        """Return the whole state: the emulator, its held action, the frames and the counters."""
+        game = self._game
+        return {
+            "simulator": _SIMULATOR,
+            "settings": game.settings_json if game else b"",
+            "game": game and game.export(),
+            "seed": self._seed,
+            "episode_id": self._episode_id,
+            "step_count": self._step_count,
+        }
+
+    def import_state(self, data: dict[str, Any]) -> None:
+        """Continue from what ``export_state`` returned.
+
+        Raises:
+            InvalidRequest: It is of another version of ALE, or it is no such state.
+        """
+        if (theirs := data["simulator"]) != _SIMULATOR:
+            raise InvalidRequest(
+                f"The checkpoint is of another simulator: {str(theirs)[:80]}, and this server has "
+                f"{_SIMULATOR}. The session is as it was.",
+                details={"checkpoint": "simulator"},
+            )
+        saved, game = msgspec.convert(data, _Saved), self._game
+        self._game = None  # If the rest fails, the console is in no state to play on from.
+        if saved.game is not None:
+            if game is None or game.settings_json != saved.settings:
+                game = Game(AtariSettings.model_validate_json(saved.settings), 0, game)
+                # ALE learns some of a mode's rules only in a reset.
+                self._screen_shape = game.start(0).screen.shape
+            game.load(saved.game)
+            self._game = game
+        self._seed, self._episode_id = saved.seed, saved.episode_id
+        self._step_count = saved.step_count
+
     @property
     def state(self) -> AtariState:
         """The episode's counters, seed and settings."""
@@ -125,7 +173,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     def render(self) -> NDArray | None:
         """The console's current frame, in colour and at full size whatever ``screen`` holds."""
-        return self._game.ale.getScreenRGB() if self._game else None
+        return self._game.picture() if self._game else None
 
     def get_metadata(self) -> EnvironmentMetadata:
         """Return the environment's name, description and version."""

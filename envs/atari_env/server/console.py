@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import struct
 from typing import NamedTuple
 
 import numpy as np
+
+from atari_env.server.machine import Layout, Machine
 
 try:
     import ale_py
@@ -20,10 +21,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 ALE_VERSION: str = ale_py.__version__
-
-# A serialised ALEState starts with six numbers, then the length of the emulator's own state.
-_INT32 = struct.Struct("<i")
-_LENGTH_OFFSET = 6 * _INT32.size
+#: Each action, at its number.
+ACTIONS = [ale_py.Action(number) for number in range(18)]
 
 
 class ConsoleConfig(NamedTuple):
@@ -43,20 +42,48 @@ class Console:
 
     def __init__(self, config: ConsoleConfig, seed: int = 0) -> None:
         self.config = config
+        #: The state of the console's own generator, where that is known.
+        self._noise: bytes | None = None
         self._load(seed)
 
     def power_on(self, seed: int) -> None:
         """Leave ALE as ``loadROM`` would with this 32-bit ``random_seed``."""
         state = self._loaded_state
         # Sticky actions are all that ALE uses the generator for.
-        if seed != self._loaded_seed and self.config.repeat_action_probability:
-            old, new = _serialised_generator(self._loaded_seed), _serialised_generator(seed)
-            if old not in state:
+        if seed != self._loaded_seed and state.sticky:
+            if state.sticky != _seeded_generator(self._loaded_seed):
                 # This ROM's start-up draws random numbers, so all of its state may depend on them.
                 self._load(seed)
                 return
-            state = _replace_in_state(state, old, new)
-        self.ale.restoreState(ale_py.ALEState(state))
+            state = state._replace(sticky=_seeded_generator(seed))
+        self.restore(state)
+
+    def reset_game(self) -> None:
+        """Start a game."""
+        self.ale.reset_game()
+        self.has_run()
+
+    def has_run(self) -> None:
+        """Note that frames have been played since the latest ``save`` or ``restore``."""
+        self._noise = None
+
+    def save(self) -> Machine:
+        """Return what ALE saves of its state."""
+        state = self.ale.cloneState(include_rng=self.stickiness > 0)
+        machine = self.layout.split(state.serialize())
+        self._noise = machine.noise
+        return machine
+
+    def restore(self, machine: Machine, held: int | None = None) -> None:
+        """Load a state. With a ``held`` action, first set what ALE's loading leaves as it was."""
+        ale = self.ale
+        if held is not None:
+            ale.restoreState(ale_py.ALEState(self.layout.primer(machine).serialised()))
+            ale.act(ACTIONS[held])
+        # Reading a generator's text takes most of the time.
+        shorter = machine._replace(noise=b"") if machine.noise == self._noise else machine
+        ale.restoreState(ale_py.ALEState(shorter.serialised()))
+        self._noise = machine.noise
 
     def _load(self, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -67,21 +94,16 @@ class Console:
         ale.loadROM(str(roms.get_rom_path(self.config.game_name)))
         self.ale = ale
         self._loaded_seed = seed
-        self._loaded_state = ale.cloneState(include_rng=True).serialize()
+        #: The chance of a sticky action, as ALE has rounded it.
+        self.stickiness = ale.getFloat("repeat_action_probability")
+        self.layout = Layout(ale.cloneState(include_rng=False).serialize())
+        self._loaded_state = self.save()
 
 
-def _replace_in_state(state: bytes, old: bytes, new: bytes) -> bytes:
-    changed = bytearray(state.replace(old, new))
-    (length,) = _INT32.unpack_from(state, _LENGTH_OFFSET)
-    _INT32.pack_into(changed, _LENGTH_OFFSET, length + len(new) - len(old))
-    return bytes(changed)
-
-
-def _serialised_generator(seed: int) -> bytes:
+def _seeded_generator(seed: int) -> bytes:
     """A newly seeded ``std::mt19937`` as ALE saves it: 624 words and the position among them."""
     words = np.random.RandomState(seed).get_state()[1].tolist()  # type: ignore[index]
-    text = " ".join(map(str, [*words, len(words)])).encode()
-    return _INT32.pack(len(text)) + text
+    return " ".join(map(str, [*words, len(words)])).encode()
 
 
 _spare: dict[ConsoleConfig, Console] = {}

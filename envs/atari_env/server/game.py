@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+import json
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from atari_env.models import AtariObservation
 from atari_env.server.console import Console, ConsoleConfig, take_console
+from atari_env.server.history import History, SavedHistory
 from atari_env.server.resize import Pixels
 from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
@@ -31,19 +34,33 @@ def _split_seed(seed: int) -> tuple[int, int]:
     return int(noop_seed), int(ale_seed)
 
 
+class SavedGame(msgspec.Struct, array_like=True):
+    """What ``Game.export`` returns."""
+
+    history: SavedHistory
+    screens: tuple[list[Any], list[Any]]
+    #: The state of the generator of no-op starts, as JSON.
+    random: bytes
+    done: bool
+    over: bool
+    score: float
+    lives: int
+
+
 class Game:
     """Plays games in a row under fixed settings. Building one leaves ``previous`` unharmed."""
 
     console: Console
 
     def __init__(self, settings: AtariSettings, seed: int, previous: Game | None) -> None:
-        self.settings = settings
+        self.settings, self.settings_json = settings, settings.model_dump_json().encode()
         config = console_config(settings)
         if previous is not None and previous.console.config == config:
             self.console = previous.console
         else:
             self.console = take_console(config, _split_seed(seed)[1])
         self.ale = ale = self.console.ale
+        self._history = History(self.console)
         self._check_offered("mode", settings.mode, ale.getAvailableModes())
         self._check_offered("difficulty", settings.difficulty, ale.getAvailableDifficulties())
         actions = (
@@ -61,8 +78,30 @@ class Game:
             settings.episodic_life or settings.clip_rewards
         )
         self.done = self.over = False
+        self._saved_random: bytes | None = None
         self._score = 0.0
         self._lives = 0
+
+    def export(self) -> list[Any]:
+        """Return the fields of a ``SavedGame``."""
+        screens, random = list(self._screens.export()), self._random_state()
+        counters = self.done, self.over, self._score, self._lives
+        return [self._history.export(), screens, random, *counters]
+
+    def load(self, saved: SavedGame) -> None:
+        """Go to a moment of a game under these settings. This one must have been started."""
+        self._screens.load(*saved.screens)
+        if saved.random != self._random_state():
+            self._random.bit_generator.state = json.loads(saved.random)
+            self._saved_random = saved.random
+        self._history.load(saved.history)
+        self.done, self.over = saved.done, saved.over
+        self._score, self._lives = saved.score, saved.lives
+
+    def picture(self) -> Pixels:
+        """Return the console's frame, in colour."""
+        self._history.draw()
+        return self.ale.getScreenRGB()
 
     def successor_seed(self) -> int:
         """A seed for a game under other settings, so that one seed fixes a whole session."""
@@ -76,6 +115,7 @@ class Game:
 
     def start_life(self) -> AtariObservation:
         """Begin the episode that follows a lost life. Only ``fire_reset`` emulates frames here."""
+        self._history.draw()
         self._screens = Screens(self.ale, self.settings)
         if self.settings.fire_reset:
             self._pass_lost_life()
@@ -120,12 +160,19 @@ class Game:
             "game_over": self.over,
         }
 
+    def _random_state(self) -> bytes:
+        if self._saved_random is None:
+            self._saved_random = json.dumps(self._random.bit_generator.state).encode()
+        return self._saved_random
+
     def _new_game(self, seed: int | None) -> None:
         self._press_reset(seed)
+        self._saved_random = None
         points = 0
         if self.settings.noop_max:
             for _ in range(self._random.integers(1, self.settings.noop_max + 1)):
                 points += self.ale.act(self._noop)
+                self._history.played(0, 1)
                 if self.ale.game_over():
                     self._press_reset(seed)
                     points = 0
@@ -155,11 +202,12 @@ class Game:
         """Hold an action for one step, and return its reward and whether it cost a life."""
         settings = self.settings
         if settings.max_pool or settings.episodic_life or settings.fire_reset:
-            reward, life_lost = self._play_watching_each_frame(action)
+            reward, life_lost, frames = self._play_watching_each_frame(action)
         else:
-            act, reward, life_lost = self.ale.act, 0, False
-            for _ in range(settings.frameskip):
+            act, reward, life_lost, frames = self.ale.act, 0, False, settings.frameskip
+            for _ in range(frames):
                 reward += act(action)
+        self._history.played(action.value, frames)
         if settings.episodic_life and settings.fire_reset:
             # SB3 looks once a step, and leaves the last life's end to the game.
             lives_before, self._lives = self._lives, self.ale.lives()
@@ -167,8 +215,8 @@ class Game:
         self._score += reward
         return reward, life_lost
 
-    def _play_watching_each_frame(self, action: Action) -> tuple[int, bool]:
-        """Return the reward and whether a life was lost, stopping at the frame of any ending.
+    def _play_watching_each_frame(self, action: Action) -> tuple[int, bool, int]:
+        """Return the reward, whether a life was lost and the frames played, up to any ending.
 
         As in Gymnasium's AtariPreprocessing, that frame is not among those that are pooled.
         """
@@ -180,12 +228,12 @@ class Game:
             if watch_lives:
                 lives_before, self._lives = self._lives, ale.lives()
                 if self._lives < lives_before:
-                    return reward, True
+                    return reward, True, settings.frameskip - frames_left
             if ale.game_over():
                 break
             if frames_left < 2:
                 self._screens.capture(frames_left)
-        return reward, False
+        return reward, False, settings.frameskip - frames_left
 
     def _press_reset(self, seed: int | None) -> None:
         if seed is not None:
@@ -197,7 +245,7 @@ class Game:
                 self.ale.setMode(self.settings.mode)
             if self.settings.difficulty is not None:
                 self.ale.setDifficulty(self.settings.difficulty)
-        self.ale.reset_game()
+        self._history.reset_game()
 
     def _observe(self, reward: float, truncated: bool) -> AtariObservation:
         screen = self._screens.observe()

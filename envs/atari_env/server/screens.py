@@ -30,6 +30,19 @@ class Screens:
         #: The latest frames, each with a first axis of one.
         self._recent: list[Pixels] = []
 
+    def export(self) -> tuple[list[Pixels], list[Pixels]]:
+        """Return the frames that are kept for pooling, and those of the stack, oldest first."""
+        return [one.copy() for one in self._pool or ()], [one[0].copy() for one in self._recent]
+
+    def load(self, pool: list[Pixels], recent: list[Pixels]) -> None:
+        """Take what ``export`` gave, after an ``observe``. Other shapes raise ``ValueError``."""
+        own = [*(self._pool or ()), *(one[0] for one in self._recent)]
+        if [(one.shape, one.dtype) for one in pool + recent] != [(x.shape, x.dtype) for x in own]:
+            raise ValueError("its frames do not fit its settings")
+        for frame, saved in zip(own, pool, strict=False):
+            frame[...] = saved
+        self._recent = [one[None].copy() for one in recent]
+
     def capture(self, frames_left: int) -> None:
         """Keep the current frame for pooling. It is a step's last (0) or the one before (1)."""
         if self._pool is not None:
