@@ -8,9 +8,10 @@ import secrets
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import chess
+import msgspec
 
 from chess_env.models import ChessAction, ChessObservation, ChessSettings, ChessState, Color
 from chess_env.server.fen import read_fen
@@ -20,6 +21,7 @@ from chess_env.server.openings import Opening, OpeningFile, draw_opening, openin
 from chess_env.server.pgn import read_pgn
 from chess_env.server.picture import draw_board
 from chess_env.server.planes import SPACES, action_mask
+from chess_env.server.saving import SavedGame
 from chess_env.server.stockfish import Stockfish
 from openenv.core.env_server import (
     Description,
@@ -34,6 +36,13 @@ from openenv.errors import InvalidRequest
 _REFUSED_MOVE_REWARD = -0.1
 # A drawn seed has to survive JSON readers that hold every number in a double.
 _SEED_BITS = 53
+
+
+class _Saved(msgspec.Struct):
+    game: SavedGame | None
+    episode_id: str | None
+    step_count: Annotated[int, msgspec.Meta(ge=0)]
+    next_seed: Annotated[int, msgspec.Meta(ge=0)]
 
 
 class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
@@ -104,6 +113,34 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
             observation = _observe(game, error=str(reason))
         self._step_count += 1
         return observation
+
+    def export_state(self) -> dict[str, Any]:
+        """Return the whole state: the moves, the opponent's random stream and the counters."""
+        return {
+            "game": self._game and self._game.export(),
+            "episode_id": self._episode_id,
+            "step_count": self._step_count,
+            "next_seed": self._next_seed,
+        }
+
+    def import_state(self, data: dict[str, Any]) -> None:
+        """Continue from what ``export_state`` returned.
+
+        Raises:
+            ValueError, InvalidRequest: It is no such state, or its opponent is not installed.
+        """
+        saved, game = msgspec.convert(data, _Saved), self._game
+        self._game = None  # If the rest fails, the board is in no state to play on from.
+        if (wanted := saved.game) is not None:
+            if game is None or game.origin != (wanted.settings, wanted.root, wanted.seed):
+                chosen = ChessSettings.model_validate_json(wanted.settings)
+                if chosen.opponent == "stockfish":
+                    self._stockfish.start(chosen.opponent_elo)
+                game = Game(read_fen(wanted.root), chosen, wanted.seed, self._stockfish)
+            game.load(wanted)
+            self._game = game
+        self._episode_id, self._step_count = saved.episode_id, saved.step_count
+        self._next_seed = saved.next_seed
 
     @property
     def state(self) -> ChessState:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import io
-import random
+from typing import Any
 
 import chess
 import chess.pgn
 
 from chess_env.encoding import index_to_move
 from chess_env.models import ChessSettings, Result, Termination
-from chess_env.server import moonfish_search
+from chess_env.server import moonfish_search, saving
 from chess_env.server.moves import RefusedMove, parse_move
 from chess_env.server.planes import Planes
 from chess_env.server.stockfish import Stockfish
@@ -19,6 +20,7 @@ _LIMITS = ("max_moves", "max_refused_moves")
 _QUIET_HALF_MOVES_TO_DRAW = 100
 # A position cannot occur for the third time in fewer.
 _QUIET_HALF_MOVES_TO_REPEAT = 8
+_SQUARE_MASKS = dict(zip(chess.SQUARE_NAMES, chess.BB_SQUARES, strict=True))
 
 
 class Game:
@@ -32,7 +34,7 @@ class Game:
         self.seed = seed
         self.refused_moves = 0
         self.max_refused_moves = settings.max_refused_moves or settings.max_moves
-        self._random = random.Random(seed)
+        self._random = saving.CountingRandom(seed)
         self._stockfish = stockfish
         self._last_ply = len(board.move_stack) + settings.max_moves
         # Drawn even when unused, so that naming the colour that was drawn gives the same game.
@@ -42,9 +44,44 @@ class Game:
         self.agent_color = None if settings.opponent is None else color == "white"
         self.planes = Planes(board) if settings.planes else None
         self.termination: Termination | None = None
-        self._moves: list[chess.Move] = []
+        self._packed_moves = b"".join(map(saving.packed, board.move_stack))
+        #: None after `load`, as a search plays one move from there and has no use for the rest.
+        self._moves: list[chess.Move] | None = None
         self._moves_by_uci: dict[str, chess.Move] | None = None
         self._judge()
+
+    @functools.cached_property
+    def origin(self) -> tuple[str, str, int]:
+        """What no move changes: the first three fields of a ``SavedGame``."""
+        settings = self.settings.model_dump_json(exclude={"openings"})
+        return settings, self.board.root().fen(en_passant="fen"), self.seed
+
+    def export(self) -> list[Any]:
+        """Return the fields of a ``SavedGame``."""
+        counts = self._last_ply, self._random.words, self.refused_moves
+        return [*self.origin, self._packed_moves, *counts, self.termination]
+
+    def load(self, saved: saving.SavedGame) -> None:
+        """Go to a moment of a game with this ``origin``, through the last position they share.
+
+        Raises:
+            ValueError: A move is illegal.
+        """
+        board, shared = self.board, saving.shared_moves(self._packed_moves, saved.moves)
+        moves = saving.unpacked(saved.moves[shared * saving.MOVE_SIZE :])
+        while len(board.move_stack) > shared:
+            board.pop()
+        if self.planes is not None:
+            self.planes.rewind(shared)
+        for move in moves:
+            if not board.is_legal(move):
+                raise ValueError(f"its move {len(board.move_stack) + 1} is illegal")
+            board.push(move)
+        if saved.random_words != self._random.words:
+            self._random = saving.CountingRandom(self.seed, saved.random_words)
+        self._packed_moves, self._last_ply = saved.moves, saved.last_ply
+        self.refused_moves, self.termination = saved.refused_moves, saved.termination
+        self._moves = self._moves_by_uci = None
 
     @property
     def truncated(self) -> bool:
@@ -62,12 +99,13 @@ class Game:
 
     def play(self, given: str | int) -> tuple[chess.Move, chess.Move | None]:
         """Play the agent's move and any answer. If either fails, the board stays as it was."""
-        move = (isinstance(given, str) and self.legal_moves.get(given)) or self._parse(given)
+        move = (isinstance(given, str) and self._exactly(given)) or self._parse(given)
         self._push(move)
         try:
             return move, self.let_opponent_move()
         except BaseException:
             self.board.pop()
+            self._packed_moves = self._packed_moves[: -saving.MOVE_SIZE]
             self._judge()
             raise
 
@@ -77,7 +115,7 @@ class Game:
             return None
         opponent, depth = self.settings.opponent, self.settings.opponent_depth
         if opponent == "random":
-            move = self._random.choice(self._moves)
+            move = self._random.choice(self._listed_moves())
         elif opponent == "moonfish":
             move = moonfish_search.best_move(self.board, depth, self._random.getrandbits(64))
         else:
@@ -98,8 +136,20 @@ class Game:
         """The legal moves, by their UCI text."""
         # Built on demand, since the opponent's turn has no use for the text.
         if self._moves_by_uci is None:
-            self._moves_by_uci = {move.uci(): move for move in self._moves}
+            self._moves_by_uci = {move.uci(): move for move in self._listed_moves()}
         return self._moves_by_uci
+
+    def _listed_moves(self) -> list[chess.Move]:
+        if self._moves is None:
+            self._moves = list(self.board.generate_legal_moves())
+        return self._moves
+
+    def _exactly(self, uci: str) -> chess.Move | None:
+        """Return the legal move that has exactly this UCI text, if there is one."""
+        if self._moves is not None:
+            return self.legal_moves.get(uci)
+        moves = self.board.generate_legal_moves(_SQUARE_MASKS.get(uci[:2], chess.BB_EMPTY))
+        return next((move for move in moves if move.uci() == uci), None)
 
     def _player(self, color: chess.Color) -> str:
         return "agent" if self.agent_color in (None, color) else self.settings.opponent_name
@@ -126,6 +176,7 @@ class Game:
 
     def _push(self, move: chess.Move) -> None:
         self.board.push(move)
+        self._packed_moves += saving.packed(move)
         self._judge()
 
     def _judge(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable
 
 import chess
@@ -35,9 +34,18 @@ class Planes:
     def __init__(self, board: chess.Board) -> None:
         self._game = board
         self._board = board.root()
-        self._seen: set[tuple[int, ...]] = set()
-        self._positions = deque([(0,) * encoding.PLANES_PER_POSITION] * encoding.HISTORY)
+        #: Each position, in the order in which they first came, with its place in `_positions`.
+        self._seen: dict[tuple[int, ...], int] = {}
+        self._positions = [(0,) * encoding.PLANES_PER_POSITION] * encoding.HISTORY
         self._note_position()
+
+    def rewind(self, plies: int) -> None:
+        """Forget all but the game's first ``plies`` half-moves."""
+        while len(self._board.move_stack) > plies:
+            self._board.pop()
+            self._positions.pop()
+            if next(reversed(self._seen.values())) == len(self._positions):
+                self._seen.popitem()
 
     def draw(self, viewer: chess.Color) -> NDArray:
         """Return the position and its history as planes, from ``viewer``'s side."""
@@ -47,7 +55,11 @@ class Planes:
             self._note_position()
         clock = (1 << min(board.halfmove_clock, 128)) - 1
         bitboards = [
-            *(plane for position in self._positions for plane in position),
+            *(
+                plane
+                for position in self._positions[: -encoding.HISTORY - 1 : -1]
+                for plane in position
+            ),
             0,
             *self._rights(),
             clock & _FULL,
@@ -72,9 +84,9 @@ class Planes:
             board.pieces_mask(piece, color) for color in colors for piece in chess.PIECE_TYPES
         ]
         position = (*pieces, board.turn, *self._rights())
-        self._positions.pop()
-        self._positions.appendleft((*pieces, _FULL if position in self._seen else 0))
-        self._seen.add(position)
+        repeated = position in self._seen
+        self._seen.setdefault(position, len(self._positions))
+        self._positions.append((*pieces, _FULL if repeated else 0))
 
 
 def action_mask(moves: Iterable[str], fen: str) -> NDArray:
