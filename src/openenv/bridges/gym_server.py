@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import uuid
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from openenv.bridges.gym_arrays import plain_info, write_observation
+from openenv.bridges.gym_attributes import LoggedAttributes
 from openenv.bridges.gym_handoff import unpack
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
 from openenv.bridges.gym_registry import cannot_draw, find_source, missing_library, render_fps
 from openenv.bridges.gym_spaces import from_gym
+from openenv.bridges.replaying import Access, EpisodeLog, Replayed
 from openenv.core.env.arrays import NDArray, equal
-from openenv.core.env.bridge import EVERYTHING, AttributeHolder, Bridge
+from openenv.core.env.bridge import EVERYTHING, OWN_OPERATIONS, AttributeHolder, Bridge, is_exposed
 from openenv.core.env.description import Description, Limits
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
@@ -47,7 +50,7 @@ class GymObservation(Observation):
     )
 
 
-class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
+class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Replayed):
     """A recipe's environment, whose constructor's arguments are the settings.
 
     It is built when it is first needed, as a client may have yet to give a required argument.
@@ -66,6 +69,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._state = State()
         self._steps = 0
         self._running = False
+        self._log = EpisodeLog()
 
     def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
         self._owners, self._exposed = defaults, exposed
@@ -73,7 +77,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
 
     def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
         self._apply(settings)
-        return self._env
+        return LoggedAttributes(self._env, self._log)
 
     def reset(
         self,
@@ -85,10 +89,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     ) -> GymObservation:
         """Start an episode, making the environment again if ``settings`` changed."""
         self._apply(settings)
-        self._running = False
-        observation, info = self._env.reset(seed=seed, options=options)
-        self._state = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
-        self._steps, self._running = 0, True
+        observation, info = self._reset(seed, episode_id, options)
         return GymObservation(observation=observation, metadata=_sendable_info(info))
 
     def step(self, action: GymAction) -> GymObservation:
@@ -99,12 +100,15 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             chosen = self._spaces.action.from_field(action.action, keep_dtype=True)
         except ValueError as error:
             raise InvalidRequest(f"Invalid action: {error}") from None
+        kept = self._log.kept(action.action)
         observation, reward, terminated, truncated, info = self._env.step(chosen)
         self._steps += 1
         self._running = not (terminated or truncated)
+        number = np.asarray(reward, float).item()
+        self._log.stepped(kept, observation, number, terminated, truncated)
         return GymObservation(
             observation=observation,
-            reward=np.asarray(reward, float).item(),
+            reward=number,
             done=not self._running,
             truncated=bool(truncated and not terminated),
             at_limit=bool(truncated),
@@ -115,21 +119,33 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         """Take a vector's step: as ``step``, with the observation written to ``out``."""
         if not self._running:
             raise InvalidRequest("No episode is running. Call reset first.")
+        kept = action if type(action) is int else self._log.kept(action)
         observation, reward, terminated, truncated, info = self._env.step(action)
         self._steps += 1
         self._running = not (terminated or truncated)
-        write_observation(self._spaces.observation, observation, out)
         number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
+        self._log.stepped(kept, observation, number, terminated, truncated)
+        write_observation(self._spaces.observation, observation, out)
         return number, terminated, truncated, info and plain_info(info)
 
     def reset_into(self, out: Any) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the observation written to ``out``."""
-        self._running = False
-        observation, info = self._env.reset(seed=None, options=None)
-        self._state = State(episode_id=str(uuid.uuid4()))
-        self._steps, self._running = 0, True
+        observation, info = self._reset(None, None, None)
         write_observation(self._spaces.observation, observation, out)
         return plain_info(info)
+
+    def export_state(self) -> dict[str, Any]:
+        """Return what the current episode needs to be played again."""
+        env = None if self._changes is None else self._env
+        return self._log.export(env, self._changes, self._state.episode_id)
+
+    def import_state(self, data: dict[str, Any]) -> list[str]:
+        """Play an exported episode again, and go on from there.
+
+        Raises:
+            Unsupported: It went differently.
+        """
+        return self._import(data)
 
     @property
     def state(self) -> State:
@@ -181,6 +197,40 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         if self._changes is not None:
             self._env.close()
 
+    def _reset(
+        self, seed: int | None, episode_id: str | None, options: dict[str, Any] | None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._running = False
+        self._log.resetting(self._env, seed, options)
+        observation, info = self._env.reset(seed=seed, options=options)
+        self._log.started(observation)
+        self._state = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
+        self._steps, self._running = 0, True
+        return observation, info
+
+    def _twin(self, settings: Mapping[str, Any] | None) -> Self:
+        twin = type(self)(self._recipe, self._settings_cls)
+        twin.prepare(self._owners, self._exposed)
+        if settings is not None:
+            self._settings_cls.model_validate(settings)
+            twin._apply(settings)  # noqa: SLF001
+        return twin
+
+    def _repeat_step(self, action: Any) -> None:
+        self.step(GymAction(action=action))
+
+    def _repeat_access(self, access: Access) -> None:
+        _, verb, name, args, kwargs = access
+        if not is_exposed(name, self._exposed) or (verb == "call" and name in OWN_OPERATIONS):
+            raise InvalidRequest(f"It uses {name[:80]!r}, which this server does not --expose.")
+        holder = LoggedAttributes(self._env, self._log)
+        # It may have failed the first time too. The checksums tell whether that matters.
+        with contextlib.suppress(Exception):
+            if verb == "call":
+                holder.get_wrapper_attr(name)(*args, **kwargs)
+            else:
+                holder.set_wrapper_attr(name, *args, **kwargs)
+
     def _apply(self, settings: Mapping[str, Any]) -> None:
         """Build the environment that these settings describe, unless that is the present one."""
         changes = {
@@ -202,6 +252,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         built = self._build(changes)
         self.close()
         (self._env, self._spaces), self._changes, self._running = built, changes, False
+        self._log = EpisodeLog()
+        # Gymnasium makes it on first use. An episode with no seed is replayed from its state.
+        getattr(self._env.unwrapped, "np_random", None)
 
     def _build(self, changes: Mapping[str, Any]) -> tuple[Env, Spaces]:
         try:

@@ -7,9 +7,12 @@ import importlib.metadata
 import random
 import re
 import string
+import struct
+import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from pydantic import Field
 
@@ -42,6 +45,7 @@ __all__ = ["OpenSpielEnvironment", "OpenSpielState"]
 _LONGEST_TEXT = 2**20
 #: The parameter of those games that draw their own random numbers, and have no chance nodes.
 _OWN_SEED = "rng_seed"
+_WORDS = struct.Struct("<625I")
 _OWN_SETTINGS = {
     "information_state": (
         bool,
@@ -55,6 +59,22 @@ class OpenSpielState(MultiAgentState):
     """The episode's counters and moves, which show what the players have hidden."""
 
     history: list[int] = Field(default_factory=list, description="Every action, chance's included")
+
+
+class _Saved(msgspec.Struct):
+    changes: dict[str, Any]
+    information_state: bool
+    text: bool
+    own_seed: int | None
+    #: The actions at each node, chance's included. None before the first reset.
+    moves: list[int | list[int]] | None
+    checksum: int
+    #: The 625 words of the generator of chance.
+    random: bytes
+    returns: list[float]
+    to_act: list[str]
+    episode_id: str | None
+    step_count: int
 
 
 def tidy_name(name: str) -> str:
@@ -117,7 +137,15 @@ class OpenSpielEnvironment(GameEnvironment):
         self._random = random.Random()
         self._position: Any = None
         self._returns: list[float] = []
-        self._with_text = True
+        self._with_text, self._information_state = True, False
+        self._own_seed: int | None = None
+        self._moves: list[int | list[int]] = []
+        sampled = (
+            self._game.get_type().chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC
+        )
+        if (sampled and not self._seeds_itself) or "add_noise" in name:
+            # Its generator is inside the game, and runs on from one episode to the next.
+            vars(self).update(export_state=None, import_state=None)
 
     def reset(
         self, seed: int | None = None, episode_id: str | None = None, **settings: Any
@@ -136,9 +164,11 @@ class OpenSpielEnvironment(GameEnvironment):
         if seed is not None:
             self._random.seed(seed)
         if self._seeds_itself:
-            game = load_game(self._name, changes | {_OWN_SEED: self._random.getrandbits(31)})
+            self._own_seed = self._random.getrandbits(31)
+            game = load_game(self._name, changes | {_OWN_SEED: self._own_seed})
         self._game, self._changes, self._with_text = game, changes, with_text
-        self._position = game.new_initial_state()
+        self._information_state = information_state
+        self._position, self._moves = game.new_initial_state(), []
         self._returns = [0.0] * game.num_players()
         return self._advance()
 
@@ -156,10 +186,57 @@ class OpenSpielEnvironment(GameEnvironment):
                 raise InvalidRequest(f"{agent} cannot play {move}. Its legal actions are {shown}.")
         self._begin_step()
         if position.is_simultaneous_node():
-            position.apply_actions([chosen.get(agent, pyspiel.INVALID_ACTION) for agent in names])
+            self._play([int(chosen.get(agent, pyspiel.INVALID_ACTION)) for agent in names])
         else:
-            position.apply_action(*chosen.values())
+            self._play(int(*chosen.values()))
         return self._advance()
+
+    def export_state(self) -> dict[str, Any]:
+        """Return the whole state: the game's parameters, its moves and the generator of chance."""
+        started = self._position is not None
+        saved = _Saved(
+            changes=dict(self._changes),
+            information_state=self._information_state,
+            text=self._with_text,
+            own_seed=self._own_seed,
+            moves=list(self._moves) if started else None,
+            checksum=_checksum(self._position),
+            random=_WORDS.pack(*self._random.getstate()[1]),
+            returns=list(self._returns),
+            to_act=list(self._to_act),
+            episode_id=self._episode_id,
+            step_count=self._step_count,
+        )
+        return msgspec.structs.asdict(saved)
+
+    def import_state(self, data: dict[str, Any]) -> None:
+        """Continue from what ``export_state`` returned. OpenSpiel sees only its legal moves.
+
+        Raises:
+            ValueError, InvalidRequest: It is no state of this game.
+            Unsupported: Its moves lead to another position here.
+        """
+        saved, game, position = msgspec.convert(data, _Saved), self._game, None
+        if saved.changes != self._changes or self._seeds_itself:
+            self._settings_cls.model_validate(saved.changes)
+            seed = {} if saved.own_seed is None else {_OWN_SEED: saved.own_seed}
+            game = load_game(self._name, saved.changes | seed)
+        if saved.moves is not None:
+            position = _position_after(game, saved.moves)
+        if _checksum(position) != saved.checksum:
+            raise Unsupported(
+                f"This game of {self._name} cannot be restored exactly: its moves lead to another "
+                "position here. The session is as it was.",
+                details={"checkpoint": "replay", "step": saved.step_count},
+            )
+        if game is not self._game or saved.information_state != self._information_state:
+            self._agents, self._method = _describe(game, saved.information_state)
+        self._random.setstate((3, _WORDS.unpack(saved.random), None))
+        self._game, self._changes, self._own_seed = game, saved.changes, saved.own_seed
+        self._information_state, self._with_text = saved.information_state, saved.text
+        self._position, self._moves, self._returns = position, saved.moves or [], saved.returns
+        self._episode_id, self._step_count = saved.episode_id, saved.step_count
+        self._to_act = saved.to_act
 
     @property
     def state(self) -> OpenSpielState:
@@ -181,12 +258,16 @@ class OpenSpielEnvironment(GameEnvironment):
             version=importlib.metadata.version("open-spiel"),
         )
 
+    def _play(self, move: int | list[int]) -> None:
+        _apply(self._position, move)
+        self._moves.append(move)
+
     def _advance(self) -> MultiAgentObservation[Any]:
         """Play on to the next decision or the end, and return what the players see there."""
         position = self._position
         while position.is_chance_node():
             outcomes, chances = zip(*position.chance_outcomes(), strict=True)
-            position.apply_action(self._random.choices(outcomes, chances)[0])
+            self._play(self._random.choices(outcomes, chances)[0])
         earlier = self._returns
         if self._step_count or position.is_terminal():
             self._returns = position.returns()
@@ -223,6 +304,30 @@ class OpenSpielEnvironment(GameEnvironment):
             text=text,
             action_names=names,
         )
+
+
+def _apply(position: Any, move: int | list[int]) -> None:
+    (position.apply_actions if isinstance(move, list) else position.apply_action)(move)
+
+
+def _position_after(game: Any, moves: list[int | list[int]]) -> Any:
+    position, players = game.new_initial_state(), range(game.num_players())
+    for number, move in enumerate(moves, 1):
+        if isinstance(move, int):
+            legal = not position.is_simultaneous_node() and move in position.legal_actions()
+        else:
+            legal = position.is_simultaneous_node() and all(
+                one in (position.legal_actions(player) or [pyspiel.INVALID_ACTION])
+                for player, one in zip(players, move, strict=True)
+            )
+        if not legal:
+            raise ValueError(f"its move {number} is illegal")
+        _apply(position, move)
+    return position
+
+
+def _checksum(position: Any) -> int:
+    return zlib.crc32(str(position).encode())
 
 
 _TENSORS = ("observation_tensor", "information_state_tensor")

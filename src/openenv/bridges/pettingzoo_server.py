@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -16,6 +16,7 @@ from openenv.bridges.gym_spaces import from_gym
 from openenv.bridges.multi_agent import GameEnvironment, settings_model
 from openenv.bridges.pettingzoo_games import arguments_of, find_game, missing_library
 from openenv.bridges.pettingzoo_import import pettingzoo
+from openenv.bridges.replaying import EpisodeLog, Replayed
 from openenv.core.env.agents import (
     AgentObservation,
     Agents,
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 __all__ = ["PettingZooEnvironment"]
 
 
-class PettingZooEnvironment(GameEnvironment):
+class PettingZooEnvironment(GameEnvironment, Replayed):
     """A PettingZoo environment, whose constructor's arguments are the settings.
 
     The setting ``parallel`` chooses between its two forms, where it has both.
@@ -56,6 +57,7 @@ class PettingZooEnvironment(GameEnvironment):
         self._name, self._makers = name, find_game(name)
         self._changes: dict[str, Any] = {}
         self._has_reset = False
+        self._log = EpisodeLog()
         self._env, self._agents = self._build({})
         defaults, any_name = arguments_of(self._makers, self._env)
         fields: dict[str, Any] = {
@@ -82,12 +84,15 @@ class PettingZooEnvironment(GameEnvironment):
         """
         self._apply(settings)
         self._begin_episode(episode_id)
+        self._log.resetting(self._env, seed, options)
         first = self._env.reset(seed=seed, options=options)
         self._has_reset = True
-        if not self._agents.simultaneous:
-            return self._turn_result()
-        observations, infos = first
-        return self._parallel_result(observations, {}, {}, {}, infos)
+        if self._agents.simultaneous:
+            result = self._parallel_result(first[0], {}, {}, {}, first[1])
+        else:
+            result = self._turn_result()
+        self._log.started(_shown(result))
+        return result
 
     def step(self, action: MultiAgentAction[Any]) -> MultiAgentObservation[Any]:
         """Play the actions of the agents in ``to_act``.
@@ -96,12 +101,28 @@ class PettingZooEnvironment(GameEnvironment):
             InvalidRequest: No episode is running, or an action is out of turn or of its space.
         """
         chosen = self._agents.read_actions(action.actions, self._to_act)
+        kept = {agent: self._log.kept(one) for agent, one in action.actions.items()}
         self._begin_step()
         if self._agents.simultaneous:
             actions = {agent: chosen[str(agent)] for agent in self._env.agents}
-            return self._parallel_result(*self._env.step(actions))
-        self._env.step(*chosen.values())
-        return self._turn_result()
+            result = self._parallel_result(*self._env.step(actions))
+        else:
+            self._env.step(*chosen.values())
+            result = self._turn_result()
+        self._log.stepped(kept, _shown(result), 0.0, False, False)
+        return result
+
+    def export_state(self) -> dict[str, Any]:
+        """Return what the current episode needs to be played again."""
+        return self._log.export(self._env, self._changes, self._episode_id)
+
+    def import_state(self, data: dict[str, Any]) -> list[str]:
+        """Play an exported episode again, and go on from there.
+
+        Raises:
+            Unsupported: It went differently.
+        """
+        return self._import(data)
 
     @property
     def state(self) -> MultiAgentState:
@@ -147,6 +168,15 @@ class PettingZooEnvironment(GameEnvironment):
     def _draws(self) -> bool:
         return getattr(self._env.unwrapped, "render_mode", None) == "rgb_array"
 
+    def _twin(self, settings: Mapping[str, Any] | None) -> Self:
+        self._settings_cls.model_validate(settings or {})
+        twin = type(self)(self._name, self._settings_cls)
+        twin._apply(settings or {})  # noqa: SLF001
+        return twin
+
+    def _repeat_step(self, action: Any) -> None:
+        self.step(MultiAgentAction(actions=action))
+
     def _apply(self, settings: Mapping[str, Any]) -> None:
         changes = {
             name: value
@@ -168,6 +198,7 @@ class PettingZooEnvironment(GameEnvironment):
             raise InvalidRequest(f"{self._name} refused {changes}: {problem}") from None
         self._env.close()
         (self._env, self._agents), self._changes, self._has_reset = built, changes, False
+        self._log = EpisodeLog()
 
     def _build(self, changes: Mapping[str, Any]) -> tuple[Any, Agents]:
         arguments, (aec, parallel) = dict(changes), self._makers
@@ -245,6 +276,13 @@ class PettingZooEnvironment(GameEnvironment):
         }
         to_act = [str(env.agent_selection)] if env.agents else []
         return self._result(parts, to_act, [str(agent) for agent in last_seen])
+
+
+def _shown(result: MultiAgentObservation[Any]) -> list[Any]:
+    """What a replay must give again. An ``info`` may hold times."""
+    parts = result.agents.values()
+    outcomes = [(one.reward, one.terminated, one.truncated) for one in parts]
+    return [repr((result.to_act, outcomes)), *(one.observation for one in parts)]
 
 
 def _outcome(
