@@ -21,6 +21,7 @@ from openenv.adapters.opening import Target, Wrappers, open_members
 from openenv.adapters.pool import Pool, close_groups
 from openenv.adapters.results import Results, Steps
 from openenv.bridges.gym_import import gymnasium
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env import columns
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.spaces import Spaces
@@ -234,6 +235,7 @@ def make_vec(
     render_mode: str | None = None,
     wrappers: Wrappers = (),
     spaces: Spaces | None = None,
+    provider: Provider | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedVectorEnv:
@@ -252,6 +254,8 @@ def make_vec(
         render_mode: As for ``openenv.make``.
         wrappers: As for ``openenv.make``.
         spaces: As for ``openenv.make``.
+        provider: What starts the target's servers, such as a ``SlurmProvider``. The members are
+            spread over its replicas, and closing the vector stops them.
         client_options: As for ``openenv.make``.
         **settings: Reset options that hold for every member's every episode.
 
@@ -263,6 +267,10 @@ def make_vec(
     )
     if not targets:
         raise InvalidRequest("The list of targets is empty.")
+    if provider is not None:
+        if len(targets) > 1 or "://" in str(targets[0]):
+            raise InvalidRequest("A provider starts one target, not a URL. Give it replicas=.")
+        client_options = {**(client_options or {}), "provider": provider}
     count = len(member_settings or targets) if num_envs is None else num_envs
     if not hasattr(count, "__index__") or count < 1:
         raise InvalidRequest(f"num_envs must be a whole number, 1 or more, not {count!r}.")

@@ -8,14 +8,27 @@ import math
 import sys
 from pathlib import Path
 
+from openenv._hints import unknown_name
 from openenv.cli.arguments import count
 from openenv.core._util.assignments import parse_assignments
+from openenv.core.containers import runtime
+from openenv.core.containers.runtime.base import Provider
+from openenv.core.loading.targets import import_object
 from openenv.errors import InvalidRequest
 from openenv.evaluation import Model, evaluate
 from openenv.evaluation.folder import REPORT_NAME
 from openenv.evaluation.summary import figures
 
 _MODEL_FLAGS = ("model_url", "request", "system", "no_tools", "extract", "images")
+_PROVIDERS = {
+    "process": "LocalProcessProvider",
+    "uv": "UVProvider",
+    "docker": "LocalDockerProvider",
+    "swarm": "DockerSwarmProvider",
+    "kubernetes": "KubernetesProvider",
+    "ray": "RayProvider",
+    "slurm": "SlurmProvider",
+}
 
 
 def _number(text: str) -> float:
@@ -63,6 +76,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-steps", type=count, metavar="N", help="stop a rollout there (100 for a model)")
     add("--keep-state", action="store_true", help="put the last state in each rollout's row")
 
+    add = parser.add_argument_group(
+        "where it is served (by default, in a process here)"
+    ).add_argument
+    add("--provider", metavar="NAME", help=f"{', '.join(_PROVIDERS)} or MODULE:FUNCTION")
+    add("--provider-option", action="append", default=[], metavar="KEY=VALUE", help="as replicas=8")
+
     add = parser.add_argument_group("how it is scored").add_argument
     add("--pass-threshold", type=_number, default=1.0, metavar="X", help="the least return (1)")
     add("--step-timeout", type=_number, metavar="SECONDS", help="for a server that is started")
@@ -93,6 +112,27 @@ def _model(args: argparse.Namespace) -> Model | None:
     )
 
 
+def _provider(args: argparse.Namespace) -> Provider | None:
+    name = args.provider
+    if name is None:
+        if args.provider_option:
+            raise InvalidRequest("--provider-option needs --provider NAME.")
+        return None
+    if ":" not in name and name not in _PROVIDERS:
+        raise InvalidRequest(unknown_name("provider", name, _PROVIDERS))
+    for word in args.provider_option:
+        if "=" not in word:
+            raise InvalidRequest(f"Write --provider-option as KEY=VALUE, not {word!r}.")
+    make = import_object(name) if ":" in name else getattr(runtime, _PROVIDERS[name])
+    try:
+        provider = make(**parse_assignments(args.provider_option))
+    except TypeError as error:
+        raise InvalidRequest(f"--provider {name} cannot be made: {error}.") from error
+    if not isinstance(provider, Provider):
+        raise InvalidRequest(f"{name} returned {type(provider).__name__}, which is no provider.")
+    return provider
+
+
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv eval``. The exit status is 1 if a rollout ended in an error."""
     summary = evaluate(
@@ -113,6 +153,7 @@ def run(args: argparse.Namespace) -> int:
         reward_on_error=args.reward_on_error,
         keep_state=args.keep_state,
         token=args.token,
+        provider=_provider(args),
     )
     if args.json:
         print(json.dumps(summary))

@@ -21,6 +21,7 @@ from openenv.core.client import flow
 from openenv.core.client.pending import finish
 from openenv.core.client_flows import ClientFlows
 from openenv.core.connecting import connect
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.protocol.plain import to_plain
@@ -60,6 +61,7 @@ def evaluate(
     keep_state: bool = False,
     token: str | None = None,
     env_vars: Mapping[str, str] | None = None,
+    provider: Provider | None = None,
 ) -> dict[str, Any]:
     """Play every task several times, and write the rollouts, a summary and a report.
 
@@ -86,6 +88,8 @@ def evaluate(
         keep_state: Put each rollout's last ``state()`` in its row.
         token: The server's bearer token.
         env_vars: Variables for a server that is started.
+        provider: What starts the target's servers, such as a ``SlurmProvider``. They are stopped
+            at the end. A run may be resumed under another provider.
 
     Returns:
         What ``summary.json`` holds. Its ``errors`` counts the rollouts that broke.
@@ -105,6 +109,8 @@ def evaluate(
         raise InvalidRequest("Every task would have that seed. Give the first one, as --seed.")
     if tasks is not None and split is not None:
         raise InvalidRequest("Give tasks or a split, not both.")
+    if provider is not None and _server_name(target) == _A_SERVER:
+        raise InvalidRequest("A provider starts one target, not a URL. Give it replicas.")
     client = ModelClient(model) if model else None
     variables = {"OPENENV_MAX_SESSIONS": str(max(_DEFAULT_CAPACITY, 2 * concurrency + 1))}
     if step_timeout is not None:
@@ -113,7 +119,7 @@ def evaluate(
         variables["OPENENV_STEP_TIMEOUT"] = str(step_timeout)
     arrays = model is None or model.images
     with contextlib.closing(
-        _connect(target, token, variables | dict(env_vars or {}), arrays).sync()
+        _connect(target, token, variables | dict(env_vars or {}), arrays, provider).sync()
     ) as env:
         description = env.describe()
         interface = _interface(env.async_client, description, model) if model else None
@@ -152,7 +158,8 @@ def evaluate(
             reward_on_error=reward_on_error,
             keep_state=keep_state,
         )
-        writer = folder.FolderWriter(directory, settings, _secrets(model, token))
+        secrets = _secrets(model, token or getattr(provider, "token", None))
+        writer = folder.FolderWriter(directory, settings, secrets)
         with contextlib.closing(writer):
             try:
                 _play(env.async_client, plan, writer, settings["tasks"]["count"] * rollouts)
@@ -178,12 +185,16 @@ def _server_name(target: Target) -> str:
 
 
 def _connect(
-    target: Target, token: str | None, variables: dict[str, str], arrays: bool
+    target: Target,
+    token: str | None,
+    variables: dict[str, str],
+    arrays: bool,
+    provider: Provider | None,
 ) -> GenericEnvClient:
     if isinstance(target, GenericEnvClient):
         return ClientFlows(target).sibling()
     if isinstance(target, str | os.PathLike):
-        return connect(target, env_vars=variables, token=token, arrays=arrays)
+        return connect(target, env_vars=variables, token=token, arrays=arrays, provider=provider)
     urls = collections.deque(target)
     if not urls or not all("://" in url for url in urls):
         raise InvalidRequest("Several targets must all be URLs, of replicas of one environment.")

@@ -13,6 +13,7 @@ from openenv.core.client.lease import Lease
 from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
 from openenv.core.loading.manifest import MANIFEST_NAME
+from openenv.core.loading.targets import is_reference
 
 
 def home_folder(client_cls: type) -> Path | None:
@@ -34,7 +35,7 @@ def start_server(
 ) -> Flow[tuple[Provider, Lease, str]]:
     """Start a server, and return its provider, the lease that stops it, and its URL.
 
-    The provider defaults to Docker, and the image and the target to those of ``client_cls``.
+    The provider defaults to Docker, the target to that of ``client_cls``, and the image to its.
     ``options`` go to the provider, and what it raises is passed on.
     """
     if provider is None:
@@ -42,10 +43,11 @@ def start_server(
 
         provider = LocalDockerProvider()
     home = home_folder(client_cls)
-    if image is None and home and isinstance(provider, ContainerProvider):
+    named = None if is_reference(os.fspath(target or "")) else target or home
+    if image is None and named and isinstance(provider, ContainerProvider):
         from openenv.core.containers.images.build import default_image
 
-        image = default_image(home)
+        image = default_image(named)
     options = options | {"image": image, "target": target or home}
     if token:
         options["env_vars"] = {"OPENENV_TOKEN": token, **(options.get("env_vars") or {})}
