@@ -18,12 +18,13 @@ PROVIDERS = {
     "swarm": "DockerSwarmProvider",
     "kubernetes": "KubernetesProvider",
     "ray": "RayProvider",
+    "slurm": "SlurmProvider",
 }
 
 
 @dataclass
 class Kind:
-    """One of the six providers."""
+    """One of the providers."""
 
     name: str
 
@@ -49,6 +50,8 @@ class Kind:
 def kind(request):
     if request.param == "ray":
         request.getfixturevalue("ray_cluster")
+    if request.param == "slurm":
+        engines.require("slurm")
     return Kind(request.param)
 
 
@@ -113,7 +116,10 @@ def installed_wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def atari_image(installed_wheel):
+def atari_image(request):
+    if not engines.HAS_DOCKER:
+        return "unused"
+    installed_wheel = request.getfixturevalue("installed_wheel")
     return engines.build("atari_env", python=installed_wheel, cwd=installed_wheel.parent)
 
 
@@ -124,7 +130,7 @@ def chess_image():
 
 @pytest.fixture(scope="session")
 def probe_image():
-    return engines.build(PROBE)
+    return engines.build(PROBE) if engines.HAS_DOCKER else "unused"
 
 
 @pytest.fixture(scope="session")

@@ -4,15 +4,31 @@ import functools
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import docker as docker_api
 import kubernetes
+import pytest
 import ray
 
 from tests.providers.support import marked_processes, openenv, scratch_folders
 
 BASE_IMAGE = os.environ.get("OPENENV_TEST_BASE_IMAGE", "python:3.11-slim")
 OWNED = "openenv.owner"
+RUNNING = os.environ.get("RIG_ENGINES", "docker kubernetes").split()
+HAS_DOCKER = "docker" in RUNNING or "kubernetes" in RUNNING
+
+
+def require(engine):
+    if engine not in RUNNING:
+        pytest.skip(f"It needs the rig's {engine}.")
+
+
+def slurm(*command):
+    """Run one of Slurm's commands, and return the lines that it printed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
 @functools.cache
@@ -36,6 +52,8 @@ def namespace():
 
 
 def pods():
+    if "kubernetes" not in RUNNING:
+        return []
     return core().list_namespaced_pod(namespace(), label_selector=OWNED).items
 
 
@@ -61,11 +79,29 @@ def on_nodes(image):
 
 def everything(mark):
     """Name all that any provider has running."""
+    found = {*marked_processes(mark), *scratch_folders()}
+    found.update(_in_docker() if HAS_DOCKER else ())
+    found.update(_in_kubernetes() if "kubernetes" in RUNNING else ())
+    found.update(_in_slurm() if "slurm" in RUNNING else ())
+    return found
+
+
+def _in_slurm():
+    folders = Path.home().glob(".cache/openenv/slurm/*")
+    return [*slurm("squeue", "-h", "-o", "job %i %j"), *map(str, folders)]
+
+
+def _in_docker():
     api, ours = docker().api, {"label": OWNED}
     found = [f"container {one['Names']}" for one in api.containers(all=True, filters=ours)]
     found += [f"network {one['Name']}" for one in api.networks(filters=ours)]
     if api.info()["Swarm"]["ControlAvailable"]:
         found += [f"service {one['Spec']['Name']}" for one in api.services(filters=ours)]
+    return found
+
+
+def _in_kubernetes():
+    found = []
     for kind, listing in {
         "pod": core().list_namespaced_pod,
         "secret": core().list_namespaced_secret,
@@ -73,7 +109,7 @@ def everything(mark):
     }.items():
         items = listing(namespace(), label_selector=OWNED).items
         found += [f"{kind} {one.metadata.name}" for one in items]
-    return {*found, *marked_processes(mark), *scratch_folders()}
+    return found
 
 
 def live_actors():

@@ -26,6 +26,8 @@ def no_engines(monkeypatch, tmp_path):
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
         monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
         monkeypatch.setenv("TMPDIR", str(tmp_path))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        monkeypatch.setenv("PATH", str(tmp_path))  # `clean --all` must find no real Slurm.
         yield
 
 
@@ -45,8 +47,14 @@ def test_no_kubernetes(tmp_path):
         runtime.KubernetesProvider().start_container("any:1")
 
 
+def test_no_slurm_and_no_apptainer(tmp_path):
+    with pytest.raises(ProviderError, match=r"Slurm's scancel is not on PATH.*\.local\(\)"):
+        runtime.SlurmProvider(PROBE).start()
+    assert "load its module" in openenv("build", PROBE, "--apptainer", check=False).stderr
+    assert not list(tmp_path.glob("openenv*"))
+
+
 def test_no_uv_and_no_docker_command(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
     with pytest.raises(ProviderError, match="pip install uv"):
         runtime.UVProvider(project_path=PROBE).start()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from openenv.errors import InvalidRequest, ProviderError
@@ -12,6 +14,14 @@ from openenv.errors import InvalidRequest, ProviderError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``openenv build``."""
+    add_sources(parser)
+    add = parser.add_argument
+    add("--export", type=Path, metavar="DIR", help="only write the context, for another builder")
+    add("--apptainer", action="store_true", help="build atari-env.sif, or --tag's path, with it")
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that say what to build."""
     add = parser.add_argument
     add("target", nargs="?", default=".", metavar="TARGET", help="a folder or an installed name")
     add("-t", "--tag", help="the image's name (default: atari_env gives atari-env:latest)")
@@ -19,37 +29,76 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-f", "--dockerfile", metavar="FILE", help="default: Dockerfile, then server/Dockerfile")
     add("-c", "--context", metavar="DIR", help="send this folder, which contains the environment")
     add("--no-cache", action="store_true", help="reuse no layer of an earlier build")
-    add("--export", type=Path, metavar="DIR", help="only write the context, for another builder")
+
+
+def log(line: str) -> None:
+    """Show a line of progress."""
+    print(line, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def log_shown() -> Iterator[None]:
+    """Leave a builder's log out of its error, as it is on the screen already."""
+    try:
+        yield
+    except ProviderError as error:
+        raise ProviderError(error.details.get("summary", str(error))) from error
+
+
+def build_with_docker(args: argparse.Namespace, tag: str | None, published: bool = False) -> str:
+    """Build what the arguments of ``add_sources`` name, and return its tag."""
+    from openenv.core.containers.images.build import build_image
+
+    return build_image(
+        args.target,
+        tag=tag,
+        build_args=dict(map(_name_and_value, args.build_arg)),
+        dockerfile=args.dockerfile,
+        context=args.context,
+        no_cache=args.no_cache,
+        published=published,
+        log=log,
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv build`` and return its exit status."""
-    from openenv.core.containers.images.build import build_image, export_context
+    from openenv.core.containers.images.build import export_context
 
-    def log(line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
-
-    sources = {"dockerfile": args.dockerfile, "context": args.context}
-    if args.export:
-        if args.tag or args.build_arg or args.no_cache:
-            raise InvalidRequest("With --export, give --tag and the like to the other builder.")
-        export_context(args.target, args.export, log=log, **sources)
-        print(f"Wrote {args.export}. Build it with: docker build {shlex.quote(str(args.export))}")
-        return 0
-    build_args = dict(map(_name_and_value, args.build_arg))
-    try:
-        tag = build_image(
-            args.target,
-            tag=args.tag,
-            build_args=build_args,
-            no_cache=args.no_cache,
-            log=log,
-            **sources,
-        )
-    except ProviderError as error:  # The log is on the screen already.
-        raise ProviderError(error.details.get("summary", str(error))) from error
-    print(f"Built {tag}")
+    if args.export and (args.tag or args.no_cache or (args.build_arg and not args.apptainer)):
+        raise InvalidRequest("With --export, give --tag and the like to the other builder.")
+    with log_shown():
+        if args.apptainer:
+            _run_apptainer(args)
+        elif args.export:
+            sources = {"dockerfile": args.dockerfile, "context": args.context}
+            export_context(args.target, args.export, log=log, **sources)
+            folder = shlex.quote(str(args.export))
+            print(f"Wrote {args.export}. Build it with: docker build {folder}")
+        else:
+            print(f"Built {build_with_docker(args, args.tag)}")
     return 0
+
+
+def _run_apptainer(args: argparse.Namespace) -> None:
+    from openenv.core.containers.images import apptainer
+
+    build_args = dict(map(_name_and_value, args.build_arg))
+    base = build_args.pop("BASE_IMAGE", None)
+    if build_args or args.dockerfile or args.context:
+        raise InvalidRequest(
+            "--apptainer reads no Dockerfile, and no argument but BASE_IMAGE. For other steps, "
+            "add --export DIR and edit the definition there."
+        )
+    if args.export:
+        apptainer.export_definition(args.target, args.export, base=base, log=log)
+        command = f"apptainer build IMAGE.sif {apptainer.DEFINITION_NAME}"
+        print(f"Wrote {args.export}. In that folder, build it with: {command}")
+        return
+    image = apptainer.build_apptainer_image(
+        args.target, args.tag and Path(args.tag), base=base, no_cache=args.no_cache, log=log
+    )
+    print(f"Built {image}")
 
 
 def _name_and_value(argument: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Remove the containers, services and pods that killed programs left behind."""
+"""Remove the containers, services, pods and jobs that killed programs left behind."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> int:
     from openenv.core.containers.runtime import cleanup
 
     places = {
+        "Slurm": cleanup.in_slurm(),
         "temporary folders": cleanup.in_scratch(),
         "Docker": cleanup.in_docker(),
         "Kubernetes": cleanup.in_kubernetes(args.namespace, args.context),

@@ -173,7 +173,7 @@ start_slurm_node() {
     ip -n "$1" link set eth0 up
     ip -n "$1" link set lo up
     nsenter --net="/run/netns/$1" unshare --uts sh -c 'hostname "$0" && exec "$@"' "$1" \
-        slurmd-wlm -D -N "$1" -d "$(command -v slurmstepd-wlm)" >"$RIG/logs/$1.log" 2>&1 </dev/null &
+        slurmd -D -N "$1" -d "$(command -v slurmstepd)" >"$RIG/logs/$1.log" 2>&1 </dev/null &
 }
 
 slurm_is_idle() { [ "$(sinfo -h -p main -t idle -o %D)" = 2 ]; }
@@ -181,10 +181,13 @@ slurm_is_idle() { [ "$(sinfo -h -p main -t idle -o %D)" = 2 ]; }
 start_slurm() {
     local usr=$RIG_CACHE/slurm/usr state=/run/slurm libraries
     libraries=$(echo "$usr"/lib/*-linux-gnu)
-    export PATH=$usr/bin:$usr/sbin:$PATH:$RIG_CACHE/apptainer/bin
+    export PATH=$RIG/bin:$usr/bin:$usr/sbin:$PATH:$RIG_CACHE/apptainer/bin
     export LD_LIBRARY_PATH=$libraries:$libraries/slurm-wlm${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     export OPENENV_TEST_APPTAINER_BASE=$RIG_CACHE/debian OPENENV_TEST_WHEELS=$RIG_CACHE/wheels
-    mkdir -p "$state/controller"
+    export APPTAINER_USERNS=1 # Run as for an ordinary user, not with all of root's capabilities.
+    mkdir -p "$state/controller" "$RIG/bin"
+    # Under Debian's names for them, the daemons do not know that they are daemons.
+    for name in slurm{ctld,d,stepd}; do ln -s "$usr/sbin/$name-wlm" "$RIG/bin/$name"; done
     cat >"$SLURM_CONF" <<CONF
 ClusterName=rig
 SlurmctldHost=$(hostname -s)($node)
@@ -209,18 +212,18 @@ ReturnToService=2
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 GresTypes=gpu
-NodeName=cpu1 NodeAddr=10.77.0.11 CPUs=2 RealMemory=2000
+NodeName=cpu1 NodeAddr=10.77.0.11 CPUs=2 RealMemory=2000 Gres=gpu:1
 NodeName=cpu2 NodeAddr=10.77.0.12 CPUs=2 RealMemory=2000 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES MaxTime=120 LLN=YES
 PartitionName=urgent Nodes=ALL PriorityTier=2
 CONF
     mknod "$state/gpu0" c 1 3 # A stand-in: Slurm only counts the devices.
-    echo "NodeName=cpu2 Name=gpu File=$state/gpu0" >"$RIG/gres.conf"
+    echo "Name=gpu File=$state/gpu0" >"$RIG/gres.conf"
     mungekey -c -k "$state/munge.key"
     start munged -F -f --key-file "$state/munge.key" --socket "$state/munge.socket" \
         --pid-file "$state/munge.pid" --seed-file "$state/munge.seed"
     await munge munge -n -S "$state/munge.socket"
-    start slurmctld-wlm -D
+    start slurmctld -D
     start_slurm_node cpu1 10.77.0.11
     start_slurm_node cpu2 10.77.0.12
     await Slurm slurm_is_idle

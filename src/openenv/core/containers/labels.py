@@ -26,9 +26,14 @@ def current_owner() -> str:
     return f"{_machine()}-{os.getpid()}-{_start_time(os.getpid())}"
 
 
-def make_scratch() -> Path:
+def make_scratch(parent: Path | None = None) -> Path:
     """Make a folder that ``openenv clean`` removes if this process is killed."""
-    return Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{current_owner()}."))
+    return Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{current_owner()}.", dir=parent))
+
+
+def shared_scratch() -> Path:
+    """Return the parent of the scratch folders that a cluster's nodes must see too."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "openenv", "slurm")
 
 
 def is_orphaned(owner: str) -> bool:

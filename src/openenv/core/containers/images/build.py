@@ -21,6 +21,7 @@ from openenv.core.containers.images.project import (
     Project,
     copy_project,
     replace_file,
+    require_empty,
 )
 from openenv.core.containers.images.requirements import drop_runtime_from_files
 from openenv.core.containers.labels import make_scratch
@@ -40,6 +41,13 @@ def default_image(target: _Path) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-') or 'env'}:latest"
 
 
+def docker_command() -> str:
+    """Return its path. Unlike the API, it has BuildKit and the user's credential helpers."""
+    if not (docker := shutil.which("docker")):
+        raise ProviderError("The docker command is not on PATH. Install Docker to build an image.")
+    return docker
+
+
 def build_image(
     target: _Path,
     *,
@@ -48,6 +56,7 @@ def build_image(
     dockerfile: _Path | None = None,
     context: _Path | None = None,
     no_cache: bool = False,
+    published: bool = False,
     log: Callable[[str], object] = lambda line: None,
 ) -> str:
     """Build the image of a folder or an installed environment, and return its tag.
@@ -55,15 +64,15 @@ def build_image(
     ``log`` gets each line of progress. The project's own files are not changed.
     """
     tag = tag or default_image(target)
-    # The command, not the API, because only it has BuildKit and the user's credential helpers.
-    if not (docker := shutil.which("docker")):
-        raise ProviderError("The docker command is not on PATH. Install Docker to build an image.")
+    docker = docker_command()
     scratch = make_scratch()
     try:
-        export_context(target, scratch, dockerfile=dockerfile, context=context, log=log)
+        export_context(
+            target, scratch, dockerfile=dockerfile, context=context, published=published, log=log
+        )
         command = [docker, "build", "--force-rm", f"--tag={tag}"]
         command += [f"--build-arg={name}={value}" for name, value in (build_args or {}).items()]
-        _run([*command, *(["--no-cache"] if no_cache else []), str(scratch)], log)
+        run_builder([*command, *(["--no-cache"] if no_cache else []), str(scratch)], log)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     return tag
@@ -75,19 +84,19 @@ def export_context(
     *,
     dockerfile: _Path | None = None,
     context: _Path | None = None,
+    published: bool = False,
     log: Callable[[str], object] = lambda line: None,
 ) -> None:
     """Write a folder from which any builder makes the image: ``docker build DESTINATION``."""
-    project = Project(find_folder(target))
+    project = Project(find_folder(target), published)
     root = project.folder if context is None else Path(context).expanduser().resolve()
     if not project.folder.is_relative_to(root):
         raise InvalidRequest(f"The context {root} does not contain {project.folder}.")
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise InvalidRequest(f"{destination} is not an empty folder.")
+    require_empty(destination)
     inside = project.folder.relative_to(root)
     text = _choose_dockerfile(project, dockerfile, log)
 
-    copy_project(root, destination)
+    copy_project(root, destination, published)
     staging = destination / STAGING_FOLDER
     if dockerfiles.installs_runtime(text):
         write_installation(project, staging, INSTALLATION_IN_IMAGE)
@@ -112,18 +121,29 @@ def _choose_dockerfile(project: Project, named: _Path | None, log: Callable[[str
             if path.is_file():
                 return read_text(path)
         raise InvalidRequest(f"There is no Dockerfile at {named}.")
+    return own_dockerfile(project, log) or read_text(_STANDARD_DOCKERFILE)
+
+
+def own_dockerfile(project: Project, log: Callable[[str], object] = lambda line: None) -> str:
+    """Return the text of the project's Dockerfile, or "" if it has none but OpenEnv's stock one."""
     for name in _USUAL_DOCKERFILES:
         if (path := project.folder / name).is_file():
             if not dockerfiles.is_openenv_scaffold(text := read_text(path)):
                 return text
             log(f"{name} is OpenEnv's stock one. Using the standard Dockerfile in its place.")
-    return read_text(_STANDARD_DOCKERFILE)
+    return ""
 
 
-def _run(command: list[str], log: Callable[[str], object]) -> None:
+def run_builder(
+    command: list[str],
+    log: Callable[[str], object],
+    cwd: Path | None = None,
+    failure: str = "The image did not build. Fix the step that failed.",
+) -> None:
+    """Run a command and log its lines. If it fails, raise ``failure`` with the last of them."""
     tail: deque[str] = deque(maxlen=_SHOWN_LINES)
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as build:
         try:
             for raw in build.stdout or ():
@@ -135,8 +155,6 @@ def _run(command: list[str], log: Callable[[str], object]) -> None:
     if build.returncode:
         no_engine = re.search(r"(?i)connect to the docker|error during connect", "\n".join(tail))
         problem = (
-            "No Docker engine answers. Start Docker, or set DOCKER_HOST."
-            if no_engine
-            else "The image did not build. Fix the step that failed."
+            "No Docker engine answers. Start Docker, or set DOCKER_HOST." if no_engine else failure
         )
         raise ProviderError(with_log(problem, list(tail)), details={"summary": problem})

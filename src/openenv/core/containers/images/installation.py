@@ -63,7 +63,9 @@ def write_installation(project: Project, folder: Path, seen_at: PurePath | None 
             continue
         source = dependency.path.resolve()
         if source not in copies:
-            copies[source] = _copy_local(source, folder / "local" / str(len(copies)))
+            copies[source] = _copy_local(
+                source, folder / "local" / str(len(copies)), project.published
+            )
         copy = (seen_at or folder) / copies[source].relative_to(folder).as_posix()
         lines.append(dependency.line.replace("{}", copy.as_uri(), 1))
     return _write_lines(folder / "requirements.txt", lines)
@@ -83,10 +85,10 @@ def _code_of(project: Project) -> str:
     )
 
 
-def _copy_local(source: Path, parent: Path) -> Path:
+def _copy_local(source: Path, parent: Path, published: bool) -> Path:
     copy = parent / source.name
     if source.is_dir():
-        copy_project(source, copy)
+        copy_project(source, copy, published)
         drop_runtime_from_files(copy)
     elif source.is_file():
         parent.mkdir(parents=True)

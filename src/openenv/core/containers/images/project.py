@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from openenv.core._util.text_files import read_text
+from openenv.core.containers.images.ignoring import DockerIgnored, GitIgnored
 from openenv.core.loading.manifest import MANIFEST_NAME, load_manifest
 from openenv.core.loading.targets import find_folder
 from openenv.errors import InvalidRequest
@@ -22,6 +23,7 @@ _NEVER_SENT = {
     *(".git", ".env", STAGING_FOLDER, "__pycache__"),
     *(".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"),
 }
+_VARIABLES_FILE = re.compile(r"\.env(rc|[._ -].*)?|.*\.env", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Project:
     """An environment's folder, as a build or an install sees it."""
 
     folder: Path
+    published: bool = False
+    """Whether others will get its files."""
 
     @classmethod
     def find(cls, target: str | os.PathLike[str]) -> Project:
@@ -64,17 +68,24 @@ def replace_file(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8", newline="\n")
 
 
-def project_files(folder: Path) -> Iterator[Path]:
-    """Yield the files, links and folders that belong in an image, parents first."""
-    ignored = _ignored_patterns(folder)
+def require_empty(destination: Path) -> None:
+    """Refuse to write a context over anything."""
+    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+        raise InvalidRequest(f"{destination} is not an empty folder.")
+
+
+def project_files(folder: Path, published: bool = False) -> Iterator[Path]:
+    """Yield the files, links and folders that belong in an image, parents first.
+
+    One that is ``published`` also goes without what git ignores, and files such as ``.env.local``.
+    """
+    ignored: list[Callable[[Path], bool]] = [DockerIgnored(folder)]
+    if published:
+        ignored += [GitIgnored(folder), lambda path: bool(_VARIABLES_FILE.fullmatch(path.name))]
 
     def walk(parent: Path) -> Iterator[Path]:
         for path in sorted(parent.iterdir()):
-            parts = path.relative_to(folder).parts
-            if path.name in _NEVER_SENT or any(
-                len(pattern) == len(parts) and all(map(fnmatchcase, parts, pattern))
-                for pattern in ignored
-            ):
+            if path.name in _NEVER_SENT or any(ignores(path) for ignores in ignored):
                 continue
             if path.is_symlink() or path.is_file():
                 yield path
@@ -85,23 +96,21 @@ def project_files(folder: Path) -> Iterator[Path]:
     return walk(folder)
 
 
-def _ignored_patterns(folder: Path) -> list[list[str]]:
-    """Return the plain part of ``.dockerignore``, so as not to copy what Docker would drop."""
-    path = folder / ".dockerignore"
-    lines = [line.strip() for line in read_text(path).splitlines()] if path.is_file() else []
-    if any(line.startswith("!") for line in lines):
-        return []
-    plain = [line for line in lines if not any(mark in line for mark in ("#", "**", "[", "\\"))]
-    return [line.strip("/").split("/") for line in plain if line]
-
-
-def copy_project(folder: Path, destination: Path) -> None:
-    """Copy what ``project_files`` lists, keeping symbolic links as links."""
-    paths = list(project_files(folder))  # Listed first, since the destination may be inside.
+def copy_project(folder: Path, destination: Path, published: bool = False) -> None:
+    """Copy what ``project_files`` lists. Symbolic links stay links, unless it is ``published``."""
+    paths = list(project_files(folder, published))  # First, since the destination may be inside.
+    if published:
+        files = {path.resolve() for path in paths if path.is_file() and not path.is_symlink()}
+        for link in filter(Path.is_symlink, paths):
+            if Path(os.path.realpath(link)) not in files:
+                raise InvalidRequest(
+                    f"{link} is a link to something other than a file that is published. "
+                    "Ignore it, or put a copy in its place."
+                )
     destination.mkdir(parents=True, exist_ok=True)
     for path in paths:
         copy = destination / path.relative_to(folder)
         if path.is_dir() and not path.is_symlink():
             copy.mkdir()
         else:
-            shutil.copy2(path, copy, follow_symlinks=False)
+            shutil.copy2(path, copy, follow_symlinks=published)

@@ -12,6 +12,7 @@ _EXPORTS = {
     "LocalProcessProvider": f"{__name__}.local_process",
     "RayProvider": f"{__name__}.ray_provider",
     "RuntimeProvider": f"{__name__}.base",
+    "SlurmProvider": f"{__name__}.slurm_provider",
     "UVProvider": f"{__name__}.uv_provider",
 }
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
         LocalProcessProvider as LocalProcessProvider,
     )
     from openenv.core.containers.runtime.ray_provider import RayProvider as RayProvider
+    from openenv.core.containers.runtime.slurm_provider import SlurmProvider as SlurmProvider
     from openenv.core.containers.runtime.swarm_provider import (
         DockerSwarmProvider as DockerSwarmProvider,
     )

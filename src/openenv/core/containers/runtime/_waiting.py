@@ -26,10 +26,10 @@ def run_uninterrupted(request: Callable[..., T], *args: Any, **kwargs: Any) -> T
         wait([outcome])
 
 
-def wait_until_gone(remains: Callable[[], object]) -> None:
+def wait_until_gone(remains: Callable[[], object], every_s: float = 0.1) -> None:
     """Poll until ``remains()`` is false. Raise ``TimeoutError`` after ``REMOVAL_TIMEOUT_S``."""
     deadline = time.monotonic() + REMOVAL_TIMEOUT_S
     while remains():
         if time.monotonic() > deadline:
             raise TimeoutError(f"they were still there after {REMOVAL_TIMEOUT_S:g} s")
-        time.sleep(0.1)
+        time.sleep(every_s)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from openenv.core.containers.labels import OWNER_LABEL, SCRATCH_PREFIX
+from openenv.core.containers.labels import OWNER_LABEL, SCRATCH_PREFIX, shared_scratch
+from openenv.core.containers.runtime import _slurm
 from openenv.core.containers.runtime._docker import connect, unless_gone
 from openenv.core.containers.runtime._kubernetes import Cluster
 
@@ -25,9 +27,19 @@ class Leftover:
 
 def in_scratch() -> Iterator[Leftover]:
     """Yield the providers' temporary folders."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*"):
-        owner = folder.name.removeprefix(SCRATCH_PREFIX).partition(".")[0]
-        yield Leftover(f"folder {folder}", owner, partial(shutil.rmtree, folder))
+    for parent in (Path(tempfile.gettempdir()), shared_scratch()):
+        for folder in parent.glob(f"{SCRATCH_PREFIX}*"):
+            owner = folder.name.removeprefix(SCRATCH_PREFIX).partition(".")[0]
+            yield Leftover(f"folder {folder}", owner, partial(shutil.rmtree, folder))
+
+
+def in_slurm() -> Iterator[Leftover]:
+    """Yield this user's jobs and steps that have a provider's name, ``GROUP.OWNER``."""
+    _slurm.command("squeue")
+    for kind, selection in {"job": [], "step": ["--steps"]}.items():
+        for number, *name in _slurm.queue(*selection, "--format=%i|%j"):
+            if ours := re.fullmatch(r"openenv-[0-9a-f]{10}\.(\w+-\d+-\d+)", "|".join(name)):
+                yield Leftover(f"{kind} {number}", ours[1], partial(_slurm.run, "scancel", number))
 
 
 def in_docker() -> Iterator[Leftover]:
