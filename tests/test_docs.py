@@ -96,6 +96,7 @@ def test_the_readme_lists_every_page():
         ("validate", "environments"),
         ("build", "deploying"),
         ("clean", "deploying"),
+        ("push", "publishing"),
         ("replay", "recordings"),
         ("view", "recordings"),
     ],

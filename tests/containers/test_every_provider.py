@@ -1,4 +1,4 @@
-"""One suite for all the providers, each on its real engine."""
+"""One suite for all six providers, each on its real engine."""
 
 import hashlib
 import random
@@ -155,7 +155,7 @@ def test_ctrl_c_leaves_nothing(kind, probe_image, leftovers, moment):
             lambda: (
                 engines.pods()
                 or marked_processes(env_vars["PROBE_MARK"])
-                or any(one.startswith("container") for one in leftovers())
+                or engines.docker().containers.list(filters={"label": engines.OWNED})
             )
         )
         run.send_signal(signal.SIGINT)

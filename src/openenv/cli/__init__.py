@@ -20,6 +20,7 @@ _COMMANDS = (
     "init",
     "validate",
     "build",
+    "push",
     "replay",
     "view",
     "export",
