@@ -16,7 +16,7 @@ from openenv.errors import InvalidRequest
 if TYPE_CHECKING:
     from openenv.conformance.outcomes import Outcome
 
-_MARKS = {"passed": "ok", "failed": "FAIL", "skipped": "skip"}
+_MARKS = {"passed": "ok", "failed": "FAIL", "skipped": "skip", "waived": "warn"}
 
 
 def _positive(kind: type[int] | type[float]) -> Callable[[str], float]:
@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-steps", type=_positive(int), default=100, metavar="N", help="in each episode")
     add("--timeout", type=_positive(float), default=30, metavar="S", help="for each call")
+    add("--lenient", action="store_true", help="only warn of what OpenEnv does not require")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -64,6 +65,8 @@ def run(args: argparse.Namespace) -> int:
     for outcome in run_checks(
         target, Plan(args.timeout, args.max_steps, options, policy), args.token
     ):
+        if args.lenient and not outcome.required:
+            outcome = dataclasses.replace(outcome, status="waived")
         outcomes.append(outcome)
         if not args.json:
             print(_lines(outcome), flush=True)
@@ -84,5 +87,7 @@ def _lines(outcome: Outcome) -> str:
         return head + detail
     if outcome.status == "passed":
         return head + outcome.description + (f" ({detail})" if detail else "")
-    advice = textwrap.indent(f"{detail}\nFix: {outcome.fix}", " " * len(head))
-    return head + advice.lstrip()
+    advice = f"{detail}\nFix: {outcome.fix}"
+    if outcome.status == "failed" and not outcome.required:
+        advice += "\nOpenEnv does not require this, so --lenient passes it."
+    return head + textwrap.indent(advice, " " * len(head)).lstrip()

@@ -12,11 +12,13 @@ class Outcome:
 
     id: str
     description: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed", "skipped", "waived"]
     #: What was seen, or why the check did not run.
     detail: str | None = None
     #: What to change, after a failure.
     fix: str | None = None
+    #: False for a failure that an environment for OpenEnv may well have. `--lenient` waives it.
+    required: bool = True
 
 
 class Failure(Exception):
@@ -27,7 +29,11 @@ class Failure(Exception):
         self.fix = fix
 
 
-class Stall(Failure):
+class Breakdown(Failure):
+    """A call that every client makes broke down, which no check may overlook."""
+
+
+class Stall(Breakdown):
     """The server took too long. Each later check would only wait as long again."""
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from openenv.conformance.outcomes import Failure, Stall
+from openenv.conformance.outcomes import Breakdown, Failure, Stall
 from openenv.core.client import flow
 from openenv.core.client.http import fetch
 from openenv.core.client.options import ClientOptions
@@ -80,7 +80,15 @@ class Subject:
     trajectories: list[Trajectory] = field(default_factory=list)
     #: The trajectories repeat, so that a difference from them has some other cause.
     repeatable: bool = False
+    #: What went wrong, by the digest of each guessed action on which the environment raised.
+    bad_guesses: dict[bytes, str] = field(default_factory=dict)
     deadline: float = math.inf
+
+    @property
+    def is_guessed_at(self) -> bool:
+        """Whether actions come from the schema alone, which may allow more than the game does."""
+        said = self.description
+        return (self.plan.policy, said.legal_actions, said.spaces, said.agents) == (None,) * 4
 
     def get(self, path: str) -> Any:
         """Return the JSON at one of the server's paths, or raise ``Failure``."""
@@ -130,7 +138,11 @@ class Probe:
 
     def state(self) -> dict[str, Any]:
         """Return the state. One with no integer ``step_count`` is a ``Failure``."""
-        state = self.call("state", self.env.state)
+        try:
+            state = self.call("state", self.env.state)
+        except Failure as failure:
+            kind = type(failure) if isinstance(failure, Breakdown) else Breakdown
+            raise kind(str(failure), failure.fix) from failure.__cause__
         if not isinstance(state, dict) or type(state.get("step_count")) is not int:
             raise Failure(
                 f"state returned {brief(state)}.",
@@ -167,7 +179,7 @@ class Probe:
                 "Find what it waits for or loops on. If it is only slow, raise --timeout.",
             ) from None
         except SessionLost as error:
-            raise Failure(
+            raise Breakdown(
                 f"{what} ended the session: {error}",
                 "Report a problem as an error, and neither exit nor close the socket.",
             ) from None

@@ -194,7 +194,10 @@ def step(subject: Subject) -> str:
     if _has_tools(subject) and subject.plan.policy is None:
         # Random actions name no real tool, which is as well: a tool may delete something.
         return f"{steps} steps that called no tool; pass --policy to call some"
-    return f"{steps} steps; {ended} of {len(played)} episodes reached their end"
+    summary = f"{steps} steps; {ended} of {len(played)} episodes reached their end"
+    if raised := list(subject.bad_guesses.values()):
+        return f"{summary}; left out {len(raised)} random actions that raised: {raised[0]:.200}"
+    return summary
 
 
 class _Inspector:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from openenv.conformance import behaviour_checks, copy_checks, shape_checks, value_check, wire_check
-from openenv.conformance.outcomes import Failure, Flaw, Outcome, Skip, Stall
+from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client_flows import ClientFlows
@@ -34,6 +34,8 @@ _CHECKS: dict[_Check, str] = {
     copy_checks.restore: "determinism",
     wire_check.json_wire: "reset",
 }
+#: What any client of OpenEnv relies on. The other checks ask for more than OpenEnv does.
+_REQUIRED = {"routes", "schemas", "reset", "description", "step", "json_wire"}
 _SERVER = ("server", "the server starts and opens a session")
 
 
@@ -67,7 +69,8 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
                 yield Outcome(*_label(check), "failed", str(flaw), flaw.fix)
                 continue
             except Failure as failure:
-                outcome = Outcome(*_label(check), "failed", str(failure), failure.fix)
+                required = check.__name__ in _REQUIRED or isinstance(failure, Breakdown)
+                outcome = Outcome(*_label(check), "failed", str(failure), failure.fix, required)
                 stalled = outcome.id if isinstance(failure, Stall) else None
             except OpenEnvError as error:
                 outcome = Outcome(*_label(check), "failed", str(error), _after_refusal(error))

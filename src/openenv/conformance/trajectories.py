@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import time
@@ -14,7 +15,7 @@ import numpy as np
 from openenv.conformance.outcomes import Failure
 from openenv.conformance.probe import Fingerprint, Probe, Result, Trajectory, brief
 from openenv.core.client_types import StepResult
-from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.errors import EnvError, InvalidRequest, OpenEnvError
 from openenv.evaluation.policies import Policy, choose_action, policy_generator, random_policy
 
 #: An episode stops after this long, once it has a few steps, since it is played several times.
@@ -28,12 +29,28 @@ _DECLARE_ACTIONS = (
 )
 
 
+class _BadGuess(Exception):
+    """The environment raised on a guessed action, and may have changed before it did."""
+
+
 def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = None) -> Trajectory:
     """Play until the episode ends, a limit is reached, or a step's result is ``enough``."""
-    result = probe.reset(seed)
-    subject = probe.subject
+    subject, first = probe.subject, probe.reset(seed)
     policy = subject.plan.policy or random_policy(subject.description, policy_generator(seed))
-    return _extend(probe, Trajectory(seed, [], [_fingerprint(result)]), result, policy, enough)
+    for attempt in range(1, _DRAWS + 1):
+        trajectory = Trajectory(seed, [], [_fingerprint(first)])
+        try:
+            return _extend(probe, trajectory, first, policy, enough)
+        except _BadGuess as guess:
+            # What came before that action is sound. It serves, if there is enough of it.
+            if len(trajectory.actions) >= (_FEW_STEPS if attempt < _DRAWS // 2 else 1):
+                return trajectory
+            problem = str(guess)
+        first = probe.reset(seed)
+    raise Failure(
+        f"The environment raised on each of {_DRAWS} random actions. The last, {problem}",
+        f"If that action is legal, fix the exception. If not: {_DECLARE_ACTIONS}",
+    )
 
 
 def branch(probe: Probe, trajectory: Trajectory, steps: int, result: Result) -> Trajectory:
@@ -58,7 +75,9 @@ def branch(probe: Probe, trajectory: Trajectory, steps: int, result: Result) -> 
                 break
         return action
 
-    return _extend(probe, other, result, policy)
+    with contextlib.suppress(_BadGuess):
+        _extend(probe, other, result, policy)
+    return other
 
 
 def _extend(
@@ -85,9 +104,13 @@ def _extend(
 def _act(probe: Probe, policy: Policy, result: Result) -> tuple[Any, Result]:
     description, is_given = probe.subject.description, probe.subject.plan.policy is not None
     seen = StepResult(result["observation"], result.get("reward"), result["done"])
+    bad_guesses = probe.subject.bad_guesses
     for _ in range(_DRAWS):
         try:
-            action = choose_action(policy, seen, description)
+            for _ in range(_DRAWS):
+                action = choose_action(policy, seen, description)
+                if not bad_guesses or _digest(action) not in bad_guesses:
+                    break
         except OpenEnvError as error:
             offer = "Offer a legal action until the episode is done."
             fix = offer if description.legal_actions else _DECLARE_ACTIONS
@@ -96,6 +119,11 @@ def _act(probe: Probe, policy: Policy, result: Result) -> tuple[Any, Result]:
             return action, probe.step(action)
         except InvalidRequest as error:
             refusal = f"step({brief(action)}) was refused: {error}"
+        except Failure as failure:
+            if not (probe.subject.is_guessed_at and isinstance(failure.__cause__, EnvError)):
+                raise
+            bad_guesses[_digest(action)] = str(failure)
+            raise _BadGuess(str(failure)) from None
         if description.legal_actions and not is_given:
             raise Failure(
                 refusal,
