@@ -1,7 +1,9 @@
 """PPO on Atari in one file, with nothing but PyTorch and a served vector.
 
 pip install torch
-python examples/ppo_atari.py --game breakout
+python examples/ppo_atari.py --game breakout --save breakout.pt
+
+With --save, the same command goes on from where a run was stopped, with the same transitions.
 
 The network is that of Mnih et al. (2015), and the defaults are the Atari values of Schulman et al.
 (2017) as CleanRL uses them. The server does the preprocessing. The learner sees clipped rewards and
@@ -12,6 +14,7 @@ import argparse
 import collections
 import statistics
 import time
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -37,6 +40,8 @@ def parse_arguments():
     add("--entropy-weight", type=float, default=0.01)
     add("--value-weight", type=float, default=0.5)
     add("--max-grad-norm", type=float, default=0.5)
+    add("--save", type=Path, metavar="FILE", help="to save the run in, and to resume it from")
+    add("--save-every", type=int, default=10, metavar="UPDATES")
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     return parser.parse_args()
 
@@ -111,6 +116,34 @@ def ppo_loss(network, minibatch, args):
     return (args.value_weight * error - gain - args.entropy_weight * choices.entropy()).mean()
 
 
+def save(path, envs, network, optimizer, frames, scores, updates_done):
+    run = {
+        "envs": envs.state_dict(),
+        "network": network.state_dict(),
+        "optimizer": optimizer.state_dict(),
+        "frames": torch.from_numpy(frames),
+        "scores": [float(score) for score in scores],
+        "updates_done": updates_done,
+        "random": torch.get_rng_state(),
+        "cuda_random": torch.cuda.get_rng_state_all(),
+    }
+    unfinished = path.with_name(path.name + ".part")
+    torch.save(run, unfinished)
+    unfinished.replace(path)  # A run that is killed while it writes keeps its last save.
+
+
+def resume(path, envs, network, optimizer, scores):
+    """Load what `save` wrote. Return the frames to go on from, and the updates that are done."""
+    run = torch.load(path, map_location="cpu")
+    envs.load_state_dict(run["envs"])
+    network.load_state_dict(run["network"])
+    optimizer.load_state_dict(run["optimizer"])
+    scores.extend(run["scores"])
+    torch.set_rng_state(run["random"])
+    torch.cuda.set_rng_state_all(run["cuda_random"][: torch.cuda.device_count()])
+    return run["frames"].numpy(), run["updates_done"]
+
+
 def main():
     args = parse_arguments()
     torch.manual_seed(args.seed)
@@ -119,6 +152,7 @@ def main():
         args.target,
         args.num_envs,
         "same_step",
+        on_crash="recover",
         game_name=args.game,
         preset="envpool",
         episodic_life=True,
@@ -129,10 +163,14 @@ def main():
         batch_size = args.num_envs * args.num_steps
         updates = max(1, args.total_steps // batch_size)
         scores = collections.deque(maxlen=100)
-        frames, _ = envs.reset(seed=args.seed)
+        if args.save and args.save.exists():
+            frames, first = resume(args.save, envs, network, optimizer, scores)
+            print(f"Resuming from {args.save}, after {first * batch_size:,} steps", flush=True)
+        else:
+            frames, first = envs.reset(seed=args.seed)[0], 0
         started = time.perf_counter()
 
-        for update in range(updates):
+        for update in range(first, updates):
             optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - update / updates)
             batch, frames = collect(envs, network, frames, args, scores)
             for _ in range(args.epochs):
@@ -143,8 +181,11 @@ def main():
                     nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm)
                     optimizer.step()
 
-            steps = (update + 1) * batch_size
-            speed = steps / (time.perf_counter() - started)
+            done = update + 1
+            if args.save and (done % args.save_every == 0 or done == updates):
+                save(args.save, envs, network, optimizer, frames, scores, done)
+            steps = done * batch_size
+            speed = (done - first) * batch_size / (time.perf_counter() - started)
             line = f"{steps:,} steps, {speed:,.0f} a second, loss {loss.item():.4f}"
             if scores:
                 line += f", mean score {statistics.fmean(scores):.1f} in {len(scores)} games"

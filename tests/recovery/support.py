@@ -1,12 +1,17 @@
 """Finds and kills the workers and servers that a test started."""
 
 import contextlib
+import json
 import os
 import signal
+import subprocess
+import sys
 
+import numpy as np
 import psutil
 
-from tests.support.servers import alive, wait_until
+from tests.adapters.compare import assert_same
+from tests.support.servers import ROOT, alive, wait_until
 
 REPLAYED, EXPORTED = "tests.recovery.mortal:replayed", "tests.recovery.mortal:exported"
 
@@ -34,3 +39,43 @@ def server_of(flows):
 def worker_of(flows):
     link = flows.session.link
     return link and holder(flows.session.address.port, link.sock.getsockname()[1])
+
+
+def agree(ours, calm, steps, seed=0):
+    """Step two vectors, or two environments, alike. Return how many episodes ended."""
+    ours.action_space.seed(seed)
+    endings = 0
+    for _ in range(steps):
+        actions = legal_actions(ours)
+        result = ours.step(actions)
+        assert_same(result, calm.step(actions))
+        endings += int(np.sum(result[2] | result[3]))
+        if not hasattr(ours, "num_envs") and (result[2] or result[3]):
+            assert_same(ours.reset(), calm.reset())
+    return endings
+
+
+def legal_actions(env):
+    """Draw actions: legal ones in chess, and for the dice only those that do no harm."""
+    space = getattr(env, "single_action_space", env.action_space)
+    size = getattr(space, "n", None)
+    if size == 8:
+        return env.action_space.sample() % 2
+    if size is None or size < 1000:
+        return env.action_space.sample()
+    masks = env.action_masks()
+    return (masks * env.action_space.np_random.random(masks.shape)).argmax(-1)
+
+
+def check_a_killed_trainer_resumes(folder, target, settings, steps):
+    """The second trainer has a server of its own, and three workers where the first had one."""
+    printed = {}
+    for role, status in (("save", -signal.SIGKILL), ("resume", 0)):
+        arguments = [role, folder / "saved", target, json.dumps(settings), str(steps)]
+        command = [sys.executable, "-m", "tests.recovery.trainer", *arguments]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        printed[role] = done.stdout.splitlines()
+    assert printed["resume"] == printed["save"][steps:] and len(set(printed["resume"])) > steps / 2
+    for part in (printed["save"][:steps], printed["resume"]):
+        assert any(not line.endswith(" 0") for line in part), "No episode ended."

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import tracemalloc
 
 import pytest
 
@@ -11,13 +12,11 @@ from openenv.core.client_flows import ClientFlows, client_of
 from openenv.core.containers.runtime.local_process import LocalProcessProvider
 from openenv.errors import EnvError, InvalidRequest, SessionLost
 from tests.recovery.mortal import ABORT, ABORT_ONCE, ENTROPY, NAP, RAISE, REFUSE
-from tests.recovery.support import REPLAYED, kill, server_of
+from tests.recovery.support import EXPORTED, REPLAYED, kill, server_of
 from tests.support.servers import running_server, wait_until
 
-KINDS = [REPLAYED]
 
-
-@pytest.fixture(params=KINDS, ids=lambda target: target.rpartition(":")[2])
+@pytest.fixture(params=[REPLAYED, EXPORTED], ids=lambda target: target.rpartition(":")[2])
 def url(request, served):
     return served(request.param)
 
@@ -103,6 +102,17 @@ def test_a_step_that_kills_once_is_run_again(pair, tmp_path):
     assert pair[0].recoveries == 1
 
 
+def test_a_death_in_the_replay_starts_it_again(pair, tmp_path):
+    marker = tmp_path / "struck"
+    marker.touch()
+    reset_both(pair, seed=1, marker=str(marker))
+    agree(pair, 1, ABORT_ONCE, 0)
+    marker.unlink()
+    kill_worker(pair[0])
+    agree(pair, 1)
+    assert marker.exists() and pair[0].recoveries == 1
+
+
 def test_a_step_that_kills_twice_is_named(pair):
     ours = pair[0]
     reset_both(pair, seed=1, salt=3)
@@ -171,6 +181,37 @@ def test_with_no_export_a_replay_starts_at_the_latest_seeded_reset(served):
                 env.step({"move": 1})
         kill_worker(env)
         assert env.state()["ran"] == 5
+
+
+def test_an_endless_episode_keeps_and_replays_a_bounded_number_of_steps(served):
+    with GenericEnvClient(served(EXPORTED), arrays=True, recover=True) as env:
+        env.reset(seed=1)
+        for _ in range(2100):
+            env.step({"move": 1})
+        kill_worker(env)
+        state = env.state()
+        assert state["step_count"] == 2100 and state["ran"] < 1000
+
+        tracemalloc.start()
+        try:
+            for _ in range(50):
+                env.step({"move": 1, "padding": bytes(2**20)})
+            assert tracemalloc.get_traced_memory()[0] < 16 * 2**20
+        finally:
+            tracemalloc.stop()
+
+
+def test_a_restored_checkpoint_is_recovered_and_follows_a_loss(served):
+    url = served(EXPORTED)
+    with GenericEnvClient(url, recover=True) as ours, GenericEnvClient(url) as calm:
+        calm.reset(seed=1, salt=2)
+        ours.restore(calm.checkpoint())
+        kill_worker(ours)
+        agree((ours, calm), 1)
+        with pytest.raises(SessionLost):
+            ours.step({"move": ABORT})
+        ours.restore(calm.checkpoint())
+        agree((ours, calm), 1)
 
 
 def test_with_no_export_the_journal_stops_at_its_limit(served, monkeypatch):

@@ -41,3 +41,22 @@ def test_an_update_favours_the_action_with_the_advantage():
     example["ppo_loss"](network, batch, args).backward()
     torch.optim.SGD(network.parameters(), lr=0.01).step()
     assert network(seen)[0].probs[0, 1] > before.probs[0, 1]
+
+
+def test_a_killed_run_resumes_and_ends_with_the_same_weights(tmp_path):
+    import torch
+
+    flags = "--num-envs 2 --num-steps 32 --total-steps 384 --epochs 1 --save-every 1 --device cpu"
+
+    def command(name):
+        return [sys.executable, EXAMPLE, *flags.split(), "--save", tmp_path / name]
+
+    subprocess.run(command("whole.pt"), check=True)
+    with subprocess.Popen(command("cut.pt"), stdout=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stdout if line.startswith("128 steps"))
+        run.kill()
+    assert torch.load(tmp_path / "cut.pt")["updates_done"] < 6
+    assert subprocess.check_output(command("cut.pt"), text=True).startswith("Resuming from")
+    whole, cut = (torch.load(tmp_path / name) for name in ("whole.pt", "cut.pt"))
+    assert cut["updates_done"] == 6 and torch.equal(whole["frames"], cut["frames"])
+    assert all(torch.equal(one, cut["network"][name]) for name, one in whole["network"].items())

@@ -11,6 +11,7 @@ from openenv.adapters.batching import objects
 from openenv.adapters.group import Group
 from openenv.adapters.member import Layout, Member, Phase, Transition
 from openenv.adapters.results import Chunk, Failure, observation_at
+from openenv.adapters.saving import SavedMember
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.client.flow import Flow
 from openenv.core.env import columns
@@ -78,6 +79,29 @@ class Episodes:
         for kept, column in zip(self.latest, chunk.columns, strict=True):
             for place, cell in zip(places, column, strict=True):
                 kept[place] = cell
+
+    def save(self, index: int, seen: bool) -> Flow[SavedMember]:
+        """Return one member's state, with its latest observation if one has been ``seen``."""
+        saved = yield from self._members[index].save(crashed=index in self.crashed)
+        saved.seeds, at = self.seeds.get(index), self.ids.index(index)
+        if seen:
+            saved.latest = [
+                leaf.to_field(column[at]) if isinstance(column, list) else column[at, ...]
+                for leaf, column in zip(self._leaves, self.latest, strict=True)
+            ]
+        return saved
+
+    def load(self, index: int, saved: SavedMember) -> Flow[None]:
+        """Undo ``save``, in any group."""
+        self._agreed, at = None, self.ids.index(index)
+        yield from self._members[index].load(saved)
+        (self.crashed.add if saved.crashed else self.crashed.discard)(index)
+        self.seeds.pop(index, None)
+        if saved.seeds is not None:
+            self.seeds[index] = saved.seeds
+        if saved.latest is not None:
+            for leaf, column, cell in zip(self._leaves, self.latest, saved.latest, strict=True):
+                column[at] = leaf.from_field(cell) if isinstance(column, list) else cell
 
     def reset(
         self, seeds: Mapping[int, int | None], options: Sequence[Options], carry_on: bool

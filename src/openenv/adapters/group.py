@@ -238,8 +238,9 @@ class Group:
     def _answer(self, asks: Mapping[int, _Ask]) -> Flow[dict[int, Reply | OpenEnvError]]:
         answers: dict[int, Reply | OpenEnvError] = {}
         keys = list(asks)
-        for start in range(0, len(keys), _CALLS_AT_ONCE):
-            some = keys[start : start + _CALLS_AT_ONCE]
+        at_once = _CALLS_AT_ONCE // max((_weight(one.request) for one in asks.values()), default=1)
+        for start in range(0, len(keys), at_once):
+            some = keys[start : start + at_once]
             answers |= {key: self.lost[asks[key].at] for key in some if asks[key].at in self.lost}
             if some := [key for key in some if key not in answers]:
                 try:
@@ -254,6 +255,13 @@ class Group:
         data = {"size": self.size, "calls": calls}
         replies = yield from self.send(Request("group_call", 0, data, exact=asks[0].request.exact))
         return msgspec.convert(replies, list[Reply])
+
+
+def _weight(request: Request) -> int:
+    """Return how many ordinary calls a request counts as. A checkpoint is far larger than one."""
+    if request.op == "restore" and isinstance(request.data, bytes):
+        return min(_CALLS_AT_ONCE, 1 + len(request.data) // 8192)
+    return 16 if request.op == "checkpoint" else 1
 
 
 class _Finished(Exception):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from openenv._gym_id import ENTRY_POINT, SERVED_ID
+from openenv.adapters import saving
 from openenv.adapters.attributes import Verb, ask
 from openenv.adapters.member import Member
 from openenv.adapters.opening import Target, Wrappers, open_members
@@ -19,6 +20,7 @@ from openenv.core.client import flow
 from openenv.core.client_flows import ClientFlows, ClientHolder
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import Limits, ServedDescription
+from openenv.core.env.plain_data import to_data, with_scalars
 from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
 
@@ -133,6 +135,33 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
             Unsupported: The server cannot copy this session.
         """
         return copy.deepcopy(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return this environment's whole state, as plain data.
+
+        Raises:
+            InvalidRequest: A call has failed since the latest reset.
+            Unsupported: The environment gives no checkpoints.
+        """
+        self._check_open()
+        members, spaces = [flow.run(self._member.save())], self._member.layout.spaces.model_dump()
+        random = saving.random_state(self._np_random), self._np_random_seed
+        assigned = to_data(self._assigned, repr)
+        return saving.write(saving.Saved(members, spaces, None, *random, assigned))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a ``state_dict``, with no reset, on any server of the same environment.
+
+        Raises:
+            InvalidRequest: It is damaged, or is of another environment. Nothing changed.
+            Unsupported: The environment cannot be restored exactly.
+        """
+        self._check_open()
+        saved = saving.read(state_dict, 1, None)
+        self._member.layout.check_fits(saved)
+        flow.run(self._member.load(saved.members[0]))
+        self._assigned = with_scalars(saved.assigned)
+        self._np_random, self._np_random_seed = saving.generator_from(saved.random), saved.seed
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         self._check_open()

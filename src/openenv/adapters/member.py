@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from openenv.adapters.derived_spaces import derive_spaces
+from openenv.adapters.saving import Saved, SavedMember, refused
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
 from openenv.core.client.flow import Flow
@@ -84,6 +85,12 @@ class Layout:
             raise Unsupported(f"render_mode={render_mode!r} is not available. {offer}.")
         return {"render_modes": modes, **({"render_fps": fps} if fps else {})}
 
+    def check_fits(self, saved: Saved) -> None:
+        """Raise ``InvalidRequest`` if a state was saved with other spaces."""
+        theirs = Layout(self.description, Spaces.model_validate(saved.spaces))
+        if difference := self.difference(theirs):
+            raise refused(f"was saved with {difference}")
+
     def difference(self, other: Layout) -> str | None:
         for role in ("observation", "action"):
             ours, theirs = getattr(self, f"{role}_space"), getattr(other, f"{role}_space")
@@ -144,6 +151,48 @@ class Member:
         twin.keep_phase_in(bytearray(1), 0)
         twin._given = dict(self._given)  # noqa: SLF001
         return twin
+
+    def save(self, *, crashed: bool = False) -> Flow[SavedMember]:
+        """Return all that ``load`` needs. One that has ``crashed`` has no environment to save.
+
+        Raises:
+            ResetNeeded: The session may be ahead of what the trainer saw.
+            Unsupported: The environment gives no checkpoints.
+        """
+        if self.phase is Phase.UNKNOWN:
+            raise ResetNeeded(f"{self.phase.value}, or saved. Call reset.")
+        field = self.layout.spaces.action_mask_field
+        return SavedMember(
+            phase=_BYTES[self.phase],
+            fresh=self._fresh,
+            given=self._given,
+            settings=self.layout.description.settings,
+            mask={field: self.fields[field]} if field and field in self.fields else {},
+            crashed=crashed,
+            checkpoint=None if crashed else (yield from self.flows.ask("checkpoint")),
+        )
+
+    def load(self, saved: SavedMember) -> Flow[None]:
+        """Go on from where a member was saved.
+
+        Raises:
+            InvalidRequest, Unsupported: The server refused the checkpoint, and nothing changed.
+        """
+        before, self.phase, result = self.phase, Phase.UNKNOWN, None
+        if saved.checkpoint is None or self.flows.session is None:
+            before = Phase.NEW if before is Phase.NEW else Phase.UNKNOWN
+            yield from self.start_afresh()
+        if saved.checkpoint is not None:
+            try:
+                result = yield from self.flows.ask("restore", saved.checkpoint)
+            except (InvalidRequest, Unsupported):
+                self.phase = before
+                raise
+        self._fresh, self._given, self.fields = saved.fresh, dict(saved.given), saved.mask
+        changed = not equal(saved.settings, self.layout.description.settings)
+        if changed and not (saved.fresh or saved.crashed):
+            yield from self._follow_settings(result["observation"] if result else {})
+        self.phase = _PHASES[saved.phase]
 
     def probe(self) -> Flow[Layout]:
         """Learn the spaces, which depend on the settings, in a session that is then dropped."""

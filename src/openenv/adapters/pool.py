@@ -15,6 +15,7 @@ from openenv.adapters.group import Group
 from openenv.adapters.member import Member, ResetNeeded
 from openenv.adapters.overlapping import close_all, named, run_all
 from openenv.adapters.results import Chunk, Failure, Results, join_columns, order_of
+from openenv.adapters.saving import SavedMember
 from openenv.core.client.flow import Batch, Flow, after, passed, remaining
 from openenv.core.env import columns
 from openenv.core.env.action_batches import ActionChecker, Actions
@@ -162,23 +163,42 @@ class Pool:
         Raises:
             OpenEnvError: The first member's error, which names those that failed.
         """
-        self._check_open()
-        if self.is_batch:
-            raise Unsupported("The members of a gym-vector: target can only be reset and stepped.")
-        try:
-            self._wait_for(self.everyone)
-        except BaseException:
-            self._abandon()
-            raise
+        self._await_steps()
         chosen = [self.everyone[index] for index in indices]
-        rounds = {
-            place: self.groups[place].group.gather({at: question(self.members[at]) for at in ids})
-            for place, (ids, _) in self._by_group(list(set(chosen)), False).items()
-        }
-        answers = {at: one for each in run_all(rounds).values() for at, one in each.items()}
-        if failures := {at: one for at, one in answers.items() if isinstance(one, Exception)}:
-            raise named(failures)
-        return [answers[index] for index in chosen]
+        return self._gather(chosen, lambda at, group: question(self.members[at]))
+
+    def save(self) -> list[SavedMember]:
+        """Return each member's state.
+
+        Raises:
+            InvalidRequest: A result is owed, which the state would be ahead of.
+        """
+        if self.owed:
+            raise InvalidRequest("Some results have not been collected. Call recv, and then save.")
+        self._await_steps()
+        return self._gather(self.everyone, lambda at, group: group.save(at, at not in self.unseen))
+
+    def load(self, saved: Sequence[SavedMember]) -> None:
+        """Undo ``save``, dropping any result that is owed. Unless all load, none can be stepped."""
+        self._await_steps()
+        self._abandon()
+        refusals: list[int] = []
+
+        def load(at: int, group: Episodes) -> Flow[None]:
+            try:
+                yield from group.load(at, saved[at])
+            except (InvalidRequest, Unsupported):
+                refusals.append(at)
+                raise
+
+        try:
+            self._gather(self.everyone, load)
+        except BaseException as error:
+            if len(refusals) < len(saved):
+                self.phases[:] = bytes([FAILED]) * len(saved)
+                error.add_note("Other members may have changed. Load a state again, or reset.")
+            raise
+        self.unseen = {at for at, one in enumerate(saved) if one.latest is None}
 
     def render(self) -> tuple[NDArray, ...]:
         """Return each member's picture."""
@@ -199,6 +219,27 @@ class Pool:
     def _check_open(self) -> None:
         if self._closed:
             raise InvalidRequest("This environment has been closed.")
+
+    def _await_steps(self) -> None:
+        """Get ready for calls to single members."""
+        self._check_open()
+        if self.is_batch:
+            raise Unsupported("The members of a gym-vector: target can only be reset and stepped.")
+        try:
+            self._wait_for(self.everyone)
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _gather(self, chosen: Sequence[int], call: Callable[[int, Episodes], Flow[T]]) -> list[T]:
+        rounds = {}
+        for place, (ids, _) in self._by_group(list(set(chosen)), False).items():
+            episodes = self.groups[place]
+            rounds[place] = episodes.group.gather({at: call(at, episodes) for at in ids})
+        answers = {at: one for each in run_all(rounds).values() for at, one in each.items()}
+        if failures := {at: one for at, one in answers.items() if isinstance(one, Exception)}:
+            raise named(failures)
+        return [answers[index] for index in chosen]
 
     def _check_actions(self, indices: Sequence[int], actions: Any) -> Actions:
         resets_now, phases = self._autoreset is AutoresetMode.NEXT_STEP, self.phases

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from openenv._hints import unknown_name
-from openenv.adapters import attributes
+from openenv.adapters import attributes, saving
 from openenv.adapters.batching import join_some_infos
 from openenv.adapters.episodes import AutoresetMode
 from openenv.adapters.group import Flows
@@ -141,6 +141,29 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise InvalidRequest(f"{count} members need {count} values, not {len(each)}.")
         own = dict(zip(members, each, strict=True))
         self._pool.ask(self._pool.everyone, lambda one: attributes.ask(one, "set", name, own[one]))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return every member's whole state, with pending autoresets and seeds, as plain data.
+
+        Raises:
+            InvalidRequest: A result awaits ``recv``, or a member has failed and needs a reset.
+            Unsupported: The environment gives no checkpoints.
+        """
+        spaces, mode = self._pool.members[0].layout.spaces.model_dump(), self.autoreset_mode.value
+        random = saving.random_state(self._np_random), self._np_random_seed
+        return saving.write(saving.Saved(self._pool.save(), spaces, mode, *random))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a ``state_dict``, with no reset. Servers and ``num_workers`` may differ.
+
+        Raises:
+            InvalidRequest: It is damaged, or is of another environment, size or autoreset mode.
+            Unsupported: The environment cannot be restored exactly.
+        """
+        saved = saving.read(state_dict, self.num_envs, self.autoreset_mode.value)
+        self._pool.members[0].layout.check_fits(saved)
+        self._pool.load(saved.members)
+        self._np_random, self._np_random_seed = saving.generator_from(saved.random), saved.seed
 
     def member_flows(self) -> list[Flows]:
         """Return the way into each member's client, for this project's own tools.

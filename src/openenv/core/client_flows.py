@@ -49,7 +49,7 @@ class ClientFlows(Generic[ClientT]):
     def recover_on(self, others: Iterable[ClientFlows[Any]]) -> None:
         """If the client recovers, let it do so on these clients' servers too."""
         if self.recovery is not None:
-            self.recovery.spares = [one.client._connection.base for one in others]
+            self.recovery.spares[:] = [one.client._connection.base for one in others]
 
     def play(self, op: str, data: Any) -> Flow[StepResult[Any]]:
         """Send a ``reset``, ``step`` or ``restore``, and parse its result as the client does."""

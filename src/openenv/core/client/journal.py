@@ -95,7 +95,8 @@ def digest(request: Request, reply: bytes | bytearray, timed: bool = True) -> in
 def _add(total: int, outcome: _Outcome, timed: bool) -> int:
     if outcome.error:
         return zlib.crc32(outcome.error.get("code", b""), total)
-    return zlib.crc32(_EPISODE_TIME.sub(rb"\1", outcome.data) if timed else outcome.data, total)
+    data = _EPISODE_TIME.sub(rb"\1", bytes(outcome.data)) if timed else outcome.data
+    return zlib.crc32(data, total)
 
 
 def _decode(message: bytes) -> Request:

@@ -7,7 +7,7 @@ import contextlib
 import logging
 import secrets
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any
 
@@ -77,7 +77,7 @@ class RecoveringTransport(TransportWrapper):
         #: How many times the session has been rebuilt.
         self.count = 0
         #: Other clients' servers, to move to if no one will start this one's again.
-        self.spares: Sequence[SessionTransport] = ()
+        self.spares: list[SessionTransport] = []
         #: Stands for the session and those that replace it. A new one means a new environment.
         self.identity = object()
         self._journal = Journal()

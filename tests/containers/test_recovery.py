@@ -1,0 +1,41 @@
+"""A vector outlives its Kubernetes pods."""
+
+import openenv
+from openenv.core.client import journal
+from openenv.core.containers.runtime import KubernetesProvider
+from tests.adapters.compare import assert_same
+from tests.containers import engines
+from tests.providers.support import eventually
+from tests.recovery.chaos import BREAKOUT, MEMBERS
+from tests.recovery.support import agree
+
+
+def test_breakout_goes_on_exactly_when_its_pods_are_deleted(atari_image, monkeypatch):
+    monkeypatch.setattr(journal, "CALLS_BETWEEN_CHECKPOINTS", 40)
+    ours = openenv.make_vec(
+        f"docker:{engines.on_nodes(atari_image)}",
+        MEMBERS,
+        num_workers=4,
+        on_crash="recover",
+        client_options={"provider": KubernetesProvider(replicas=2)},
+        **BREAKOUT,
+    )
+
+    def names():
+        return {pod.metadata.name for pod in engines.pods()}
+
+    def delete(doomed):
+        for name in doomed:
+            engines.core().delete_namespaced_pod(name, engines.namespace())
+        # The vector plays on while they stop.
+        eventually(lambda: agree(ours, calm, 5) >= 0 and names().isdisjoint(doomed), 120)
+
+    with ours, openenv.make_vec("atari_env", MEMBERS, num_workers=1, **BREAKOUT) as calm:
+        assert_same(ours.reset(seed=0), calm.reset(seed=0))
+        agree(ours, calm, 60)
+        delete([min(names())])  # Its groups move to the other pod.
+        agree(ours, calm, 60, seed=1)
+        moved = ours.recoveries
+        delete(names())  # Every group waits for a new pod.
+        assert agree(ours, calm, 130, seed=2)
+        assert moved >= 1 and ours.recoveries >= moved + 4
