@@ -3,15 +3,19 @@
 import hashlib
 import random
 import signal
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from atari_env import AtariAction, AtariEnv
 from atari_env.server.atari_environment import AtariEnvironment
 from openenv.core import GenericEnvClient
+from openenv.core.containers.runtime import LocalProcessProvider
 from openenv.errors import ProviderError, SessionLost, Unauthorized
 from tests.containers import engines
 from tests.providers.support import (
+    PROBE,
     ask,
     await_playing,
     eventually,
@@ -100,6 +104,13 @@ def test_variables_and_limits_reach_the_server(kind, probe_image, leftovers):
             ask(env, "hold_memory", 600)
 
 
+def listening_at(url):
+    """Return the addresses to which this machine's sockets on the URL's port are bound."""
+    port = urlsplit(url).port
+    sockets = [one for one in psutil.net_connections() if one.status == psutil.CONN_LISTEN]
+    return {one.laddr.ip for one in sockets if one.laddr.port == port}
+
+
 def test_it_listens_on_loopback_or_asks_for_a_token(kind, probe_image):
     provider = kind.for_probe(replicas=1)
     with start_probe(provider, kind.image(probe_image)) as env:
@@ -107,11 +118,22 @@ def test_it_listens_on_loopback_or_asks_for_a_token(kind, probe_image):
         (url,) = provider.endpoints()
         eventually(lambda: "Serving probe_env" in provider.logs()[0])
         if kind.name in ("process", "uv", "docker"):
-            assert url.startswith("http://127.0.0.1:")
+            # The URL would say 127.0.0.1 of a server on 0.0.0.0 too.
+            assert listening_at(url) == {"127.0.0.1"}
         else:
+            if kind.name == "kubernetes":  # The port that is forwarded to the pod.
+                assert listening_at(url) == {"127.0.0.1"}
             assert len(provider.token) >= 32
             with pytest.raises(Unauthorized):
                 GenericEnvClient(base_url=url).reset()
+
+
+def test_a_process_that_listens_beyond_loopback_asks_for_a_token():
+    provider = LocalProcessProvider(PROBE, host="0.0.0.0")
+    with start_probe(provider):
+        assert listening_at(provider.base_url) == {"0.0.0.0"}
+        with pytest.raises(Unauthorized):
+            GenericEnvClient(base_url=provider.base_url).reset()
 
 
 def test_a_server_that_dies_at_start_is_reported_at_once(kind, probe_image, leftovers):

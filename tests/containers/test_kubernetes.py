@@ -105,6 +105,34 @@ def test_kubernetes_works_from_inside_the_cluster(image, namespace):
     assert [pod.metadata.name for pod in core.list_namespaced_pod(namespace).items] == ["trainer"]
 
 
+def test_kubernetes_starts_pods_under_restricted_pod_security(image, namespace):
+    core, labels = engines.core(), {"pod-security.kubernetes.io/enforce": "restricted"}
+    core.patch_namespace(namespace, {"metadata": {"labels": labels}})
+    bare = {"metadata": {"name": "bare"}, "spec": {"containers": [{"name": "a", "image": image}]}}
+
+    def is_refused():
+        try:
+            core.create_namespaced_pod(namespace, bare, dry_run="All")
+        except kubernetes.client.ApiException as error:
+            return "violates PodSecurity" in error.body
+
+    eventually(is_refused)
+
+    def with_a_number(pod):
+        pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": 0.01}
+
+    provider = KubernetesProvider(namespace=namespace, edit_pod=with_a_number)
+    with start_probe(provider, image) as env, env.fork() as twin:
+        assert ask(twin, "privileges") == {"uid": 1000, "capabilities": 0}
+        (pod,) = core.list_namespaced_pod(namespace).items
+        assert pod.spec.security_context.seccomp_profile.type == "RuntimeDefault"
+        assert pod.spec.containers[0].resources.requests["cpu"] == "10m"
+
+    as_root = engines.on_nodes(engines.BASE_IMAGE)
+    with pytest.raises(ProviderError, match=r"forbids root.*USER 1000"):
+        KubernetesProvider(namespace=namespace).start_container(as_root)
+
+
 def test_kubernetes_reports_pods_that_a_quota_forbids(image, namespace):
     quota = {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}}
     engines.core().create_namespaced_resource_quota(namespace, quota)

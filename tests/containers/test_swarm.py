@@ -1,5 +1,7 @@
 """OpenEnv's own calls and arguments, on Docker and Swarm."""
 
+import importlib
+import os
 import socket
 
 import pytest
@@ -8,6 +10,16 @@ from openenv.core import GenericEnvClient
 from openenv.core.containers.runtime import DockerSwarmProvider, LocalDockerProvider
 from openenv.errors import ProviderError
 from tests.containers import engines
+
+TRAINER = """
+from openenv.core import GenericEnvClient
+from openenv.core.containers.runtime import {provider}
+
+provider = {provider}(replicas=1, start_timeout_s=90)
+with GenericEnvClient.from_docker_image({image!r}, provider=provider).sync() as env:
+    count = env.step({{"do": "count"}}).observation["answer"]
+    print("count:", count, "token:", bool(provider.token))
+"""
 
 
 @pytest.mark.parametrize("cls", [LocalDockerProvider, DockerSwarmProvider], ids=["docker", "swarm"])
@@ -21,6 +33,42 @@ def test_a_chosen_port_and_command(cls, probe_image):
         assert url.endswith(f":{port}")
         with GenericEnvClient(base_url=url, token=provider.token).sync() as env:
             assert not env.reset().done
+
+
+@pytest.mark.parametrize(
+    ("provider", "network", "token"),
+    [
+        ("LocalDockerProvider", "bridge", True),
+        ("LocalDockerProvider", "host", False),
+        ("DockerSwarmProvider", "bridge", True),
+    ],
+)
+def test_a_client_that_is_itself_in_a_container(provider, network, token, probe_image):
+    scheme, _, path = os.environ["DOCKER_HOST"].partition("://")
+    volumes = [f"{path if scheme == 'unix' else '/var/run/docker.sock'}:/docker.sock"]
+    for name in ("docker", "requests", "urllib3", "certifi", "idna", "charset_normalizer"):
+        volumes.append(f"{importlib.import_module(name).__path__[0]}:/lent/{name}:ro")
+    output = engines.docker().containers.run(
+        probe_image,
+        ["python", "-c", TRAINER.format(provider=provider, image=probe_image)],
+        user="root",
+        network_mode=network,
+        volumes=volumes,
+        environment={"DOCKER_HOST": "unix:///docker.sock", "PYTHONPATH": "/lent"},
+        remove=True,
+    )
+    assert f"count: 1 token: {token}" in output.decode()
+
+
+def test_docker_pulls_for_a_platform_that_its_own_image_is_not_for(probe_image):
+    # The name points at a closed port on loopback, so that no registry is asked.
+    image, api = "127.0.0.1:9/probe:latest", engines.docker().api
+    api.tag(probe_image, image)
+    try:
+        with pytest.raises(ProviderError, match=r"for linux/s390x .* could not be pulled"):
+            LocalDockerProvider(run_options={"platform": "linux/s390x"}).start_container(image)
+    finally:
+        api.remove_image(image)
 
 
 def test_docker_reports_a_port_in_use(probe_image):

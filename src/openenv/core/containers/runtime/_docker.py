@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from openenv._hints import missing_extra
 from openenv.core._util.addresses import is_loopback
+from openenv.core._util.retries import with_retries
 from openenv.core.containers.labels import GROUP_LABEL
 from openenv.core.containers.runtime._managed import ManagedContainers
+from openenv.core.containers.runtime._passing import may_pass
 from openenv.errors import ProviderError
+
+#: Docker and Podman mount a container's /etc/hostname from a folder that is named by its id.
+_OWN_CONTAINER = re.compile(rb"/([0-9a-f]{64})/(?:userdata/)?hostname /etc/hostname ")
 
 
 def connect() -> Any:
@@ -24,7 +31,7 @@ def connect() -> Any:
     try:
         return docker.from_env()
     except docker.errors.DockerException as error:
-        where = os.environ.get("DOCKER_HOST", "its usual socket")
+        where = os.environ.get("DOCKER_HOST", "the socket of the current Docker context")
         raise ProviderError(
             f"No Docker engine answers at {where}. Start Docker, set DOCKER_HOST, or use .local(), "
             f"which needs no engine. ({error})"
@@ -61,16 +68,34 @@ class DockerEngineProvider(ManagedContainers):
         url = urlsplit(api.base_url)
         return None if url.scheme == "http+docker" or is_loopback(url.hostname) else url.hostname
 
+    def _own_network(self) -> tuple[str, dict[str, Any]] | None:
+        """If this program is in one of the engine's containers, return a network that it is on."""
+        with suppress(FileNotFoundError), unless_gone():
+            if own := _OWN_CONTAINER.search(Path("/proc/self/mountinfo").read_bytes()):
+                facts = self._docker.api.inspect_container(own[1].decode())
+                networks = facts["NetworkSettings"]["Networks"].items()
+                # On the host's network it has no address, and the host's loopback is its own.
+                return next(((name, one) for name, one in networks if one["IPAddress"]), None)
+        return None
+
     def _image_id(self, image: str) -> str:
         """Return the id of ``image``, pulling it if the engine lacks it."""
         with unless_gone():
             return str(self._docker.images.get(image).id)
+        return self._pull(image)
+
+    def _pull(self, image: str, platform: str | None = None) -> str:
         try:
-            return str(self._docker.images.pull(image).id)
+            pulled = with_retries(
+                lambda: self._docker.images.pull(image, platform=platform),
+                lambda error: may_pass(self._explain(error)),
+            )
+            return str(pulled.id)
         except OSError as error:
             raise ProviderError(
-                f"The image {image!r} is not in Docker and could not be pulled. Build it with "
-                f"`openenv build TARGET --tag {image}`. ({self._explain(error)})"
+                f"The image {image!r}{f' for {platform}' if platform else ''} is not in Docker and "
+                f"could not be pulled. Build it with `openenv build TARGET --tag {image}`, or run "
+                f"`docker login` if its registry is private. ({self._explain(error)})"
             ) from error
 
     def _explain(self, error: Exception) -> str:

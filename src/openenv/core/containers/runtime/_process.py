@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from openenv.core._util.addresses import http_url, is_loopback
+from openenv.core._util.interpreters import start_python
 from openenv.core.containers.failures import exited, why_it_ended
 from openenv.core.containers.runtime import _watchdog
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
@@ -64,16 +65,15 @@ class ServerProcess:
         }
         # A token meant for this program's own server must not lock it out of the one it starts.
         inherited = {name: value for name, value in environ.items() if name != "OPENENV_TOKEN"}
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", _watchdog.__file__, json.dumps(config)],
+        # Interrupting a notebook's cell signals its whole group, and must spare the server.
+        self._watchdog = start_python(
+            ["-I", "-S", _watchdog.__file__, json.dumps(config)],
             stdin=subprocess.PIPE,
             stdout=self._output,
             stderr=subprocess.STDOUT,
             bufsize=0,
             cwd=cwd,
             env={**inherited, "PYTHONUNBUFFERED": "1", **options.env_vars},
-            # Interrupting a notebook's cell signals its whole group, and must spare the server.
-            start_new_session=True,
         )
         assert self._watchdog.stdin is not None
         unsent = memoryview(piped)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ class LocalDockerProvider(DockerEngineProvider):
         super().__init__(**options)
         self._run_options = dict(run_options or {})
         self._host = "127.0.0.1"
+        #: The network on which the containers are reached, if not at their published ports.
+        self._network: str | None = None
 
     def _create(
         self,
@@ -44,9 +47,12 @@ class LocalDockerProvider(DockerEngineProvider):
         **_: Any,
     ) -> None:
         self._docker = connect()
-        self._image_id(subject)
-        # Another machine's loopback would be out of reach.
-        if remote := self._remote_host():
+        remote = self._remote_host()
+        # The loopback of another machine, or of the one around our container, is out of reach.
+        own = None if remote else self._own_network()
+        chosen = self._run_options.get("network") or self._run_options.get("network_mode")
+        self._network = own and (chosen or own[0])
+        if remote or own:
             self._require_token()
         self._host = remote or "127.0.0.1"
         options = self._options
@@ -62,13 +68,25 @@ class LocalDockerProvider(DockerEngineProvider):
                 "nano_cpus": options.cpus and round(options.cpus * 1e9),
                 "mem_limit": options.memory,
                 "memswap_limit": options.memory,
+                **({"network": own[0]} if own and not chosen else {}),
                 **self._run_options,
                 "labels": {**self._run_options.get("labels", {}), **(labels or {})}
                 | self._labels(),
             }
-            run_uninterrupted(
-                self._docker.containers.create, subject, detach=True, **settings
-            ).start()
+            self._create_container(subject, settings).start()
+
+    def _create_container(self, image: str, settings: Mapping[str, Any]) -> Any:
+        """As ``docker run`` does, let the engine say whether it has the image for the platform."""
+        from docker.errors import NotFound
+
+        create = functools.partial(self._docker.containers.create, image, detach=True, **settings)
+        try:
+            return run_uninterrupted(create)
+        except NotFound as error:
+            if "image" not in self._explain(error).lower():
+                raise
+        self._pull(image, settings.get("platform"))
+        return run_uninterrupted(create)
 
     def _containers(self) -> list[Any]:
         found = self._docker.containers.list(all=True, filters=self._in_group, ignore_removed=True)
@@ -82,6 +100,11 @@ class LocalDockerProvider(DockerEngineProvider):
         if state["Status"] in ("exited", "dead"):
             failure = exited(state["ExitCode"], out_of_memory=state["OOMKilled"])
             return Replica(container.id, failure=failure)
+        if self._network:
+            joined = container.attrs["NetworkSettings"]["Networks"].values()
+            if address := next(filter(None, (one["IPAddress"] for one in joined)), None):
+                return Replica(container.id, http_url(address, self._container_port))
+            return Replica(container.id, status=f"it has no address on {self._network}")
         if bindings := container.ports.get(f"{self._container_port}/tcp"):
             return Replica(container.id, http_url(self._host, int(bindings[0]["HostPort"])))
         return Replica(container.id, status="its port is not published")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from openenv.core._util.addresses import http_url
 from openenv.core.containers.failures import LOG_LINES, exited
 from openenv.core.containers.labels import GROUP_LABEL
-from openenv.core.containers.runtime._kubernetes import Cluster
+from openenv.core.containers.runtime._kubernetes import Busy, Cluster
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedContainers, Replica
+from openenv.core.containers.runtime._passing import may_pass
 from openenv.core.containers.runtime._waiting import run_uninterrupted, wait_until_gone
 from openenv.errors import ProviderError
 
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from openenv.core.containers.runtime._port_forward import PortForward
 
 _CONTAINER = "server"
-_NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
+_NO_IMAGE = {"ErrImagePull", "ErrImageNeverPull", "InvalidImageName"}
 _CANNOT_START = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
+#: What Pod Security's "restricted" asks for, beyond what every pod of ours has.
+_RESTRICTED = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 
 
 class KubernetesProvider(ManagedContainers):
@@ -67,6 +70,9 @@ class KubernetesProvider(ManagedContainers):
         self._cluster: Cluster
         self._created = False
         self._forwards: dict[str, PortForward] = {}
+        self._deployment: dict[str, Any] = {}
+        self._restricted = False
+        self._last_seen: list[Replica] = []
 
     def _create(
         self,
@@ -88,18 +94,35 @@ class KubernetesProvider(ManagedContainers):
         }
         if self._edit_pod:
             self._edit_pod(pod)
-        self._pods()  # Fails on a cluster that is out of reach, before there is anything to remove.
-        self._created = True
+        # Fails on a cluster that is out of reach, before there is anything to remove.
+        self._find(cluster.core.list_namespaced_pod)
+        self._created, self._restricted, self._last_seen = True, False, []
         # In a Secret, the values stay out of pod listings and $(NAME) in them is not expanded.
         secret = {"metadata": metadata, "stringData": dict(self._options.env_vars)}
-        run_uninterrupted(cluster.read, cluster.core.create_namespaced_secret, body=secret)
+        run_uninterrupted(cluster.create, cluster.core.create_namespaced_secret, secret)
         spec = {
             "replicas": self._options.replicas,
             "selector": {"matchLabels": {GROUP_LABEL: self._group}},
-            "template": pod,
+            "template": cluster.plain(pod),
         }
-        deployment = {"metadata": metadata, "spec": spec}
-        run_uninterrupted(cluster.read, cluster.apps.create_namespaced_deployment, body=deployment)
+        self._deployment = {"metadata": metadata, "spec": spec}
+        self._deploy()
+
+    def _deploy(self) -> None:
+        cluster = self._cluster
+        run_uninterrupted(
+            cluster.create, cluster.apps.create_namespaced_deployment, self._deployment
+        )
+
+    def _deploy_restricted(self) -> None:
+        """Only on demand, since it rules out images that run as root, and narrows system calls."""
+        self._restricted = True
+        spec, cluster = self._deployment["spec"]["template"]["spec"], self._cluster
+        spec["securityContext"] = _RESTRICTED | spec.get("securityContext", {})
+        # Replaced and not patched, which needs no further permission. It has no pods yet.
+        delete = cluster.apps.delete_namespaced_deployment
+        cluster.insist(delete, 404, name=self._group, propagation_policy="Background")
+        self._deploy()
 
     def _pod(self, image: str, arguments: list[str]) -> dict[str, Any]:
         options = self._options
@@ -136,33 +159,44 @@ class KubernetesProvider(ManagedContainers):
     def _forwarding(self) -> bool:
         return not self._cluster.inside if self._port_forward is None else self._port_forward
 
-    def _find(self, method: Callable[..., Any]) -> list[dict[str, Any]]:
-        return self._cluster.find(method, f"{GROUP_LABEL}={self._group}")
-
-    def _pods(self) -> list[dict[str, Any]]:
-        return self._find(self._cluster.core.list_namespaced_pod)
+    def _find(self, method: Callable[..., Any], insist: bool = True) -> list[dict[str, Any]]:
+        return self._cluster.find(method, f"{GROUP_LABEL}={self._group}", insist=insist)
 
     def _replicas(self) -> list[Replica]:
+        try:
+            self._last_seen = self._look()
+        except Busy as error:  # Whoever waits will ask again.
+            if not any(replica.url for replica in self._last_seen):
+                return [Replica("", status=str(error))]
+        return self._last_seen
+
+    def _look(self) -> list[Replica]:
+        found = self._find(self._cluster.core.list_namespaced_pod, insist=False)
         pods = {
             pod["metadata"]["name"]: pod["status"]
-            for pod in sorted(self._pods(), key=lambda pod: pod["metadata"]["creationTimestamp"])
+            for pod in sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"])
             if "deletionTimestamp" not in pod["metadata"]
         }
         for name in self._forwards.keys() - pods.keys():
             self._forwards.pop(name).close()
         replicas = [self._describe(name, status) for name, status in pods.items()]
-        return replicas + (self._refusals() if len(pods) < self._options.replicas else [])
+        if len(pods) >= self._options.replicas or not (refusal := self._refusal()):
+            return replicas
+        if 'violates PodSecurity "restricted' in refusal and not (pods or self._restricted):
+            self._deploy_restricted()
+            return []
+        # A new namespace gets its service account a moment after it is made.
+        if "serviceaccount" in refusal or may_pass(refusal):
+            return [*replicas, Replica("", status=refusal)]
+        return [*replicas, Replica("", failure=f"Kubernetes cannot create the pods: {refusal}")]
 
-    def _refusals(self) -> list[Replica]:
-        """Report pods that were never made, as when a quota or a policy forbids them."""
-        return [
-            Replica("", failure=f"Kubernetes cannot create the pods: {condition['message']}")
-            for deployment in self._find(self._cluster.apps.list_namespaced_deployment)
-            for condition in deployment["status"].get("conditions", [])
-            # A new namespace gets its service account a moment after it is made.
-            if condition["type"] == "ReplicaFailure"
-            and "serviceaccount" not in condition["message"]
-        ]
+    def _refusal(self) -> str | None:
+        """Say why pods were never made, as when a quota or a policy forbids them."""
+        for deployment in self._find(self._cluster.apps.list_namespaced_deployment, insist=False):
+            for condition in deployment["status"].get("conditions", []):
+                if condition["type"] == "ReplicaFailure":
+                    return str(condition["message"])
+        return None
 
     def _describe(self, name: str, status: Mapping[str, Any]) -> Replica:
         containers = {entry["name"]: entry for entry in status.get("containerStatuses", [])}
@@ -180,6 +214,9 @@ class KubernetesProvider(ManagedContainers):
             return Replica(name, failure=f"{failure} {ended.get('message', '')}".rstrip())
         waiting = container["state"].get("waiting", {})
         reason, message = waiting.get("reason"), waiting.get("message", "")
+        # Between two pulls the cause may be left out, and the next pull gives it again.
+        if reason == "ImagePullBackOff" or may_pass(message):
+            return Replica(name, status=f"its container is in {reason}: {message}")
         if reason in _NO_IMAGE:
             return Replica(
                 name,
@@ -188,6 +225,11 @@ class KubernetesProvider(ManagedContainers):
                 f"({message})",
             )
         if reason in _CANNOT_START:
+            if "runAsNonRoot" in message:
+                message += (
+                    ". This namespace forbids root: end the Dockerfile with `USER 1000`, or set "
+                    "the securityContext's runAsUser with edit_pod."
+                )
             return Replica(name, failure=f"The container cannot start: {message}")
         silent = f"nothing answers /health on its port {self._container_port}"
         return Replica(name, status=f"its container is in {reason}" if reason else silent)
@@ -234,7 +276,8 @@ class KubernetesProvider(ManagedContainers):
             self._forwards.popitem()[1].close()
         if self._created:
             self._cluster.delete(self._group)
-            deployments = self._cluster.apps.list_namespaced_deployment
-            wait_until_gone(lambda: self._find(deployments) or self._pods())
+            cluster = self._cluster
+            listings = cluster.apps.list_namespaced_deployment, cluster.core.list_namespaced_pod
+            wait_until_gone(lambda: any(map(self._find, listings)))
             self._cluster.close()
             self._created = False

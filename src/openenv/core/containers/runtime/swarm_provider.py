@@ -51,6 +51,7 @@ class DockerSwarmProvider(DockerEngineProvider):
         self._auto_init_swarm = auto_init_swarm
         self._network = overlay_network
         self._is_manager = False
+        self._engine_host = "127.0.0.1"
 
     def start_container(
         self,
@@ -76,6 +77,8 @@ class DockerSwarmProvider(DockerEngineProvider):
         from docker import types, utils
 
         self._join_swarm()
+        own = self._own_network()
+        self._engine_host = self._remote_host() or (own and own[1]["Gateway"]) or "127.0.0.1"
         self._require_token()
         options = self._options
         nodes = len(self._docker.nodes.list())
@@ -139,7 +142,7 @@ class DockerSwarmProvider(DockerEngineProvider):
         address = node["Status"].get("Addr", "0.0.0.0")
         if address == "0.0.0.0" and "ManagerStatus" in node:
             address = node["ManagerStatus"]["Addr"].rpartition(":")[0].strip("[]")
-        return (self._remote_host() or address) if address == "127.0.0.1" else str(address)
+        return self._engine_host if address == "127.0.0.1" else str(address)
 
     def _describe(self, task: Mapping[str, Any], hosts: Mapping[str, str]) -> Replica:
         status = task["Status"]

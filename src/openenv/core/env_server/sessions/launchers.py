@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from openenv.core._util.interpreters import start_python
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
@@ -95,14 +96,13 @@ def _interpreter(boot_config: BootConfig) -> subprocess.Popen[bytes]:
     shared = [
         fd for fd in (boot_config.table_location, boot_config.descriptor) if isinstance(fd, int)
     ]
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", "from openenv.core.worker.template.boot import main; main()"],
+    # Ctrl-C reaches the front alone, which ends the sessions in good order.
+    process = start_python(
+        ["-P", "-c", "from openenv.core.worker.template.boot import main; main()"],
         stdin=subprocess.PIPE,
         # An environment may run a model's code, which has no use for the server's token.
         env={name: value for name, value in os.environ.items() if name != "OPENENV_TOKEN"},
         pass_fds=shared,
-        # Ctrl-C reaches the front alone, which ends the sessions in good order.
-        start_new_session=True,
     )
     assert process.stdin is not None
     process.stdin.write(boot_config.encode())
