@@ -1,9 +1,12 @@
 """A client behind real Squid, and behind a real SOCKS proxy."""
 
+import json
+
 import pytest
 
 from tests.networks.playing import fails, plays
 from tests.networks.programs import CREDENTIALS, INNER_NAME, reserved_ports
+from tests.providers.support import openenv
 from tests.support.counter import CounterEnv
 from tests.support.servers import wait_until
 
@@ -72,3 +75,13 @@ def test_a_proxys_failures_name_it(squid, counter, socks):
 def test_through_socks(socks, counter, nginx, keys, transport):
     plays(counter.url, proxy=f"socks5://{CREDENTIALS}@{socks}", transport=transport)
     plays(nginx.tls, proxy=f"socks5h://{CREDENTIALS}@{socks}", verify=keys.ca, transport=transport)
+
+
+def test_the_commands_take_the_same_way_and_print_no_secret(squid, nginx, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"{CREDENTIALS}@{squid.guarded}")
+    url = f"{inner(nginx.plain)}/keyed?key=sesame"
+    played = openenv("run", url, "--max-steps", 3, "--json")
+    checked = openenv("validate", url, "--max-steps", 3, "--json", check=False)
+    for done in (played, checked):
+        assert json.loads(done.stdout)["target"] == url.partition("?")[0]
+        assert "sesame" not in done.stdout + done.stderr

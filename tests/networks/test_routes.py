@@ -78,7 +78,9 @@ def test_a_url_shows_no_secret():
     fails("'ftp://pod.test/' is not a server's URL", url, InvalidRequest)
     address = Address.parse("https://me:hunter2@pod.test/a/ws?key=sésame&b=%41")
     assert address.target("/ws") == "/a/ws?key=s%C3%A9same&b=%41"
-    assert "key" not in f"{address} {address!r}" and "Basic" not in repr(address)
+    assert "key" not in f"{address} {address!r}" and "hunter" not in f"{address} {address!r}"
+    assert Address.parse(address.with_secrets) == address
+    assert address.credentials == "Basic bWU6aHVudGVyMg=="
 
 
 def test_an_authoritys_file_as_people_save_it(tmp_path):

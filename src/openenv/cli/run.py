@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from openenv.cli.arguments import count
 from openenv.core._util.assignments import parse_assignments
+from openenv.core.client.stream import shown_target
 from openenv.core.connecting import connect
 from openenv.core.env.description import ServedDescription
 from openenv.errors import InvalidRequest
@@ -113,7 +114,7 @@ def _episode_line(number: int, episode: Episode) -> str:
 def _report(target: str, description: ServedDescription, episodes: list[Episode]) -> dict[str, Any]:
     steps, seconds = sum(one.steps for one in episodes), sum(one.seconds for one in episodes)
     report = {
-        "target": target,
+        "target": shown_target(target),
         "settings": description.settings,
         "episodes": [dataclasses.asdict(one) for one in episodes],
         "mean_return": statistics.fmean(one.total_reward for one in episodes),

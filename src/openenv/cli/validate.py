@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     from openenv.conformance.probe import Plan
     from openenv.conformance.suite import run_checks
     from openenv.core._util.assignments import parse_assignments
+    from openenv.core.client.stream import shown_target
     from openenv.evaluation.policies import load_policy
 
     if args.url is not None and args.target is not None:
@@ -73,7 +74,11 @@ def run(args: argparse.Namespace) -> int:
     counts: collections.Counter[str] = collections.Counter(one.status for one in outcomes)
     if args.json:
         checks = [dataclasses.asdict(one) for one in outcomes]
-        print(json.dumps({"target": target, "passed": not counts["failed"], "checks": checks}))
+        print(
+            json.dumps(
+                {"target": shown_target(target), "passed": not counts["failed"], "checks": checks}
+            )
+        )
     else:
         print(", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status]))
     return 1 if counts["failed"] else 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from websockets.exceptions import WebSocketException
@@ -11,6 +10,8 @@ from websockets.sync.client import ClientConnection, connect
 
 from openenv.conformance.outcomes import Failure, Stall
 from openenv.conformance.probe import Subject, brief
+from openenv.core.client.proxies import proxy_from_environment
+from openenv.core.client.stream import Address
 
 _MISTAKES = {"{not json": "INVALID_JSON", '{"type": "openenv_validate_unknown"}': "UNKNOWN_TYPE"}
 
@@ -18,17 +19,18 @@ _MISTAKES = {"{not json": "INVALID_JSON", '{"type": "openenv_validate_unknown"}'
 def json_wire(subject: Subject) -> None:
     """the JSON wire answers in its envelopes, and outlives a malformed message"""
     token, timeout = subject.options.token, subject.plan.timeout
-    url = subject.url.rstrip("/").removesuffix("/ws")
+    address = Address.parse(subject.url)
+    credentials = f"Bearer {token}" if token else address.credentials
     sent = "the upgrade"
     try:
         with connect(
-            f"{re.sub('^http', 'ws', url)}/ws",
-            additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+            f"{'wss' if address.tls else 'ws'}://{address.authority}{address.target('/ws')}",
+            additional_headers={"Authorization": credentials} if credentials else None,
             open_timeout=timeout,
             close_timeout=min(timeout, 5),
             max_size=subject.options.max_message_bytes,
             compression=None,
-            proxy=None,
+            proxy=True if proxy_from_environment(address) else None,
         ) as socket:
             reset = json.dumps({"type": "reset", "data": dict(subject.plan.options)})
             for sent, kind in ((reset, "observation"), ('{"type": "state"}', "state")):

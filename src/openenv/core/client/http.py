@@ -116,7 +116,7 @@ class Response:
                 new = Address.parse(url._replace(path=path.removesuffix(self.path)).geturl())
                 moved = Moved(f"{address} has moved to {new}. If you trust that, use its URL.")
                 moved.address = dataclasses.replace(
-                    new, credentials=address.credentials, query=new.query or address.query
+                    new, user_info=address.user_info, query=new.query or address.query
                 )
                 return moved
         return Unauthorized(
@@ -166,8 +166,8 @@ class HttpConnection:
         if self.reusable:
             self._state.start_next_cycle()
         fields = {"host": self.address.authority}
-        if self.address.credentials:
-            fields["authorization"] = self.address.credentials
+        if credentials := self.address.credentials:
+            fields["authorization"] = credentials
         fields |= {name.lower(): value for name, value in self._options.headers.items()}
         if self._options.token:
             fields["authorization"] = f"Bearer {self._options.token}"

@@ -64,7 +64,7 @@ class Address:
     host: str
     port: int
     prefix: str
-    credentials: str | None = field(default=None, repr=False)
+    user_info: str = field(default="", repr=False)
     query: str = field(default="", repr=False)
 
     @staticmethod
@@ -82,15 +82,25 @@ class Address:
             raise InvalidRequest(
                 f"{without_secrets(url)!r} is not a server's URL, such as http://127.0.0.1:8000."
             )
-        user, password = (unquote(one or "") for one in (parts.username, parts.password))
         return Address(
             tls,
             host,
             port,
             parts.path.rstrip("/").removesuffix("/ws"),
-            basic_credentials(user, password) if user else None,
+            parts.netloc.rpartition("@")[0],
             quote(parts.query, safe="%!$&'()*+,/:;=?@[]"),
         )
+
+    @property
+    def credentials(self) -> str | None:
+        user, _, password = self.user_info.partition(":")
+        return basic_credentials(unquote(user), unquote(password)) if user else None
+
+    @property
+    def with_secrets(self) -> str:
+        """The URL to connect to. ``str`` gives the one to show."""
+        start = f"{self.user_info}@" * bool(self.user_info) + self.authority
+        return f"{'https' if self.tls else 'http'}://{start}{self.target('')}"
 
     @property
     def host_and_port(self) -> str:
@@ -106,6 +116,11 @@ class Address:
 
     def __str__(self) -> str:
         return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
+
+
+def shown_target(target: str) -> str:
+    """Return a target as it may be printed or stored: a URL has no credentials and no query."""
+    return str(Address.parse(target)) if "://" in target else target
 
 
 @dataclass
