@@ -168,3 +168,7 @@ def test_openenvs_package_of_a_game_is_noticed(game, tmp_path):
     (tmp_path / "site-packages" / f"openenv_{game}_env-0.1.0.dist-info").mkdir(parents=True)
     with pytest.warns(RuntimeWarning, match=f"pip uninstall openenv-{game}-env openenv-runtime"):
         warn_of_conflicts([str(tmp_path / "site-packages")])
+
+
+def test_a_generic_action_shows_as_it_was_written():
+    assert repr(openenv.GenericAction(move="e2e4", n=1)) == "GenericAction(move='e2e4', n=1)"

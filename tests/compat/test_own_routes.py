@@ -6,11 +6,12 @@ import sys
 
 import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
 from openenv.core.env_server import Environment, HTTPEnvServer, Observation, create_fastapi_app
 from openenv.core.rubrics import Gate, Rubric, Sequential, WeightedSum
+from tests.support.counter import TARGET, CounterEnv
 from tests.support.servers import running_server
 
 APP = """
@@ -97,3 +98,34 @@ async def test_containers_of_plain_rubrics_are_numbers_that_can_be_awaited():
         assert rubric(None, None) + 1 == 1.5
         assert await rubric(None, None) == rubric.last_score == 0.5
     assert await Sequential()(None, None) == 1
+
+
+def test_a_route_can_be_replaced_by_its_path():
+    app = create_fastapi_app(Scored, None, None, isolation="none")
+    app.routes[:] = [route for route in app.routes if route.path != "/reset"]
+    app.post("/reset")(lambda: "mine")
+    assert TestClient(app).post("/reset").json() == "mine"
+
+
+def test_the_dependencies_of_an_authors_app_cover_our_routes():
+    def refuse():
+        raise HTTPException(418)
+
+    app = FastAPI(dependencies=[Depends(refuse)])
+    HTTPEnvServer(Scored, None, None).register_routes(app)
+    paths = ("/reset", "/mcp", "/Scored/tasks")
+    assert {TestClient(app).post(path).status_code for path in paths} == {418}
+
+
+async def test_entering_a_client_runs_its_own_connect():
+    class Started(CounterEnv):
+        async def connect(self):
+            await super().connect()
+            await self.reset(start=7)
+            return self
+
+    with running_server(TARGET) as server:
+        async with Started(server.url) as env:
+            assert (await env.state()).total == 7
+        with Started(server.url).sync() as env:
+            assert env.state().total == 7

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 import os
 import typing
 import weakref
@@ -402,14 +403,20 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         return SyncEnvClient(self)
 
     async def __aenter__(self) -> Self:
-        await PendingCall(self._enter(), self._deferred)
+        if inspect.iscoroutinefunction(self.connect):
+            await self._enter_by_override()
+        else:
+            await PendingCall(self._enter(), self._deferred)
         return self
 
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
     def __enter__(self) -> Self:
-        self._deferred.block_on(self._enter())
+        if inspect.iscoroutinefunction(self.connect):
+            finish(self._enter_by_override())
+        else:
+            self._deferred.block_on(self._enter())
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -499,6 +506,14 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             yield from self._connected(self)
         except BaseException:
             self._leave_lease()  # Nothing will call __exit__.
+            raise
+
+    async def _enter_by_override(self) -> None:
+        """A client written for OpenEnv may do more in its own ``async def connect``."""
+        try:
+            await self.connect()
+        except BaseException:
+            await self.close()
             raise
 
     def _close(self) -> Flow[None]:

@@ -12,6 +12,9 @@ from openenv.core.env_client import EnvClient
 class GenericAction(dict[str, Any]):
     """An action for ``GenericEnvClient``, as in ``GenericAction(move="e2e4")``."""
 
+    def __repr__(self) -> str:
+        return f"GenericAction({', '.join(f'{name}={one!r}' for name, one in self.items())})"
+
 
 class GenericEnvClient(EnvClient[dict[str, Any], dict[str, Any], dict[str, Any]]):
     """A client for any server, with dicts in and out. What it returns survives ``json.dumps``.

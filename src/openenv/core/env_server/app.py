@@ -15,6 +15,7 @@ from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, Observation, State
 from openenv.core.env_server.access import AccessGuard
 from openenv.core.env_server.responses import error_response
+from openenv.core.env_server.routes.copying import copy_routes
 from openenv.core.env_server.routes.episodes import episode_router
 from openenv.core.env_server.routes.info import info_router
 from openenv.core.env_server.routes.json_wire import serve_json
@@ -106,9 +107,9 @@ def build_app(
     app.middleware_stack = None  # An app that calls this as it starts has built its stack.
     app.add_middleware(AccessGuard, runtime=runtime)
     if not definition.production:
-        app.include_router(episode_router(runtime))
+        copy_routes(episode_router(runtime), app.router)
     for router in (session_router, info_router, mcp_router, task_router):
-        app.include_router(router(runtime))
+        copy_routes(router(runtime), app.router)
 
     @app.exception_handler(OpenEnvError)
     async def report(request: Request, error: OpenEnvError) -> Response:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from openenv.core.env.validation import refusal
 from openenv.core.env_server.responses import json_response, read_object
+from openenv.core.env_server.routes.copying import copy_routes
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.worker.session.tasks import NO_SUCH_TASK
 from openenv.errors import OpenEnvError
@@ -99,7 +100,5 @@ def task_router(runtime: Runtime) -> APIRouter:
     shown = hasattr(runtime.definition.factory, "list_splits")
     for spelling in dict.fromkeys([name, name.lower()]):
         if segment := spelling.strip("/").replace("{", "").replace("}", ""):
-            router.include_router(
-                routes, prefix=f"/{segment}", include_in_schema=shown and spelling == name
-            )
+            copy_routes(routes, router, f"/{segment}", shown and spelling == name)
     return router
