@@ -71,6 +71,7 @@ def running_nginx(folder, servers, ports):
     return _running(command, folder, ports)
 
 
+@contextlib.contextmanager
 def running_squid(folder, rules, ports):
     shutil.copy(UNPACKED / "usr/lib/squid/basic_ncsa_auth", folder)
     shutil.copytree(UNPACKED / "usr/share/squid-langpack/templates", folder / "errors")
@@ -105,7 +106,12 @@ http_access allow all
 """)
     name = f"test{os.getpid()}"  # Of its shared memory.
     command = [UNPACKED / "usr/sbin/squid", "-N", "-d1", "-n", name, "-f", folder / "squid.conf"]
-    return _running(command, folder, ports)
+    try:
+        with _running(command, folder, ports):
+            yield
+    finally:
+        for left in Path("/dev/shm").glob(f"{name}-*.shm"):
+            left.unlink()
 
 
 def running_socks(folder, port):
