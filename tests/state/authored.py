@@ -36,16 +36,18 @@ class WalkSettings(Settings):
 class Walk(Environment):
     def __init__(self):
         self.random, self.trail, self.stride = random.Random(0), [0], 1
+        self.episode_id = None
 
     def describe(self):
         legal = LegalActions(observation_field="moves", action_field="by")
         return Description(settings=WalkSettings, legal_actions=legal)
 
-    def reset(self, seed=None, stride=1):
+    def reset(self, seed=None, episode_id=None, stride=1):
+        self.episode_id = episode_id
         if seed is not None:
             self.random.seed(seed)
         self.trail, self.stride = [0], stride
-        return Place(place=0)
+        return Place(place=self.random.randrange(99))
 
     def step(self, action):
         if action.by < 0:
@@ -57,14 +59,16 @@ class Walk(Environment):
 
     @property
     def state(self):
-        return State(step_count=len(self.trail) - 1)
+        return State(episode_id=self.episode_id, step_count=len(self.trail) - 1)
 
     def export_state(self):
-        return {"random": self.random.getstate(), "trail": self.trail, "stride": self.stride}
+        saved = {name: getattr(self, name) for name in ("trail", "stride", "episode_id")}
+        return saved | {"random": self.random.getstate()}
 
     def import_state(self, data):
         self.trail, self.stride = data["trail"], data["stride"]
         self.random.setstate(data["random"])
+        self.episode_id = data["episode_id"]
 
 
 class LongerWalk(Walk):
@@ -73,10 +77,26 @@ class LongerWalk(Walk):
 
 class ForgetfulWalk(Walk):
     def export_state(self):
-        return {"trail": self.trail}
+        return {"trail": self.trail, "episode_id": self.episode_id}
 
     def import_state(self, data):
-        self.trail = data["trail"]
+        vars(self).update(data)
+
+
+class UnseededWalk(Walk):
+    """Only its next episode shows what it leaves out."""
+
+    def __init__(self):
+        super().__init__()
+        self.starts = random.Random(0)
+
+    def reset(self, seed=None, episode_id=None, stride=1):
+        if seed is not None:
+            self.starts.seed(seed)
+        first = super().reset(seed, episode_id, stride)
+        return Place(place=first.place + self.starts.randrange(10**6))
+
+    export_state, import_state = Walk.export_state, Walk.import_state
 
 
 class ObjectWalk(Walk):
@@ -90,6 +110,7 @@ class ObjectWalk(Walk):
 walk = create_app(Walk, Move, Place, "walk")
 longer = create_app(LongerWalk, Move, Place, "walk")
 forgetful = create_app(ForgetfulWalk, Move, Place, "walk")
+unseeded = create_app(UnseededWalk, Move, Place, "walk")
 objects = create_app(ObjectWalk, Move, Place, "walk")
 
 

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from openenv.conformance.export_check import EXPORT_ALL
 from openenv.conformance.outcomes import Failure, Skip
 from openenv.conformance.probe import Probe, Result, Subject, Trajectory
 from openenv.conformance.trajectories import branch, compare, play_through
@@ -33,14 +34,14 @@ def _copy(probe: Probe, what: str, call: Callable[[], Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _after(event: str) -> Iterator[None]:
+def _after(event: str, fix: str = _SHARE_NOTHING) -> Iterator[None]:
     """Say what came before a failure in the block. A refusal there is one too."""
     try:
         yield
     except Unsupported as error:
-        raise Failure(f"After {event}: {error}", _SHARE_NOTHING) from None
+        raise Failure(f"After {event}: {error}", fix) from None
     except Failure as failure:
-        raise type(failure)(f"After {event}: {failure}", _SHARE_NOTHING) from None
+        raise type(failure)(f"After {event}: {failure}", fix) from None
 
 
 def _detail(other: Trajectory, trajectory: Trajectory) -> str | None:
@@ -73,14 +74,15 @@ def fork(subject: Subject) -> str | None:
 def restore(subject: Subject) -> str | None:
     """a restore undoes other actions, as often as it is asked to"""
     trajectory = subject.trajectories[0]
+    fix = EXPORT_ALL if subject.description.export == "direct" else _SHARE_NOTHING
     with subject.session() as probe:
         taken, result = _halfway(probe, trajectory)
         position = probe.position()
         handle = _copy(probe, "snapshot", probe.env.snapshot)
-        with _after("a snapshot"):
+        with _after("a snapshot", fix):
             other = branch(probe, trajectory, taken, result)
         for future in (trajectory, other):
-            with _after("a restore"):
+            with _after("a restore", fix):
                 compare(trajectory, taken, probe.restore(handle), _SHARE_NOTHING)
                 if (now := probe.position()) != position:
                     problem = f"episode_id and step_count are {now}, and not {position}."

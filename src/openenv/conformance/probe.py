@@ -132,8 +132,8 @@ class Probe:
         """Take a step. A malformed reply is a ``Failure``."""
         return self._result(f"step({brief(action)})", lambda: self.env.step(action))
 
-    def restore(self, handle: str) -> Result:
-        """Return to a snapshot. A malformed reply is a ``Failure``."""
+    def restore(self, handle: str | bytes) -> Result:
+        """Return to a snapshot or a checkpoint. A malformed reply is a ``Failure``."""
         return self._result("restore", lambda: self.env.restore(handle))
 
     def state(self) -> dict[str, Any]:

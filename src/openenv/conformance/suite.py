@@ -6,7 +6,14 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from openenv.conformance import behaviour_checks, copy_checks, shape_checks, value_check, wire_check
+from openenv.conformance import (
+    behaviour_checks,
+    copy_checks,
+    export_check,
+    shape_checks,
+    value_check,
+    wire_check,
+)
 from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Outcome, Skip, Stall
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
@@ -32,6 +39,7 @@ _CHECKS: dict[_Check, str] = {
     behaviour_checks.sessions: "step",
     copy_checks.fork: "determinism",
     copy_checks.restore: "determinism",
+    export_check.export: "fork",
     wire_check.json_wire: "reset",
 }
 #: What any client of OpenEnv relies on. The other checks ask for more than OpenEnv does.
@@ -50,12 +58,15 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         except OpenEnvError as error:
             yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, target))
             for check in _CHECKS:
-                yield _skipped(check, "server failed")
+                if check is not export_check.export:
+                    yield _skipped(check, "server failed")
             return
         yield Outcome(*_SERVER, "passed")
         stalled = None
         to_blame: dict[str, str] = {}
         for check, needed in _CHECKS.items():
+            if check is export_check.export and subject.description.export is None:
+                continue  # Exporting is optional, so its absence is not worth a line.
             if cause := stalled or to_blame.get(needed):
                 to_blame[check.__name__] = cause
                 yield _skipped(check, f"{cause} failed")

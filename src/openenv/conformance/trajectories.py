@@ -38,7 +38,7 @@ def record(probe: Probe, seed: int, enough: Callable[[Result], bool] | None = No
     subject, first = probe.subject, probe.reset(seed)
     policy = subject.plan.policy or random_policy(subject.description, policy_generator(seed))
     for attempt in range(1, _DRAWS + 1):
-        trajectory = Trajectory(seed, [], [_fingerprint(first)])
+        trajectory = Trajectory(seed, [], [fingerprint(first)])
         try:
             return _extend(probe, trajectory, first, policy, enough)
         except _BadGuess as guess:
@@ -94,7 +94,7 @@ def _extend(
             break
         action, result = _act(probe, policy, result)
         trajectory.actions.append(action)
-        trajectory.fingerprints.append(_fingerprint(result))
+        trajectory.fingerprints.append(fingerprint(result))
         if enough is not None and enough(result):
             break
     trajectory.ended = result["done"]
@@ -166,7 +166,7 @@ def play_through(
 
 def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None:
     """Raise ``Failure`` with ``fix`` if ``result`` differs from the one kept for ``step``."""
-    before, now = trajectory.fingerprints[step], _fingerprint(result)
+    before, now = trajectory.fingerprints[step], fingerprint(result)
     absent = (b"", "absent")
     for name in {**before, **now}:
         (digest, was), (new_digest, shown) = before.get(name, absent), now.get(name, absent)
@@ -176,7 +176,8 @@ def compare(trajectory: Trajectory, step: int, result: Result, fix: str) -> None
             raise Failure(f"With seed {trajectory.seed}, {name} differs {when}{values}.", fix)
 
 
-def _fingerprint(result: Result) -> Fingerprint:
+def fingerprint(result: Result) -> Fingerprint:
+    """Return what of a result must repeat."""
     # Metadata is free-form, and is the place for what cannot repeat, such as a timing.
     fields = {name: one for name, one in result["observation"].items() if name != "metadata"}
     fields |= {name: result.get(name) for name in ("reward", "done")}

@@ -1,0 +1,39 @@
+"""`openenv validate` holds an author's two methods to a copy of the process."""
+
+import re
+
+import pytest
+
+from openenv.conformance.probe import Plan
+from openenv.conformance.suite import run_checks
+
+pytestmark = pytest.mark.extended
+
+
+def export_outcome(url):
+    outcomes = run_checks(url, Plan(max_steps=8))
+    return next((one for one in outcomes if one.id == "export"), None)
+
+
+@pytest.mark.parametrize("target", ["tests.state.authored:walk", "chess_env"])
+def test_a_whole_export_passes(url_of, target):
+    assert export_outcome(url_of(target)).status == "passed"
+
+
+def test_an_environment_with_no_export_has_no_such_check(url_of):
+    assert export_outcome(url_of("tests.state.authored:longer")) is None
+
+
+@pytest.mark.parametrize(
+    ("app", "words"),
+    [
+        ("forgetful", "checkpoint of step 0, in a new session.*place differs at step"),
+        ("unseeded", "next reset with no seed starts another episode"),
+        ("objects", r"state\['random'\] is a Random"),
+    ],
+)
+def test_what_an_export_leaves_out_is_found(url_of, app, words):
+    outcome = export_outcome(url_of(f"tests.state.authored:{app}"))
+    assert outcome.status == "failed"
+    assert re.search(words, outcome.detail)
+    assert "export_state" in outcome.fix
