@@ -13,13 +13,14 @@ from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
 from benchmarks.sandbox import sandbox
 from benchmarks.scale import scale, soak
+from benchmarks.search import search
 from benchmarks.vectors import cartpoles, members, vectors
 
 SECTIONS = {
     one.__name__: one
     for one in (
         *(peers, vectors, cartpoles, members, profile),
-        *(install, latency, sizes, delay, copying, sandbox, evaluation, scale, soak),
+        *(install, latency, sizes, delay, copying, search, sandbox, evaluation, scale, soak),
     )
 }
 
