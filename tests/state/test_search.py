@@ -6,7 +6,6 @@ import pytest
 from openenv.errors import CapacityReached, EnvError, InvalidRequest
 from tests.state.playing import WALK, same, session
 from tests.state.test_checkpoints import SMALL
-from tests.support.servers import running_server
 
 BOTH_KINDS = pytest.mark.parametrize("target", [WALK, "tests.state.authored:longer"])
 
@@ -49,15 +48,22 @@ def test_a_node_that_fails_is_named_and_the_session_is_unchanged(url_of, target,
             assert same(env.step({"by": 1}), untouched.step({"by": 1}))
 
 
-def test_snapshots_as_data_make_no_process_and_pass_the_limit_of_those():
-    with running_server(WALK, "--max-snapshots", "2") as server, session(server.url) as env:
+def test_snapshots_as_data_make_no_process_and_pass_the_limit_of_those(url_of):
+    with session(url_of(WALK)) as env:
         env.reset(seed=1)
-        before = server.descendants()
+        before = set(psutil.Process().children(recursive=True))
         children = env.expand([(env.snapshot(), {"by": 1})] * 300)
         assert len({handle for handle, _ in children}) == 300
         env.restore(children[-1][0])
-        assert server.descendants() == before
-        assert all(map(psutil.Process.is_running, before))
+        assert set(psutil.Process().children(recursive=True)) <= before
+
+
+@pytest.mark.extended
+def test_a_limit_that_the_owner_has_chosen_counts_them_too(url_of):
+    with session(url_of(WALK, "--max-snapshots", "2")) as env:
+        env.reset()
+        with pytest.raises(CapacityReached, match="limit of 2 snapshots"):
+            env.expand([(env.snapshot(), {"by": 1})] * 2)
 
 
 def test_memory_limits_them_and_a_refused_expand_keeps_none(url_of):

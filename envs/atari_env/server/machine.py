@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 import zlib
 from collections.abc import Iterator
@@ -60,11 +61,14 @@ class Layout:
         self._loaded = self.split(loaded)
         body = self._loaded.body
         names = (b"M6502Low", b"M6532", b"TIA", b"TIASound")
-        self._names = {body.index(_text(name)): _text(name) for name in names}
-        cpu, ram, self._video, sound = (at + len(name) for at, name in self._names.items())
+        places = [slice(at := body.index(_text(name)), at + 4 + len(name)) for name in names]
+        cpu, ram, self._video, sound = (place.stop for place in places)
         self._cartridge = body.index(b"Cartridge", sound)
-        self._names[_COUNTERS] = body[_COUNTERS : _COUNTERS + _SYSTEM - _INT.size]
-        self._names[self._cartridge - 4] = body[self._cartridge - 4 : self._cartridge + 11]
+        places.append(slice(_COUNTERS, _COUNTERS + _SYSTEM - 4))
+        places.append(slice(self._cartridge - 4, self._cartridge + 11))
+        #: Gives the cartridge's checksum and the devices' names.
+        self._names_in = operator.itemgetter(*places)
+        self._names = self._names_in(body)
         primer = bytearray(body)
         _INT.pack_into(primer, cpu + 5 * 4, 0x80)  # The program counter.
         struct.pack_into(f"<{len(_PROGRAM)}i", primer, ram + 4, *_PROGRAM)
@@ -84,7 +88,7 @@ class Layout:
         body, noise, sticky = machine
         return (
             len(body) == len(self._loaded.body)
-            and all(body.startswith(name, at) for at, name in self._names.items())
+            and self._names_in(body) == self._names
             and self._is_generator(noise)
             and (not sticky or self._is_generator(sticky))
         )

@@ -34,7 +34,9 @@ class ServerConfig(BaseModel):
     allowed_hosts: list[str] = Field([], description="names of proxies, separated by commas")
     allowed_origins: list[str] = Field([], description="other web origins, separated by commas")
     max_message_mb: float = Field(100, gt=0, description="the largest request, in MiB")
-    max_snapshots: int = Field(256, ge=0, description="sleeping copies that one session may hold")
+    max_snapshots: int = Field(
+        256, ge=0, description="snapshots in a session; unset, only those that are processes count"
+    )
     max_snapshot_mb: float = Field(
         1024, ge=0, description="memory for one session's snapshots as data, in MiB"
     )

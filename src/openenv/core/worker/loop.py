@@ -21,6 +21,7 @@ from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import Dispatcher, ReplyCache, error_reply
 from openenv.core.worker.session.runner import Runner
+from openenv.core.worker.session.snapshots import SnapshotLimits
 from openenv.errors import EnvError, InvalidRequest
 
 logger = logging.getLogger("openenv")
@@ -65,7 +66,10 @@ class Worker:
             status_table.row(config.row),
             label=config.label,
             max_message_bytes=config.max_message_bytes,
-            max_snapshot_bytes=config.max_snapshot_bytes,
+            snapshot_limits=SnapshotLimits(
+                config.max_snapshot_bytes,
+                config.max_snapshots if config.counts_every_snapshot else None,
+            ),
         )
         self._bind(SessionBinding(config, control, ReplyCache()))
 

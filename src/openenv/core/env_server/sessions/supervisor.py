@@ -188,8 +188,8 @@ class Supervisor:
             defaults=self.config.settings,
             max_message_bytes=self.config.max_message_bytes,
             max_snapshots=self.config.max_snapshots,
-            # An owner who allows no snapshots means those that are data too.
-            max_snapshot_bytes=self.config.max_snapshots and int(self.config.max_snapshot_mb * MIB),
+            counts_every_snapshot="max_snapshots" in self.config.model_fields_set,
+            max_snapshot_bytes=int(self.config.max_snapshot_mb * MIB),
             max_copy_bytes=int(self.config.max_copy_mb * MIB),
             exposed=self.config.expose,
         )

@@ -26,7 +26,7 @@ from openenv.core.worker.ipc.worker_config import WorkerConfig
 from openenv.core.worker.link import Link
 from openenv.core.worker.session.dispatcher import ReplyCache
 from openenv.core.worker.session.runner import Operation, Runner
-from openenv.core.worker.session.snapshots import unknown_handle
+from openenv.core.worker.session.snapshots import too_many, unknown_handle
 from openenv.errors import CapacityReached, InvalidRequest, Unsupported
 
 
@@ -111,10 +111,7 @@ class CopyOperations:
     def _snapshot(self, request: Request) -> Reply:
         binding = self._binding()
         if len(self._snapshots) >= binding.config.max_snapshots:
-            raise CapacityReached(
-                f"This session holds its limit of {binding.config.max_snapshots} snapshots. "
-                "Release one, or raise the server's --max-snapshots."
-            )
+            raise too_many(binding.config.max_snapshots)
         handle = secrets.token_urlsafe(12)
         with self._prepared():
             ours, sleepers = socket.socketpair()

@@ -23,6 +23,8 @@ class WorkerConfig(msgspec.Struct):
     max_snapshots: int
     max_copy_bytes: int = 0
     max_snapshot_bytes: int = 0
+    #: The owner chose ``max_snapshots``, so it holds for snapshots that are data too.
+    counts_every_snapshot: bool = False
     #: The attributes that clients may use.
     exposed: list[str] = []
     #: ``encode`` takes these from ``server_port.known``, and ``decode`` adds them there.

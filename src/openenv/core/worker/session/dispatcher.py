@@ -23,7 +23,7 @@ from openenv.core.protocol.messages import (
 from openenv.core.worker.session.group import Group, StepClock
 from openenv.core.worker.session.replies import ReplyEncoder
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
-from openenv.core.worker.session.snapshots import Snapshots
+from openenv.core.worker.session.snapshots import NO_SNAPSHOTS, SnapshotLimits, Snapshots
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
@@ -61,14 +61,14 @@ class Dispatcher:
         *,
         label: str,
         max_message_bytes: int,
-        max_snapshot_bytes: int = 0,
+        snapshot_limits: SnapshotLimits = NO_SNAPSHOTS,
     ) -> None:
         self.reply_cache = ReplyCache()
         self.clock = clock
         self.label = label
         self._runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
-        snapshots = Snapshots(runner, worker_operations, self._step_node, max_snapshot_bytes)
+        snapshots = Snapshots(runner, worker_operations, self._step_node, snapshot_limits)
         self._operations |= snapshots.operations
         self.group = Group(runner, self)
         self._operations |= self.group.operations

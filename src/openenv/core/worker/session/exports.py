@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from openenv.core.env.description import ExportKind
 from openenv.core.protocol import checkpoint, codec, values
@@ -17,8 +17,6 @@ logger = logging.getLogger("openenv")
 
 _METHODS = ("export_state", "import_state")
 _EXACT, _PLAIN = Request("result"), Request("result", plain=True)
-#: A reply this short has no array that compression would shrink.
-_SHORT = 8192
 
 
 class Moment(NamedTuple):
@@ -79,12 +77,11 @@ class Exports:
     def moment(self, plain: bool) -> Moment:
         """Return the present state. With ``plain``, it has the result's JSON form too."""
         latest = self._latest
-        reply = None if latest.bypassed else latest.reply
-        if reply is None or (len(reply) > _SHORT and latest.observation is not None):
-            reply = _as_reply(latest.data(_EXACT))
-        plain_reply = None
-        if plain and not latest.bypassed:
-            plain_reply = latest.plain_reply or _as_reply(latest.data(_PLAIN))
+        reply = plain_reply = None
+        if not latest.bypassed:
+            reply = latest.reply or _as_reply(latest.data(_EXACT))
+            if plain:
+                plain_reply = latest.plain_reply or _as_reply(latest.data(_PLAIN))
         state = codec.encode(_marked(self._export(), "state"), compress=True)
         return Moment(state, self._options.chosen, reply, plain_reply)
 
@@ -109,8 +106,8 @@ class Exports:
                 environment_class=type(self._env).__name__,
                 settings=self._options.chosen,
                 state=state,
-                result=self._latest.data(_EXACT),
-                plain_result=self._latest.data(_PLAIN) if plain else None,
+                result=cast(Any, self._latest.data(_EXACT)),
+                plain_result=cast(Any, self._latest.data(_PLAIN)) if plain else None,
             )
         )
         if len(data) > limit:

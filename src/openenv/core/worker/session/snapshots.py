@@ -7,7 +7,7 @@ import os
 import secrets
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,6 +18,24 @@ from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupp
 
 #: What a snapshot costs beyond its encoded parts: its handle, its entry and the objects' headers.
 _OVERHEAD = 400
+
+
+class SnapshotLimits(NamedTuple):
+    """The memory that a session's snapshots may take, and how many there may be."""
+
+    memory: int
+    number: int | None
+
+
+NO_SNAPSHOTS = SnapshotLimits(0, 0)
+
+
+def too_many(limit: int) -> CapacityReached:
+    """Return the refusal of a snapshot past ``--max-snapshots``."""
+    return CapacityReached(
+        f"This session holds its limit of {limit} snapshots. "
+        "Release one, or raise the server's --max-snapshots."
+    )
 
 
 def unknown_handle() -> InvalidRequest:
@@ -38,7 +56,7 @@ class Snapshots:
         runner: Holds the environment.
         copying: The first three as copies of the process, for every other environment.
         step: Runs a step as any request's is run, and returns its encoded reply or raises.
-        max_bytes: The memory that the snapshots may take.
+        limits: Those of the snapshots that are data.
     """
 
     def __init__(
@@ -46,10 +64,10 @@ class Snapshots:
         runner: Runner,
         copying: Mapping[str, Operation],
         step: Callable[[Request], bytes],
-        max_bytes: int,
+        limits: SnapshotLimits,
     ) -> None:
         self._runner, self._copying, self._step = runner, copying, step
-        self._max_bytes, self._bytes = max_bytes, 0
+        (self._max_bytes, self._max_number), self._bytes = limits, 0
         self._moments: dict[str, Moment] = {}
         self._numbers = itertools.count()
         self._prefix, self._pid = "", 0
@@ -111,6 +129,8 @@ class Snapshots:
         return Reply(data=made)
 
     def _keep(self, moment: Moment) -> str:
+        if self._max_number is not None and len(self._moments) >= self._max_number:
+            raise too_many(self._max_number)
         if self._bytes + (size := _size(moment)) > self._max_bytes:
             raise CapacityReached(
                 f"This session's {len(self._moments):,} snapshots fill its limit of "
