@@ -28,6 +28,13 @@ def test_a_template_that_cannot_be_forked_falls_back_to_spawning(code, words, tm
         assert words in server.log()
 
 
+def test_a_tracked_lock_from_the_import_still_forks(tmp_path):
+    code = "import multiprocessing; lock = multiprocessing.get_context('spawn').Lock()"
+    with serving_after(code, tmp_path) as server, GenericEnvClient(server.url).sync() as env:
+        with env.fork() as twin:
+            assert run(twin, "import imported\nwith imported.lock: out = 1") == 1
+
+
 def test_files_that_the_import_opened_fork_as_they_should(tmp_path):
     code = """
 import sqlite3

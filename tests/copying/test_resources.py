@@ -91,6 +91,7 @@ def test_a_declaration_that_means_nothing_is_an_error(env, declared):
 HARMLESS = {
     "NumPy's pool": "import numpy; a = numpy.ones((400, 400)); out = (a @ a).sum().item()",
     "a lock": "import multiprocessing; lock = multiprocessing.RLock()",
+    "a tracked lock": "import multiprocessing; lock = multiprocessing.get_context('spawn').Lock()",
     "a finished job": f"{JOB.format('')}\n{END_JOB}",
     "a device": "null = open(os.devnull, 'r+b', buffering=0)",
     "a read-only map": "f = open(os.__file__); m = mmap.mmap(f.fileno(), 0, prot=mmap.PROT_READ)",
@@ -195,7 +196,13 @@ def test_a_declared_database_may_change(env, database):
         assert run(env, COUNT) == 1
 
 
-@pytest.mark.parametrize("make", ["tempfile.TemporaryFile()", "open(os.memfd_create('m'), 'r+b')"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        "tempfile.TemporaryFile()",
+        "open(__import__('ctypes').CDLL(None).memfd_create(b'm', 1), 'r+b')",
+    ],
+)
 def test_a_file_with_no_name_is_copied(env, make):
     read = "f.seek(0); out = f.read().decode()"
     run(env, f"f = {make}; f.write(b'ab'); f.flush(); f.write(b'c')")

@@ -63,6 +63,10 @@ secret.write_text("hidden")
 _ATTEMPTS = """
 import fcntl, json, mmap, os, resource, socket, sys
 from socket import *
+def pidfd_open(pid):  # conda-forge builds Python without os.pidfd_open.
+    import ctypes
+    if ctypes.CDLL(None, use_errno=True).syscall(434, pid, 0) < 0:
+        raise OSError(ctypes.get_errno(), "")
 found = {}
 for line in json.load(sys.stdin):
     try:
@@ -309,7 +313,7 @@ class Guarantees:
         box.denied(
             f"os.kill({pid}, 9)",
             f"os.killpg({pid}, 9)",
-            f"os.pidfd_open({pid})",
+            f"pidfd_open({pid})",
             f"resource.prlimit({pid}, resource.RLIMIT_NOFILE, (1, 1))",
             f"os.sched_setaffinity({pid}, os.sched_getaffinity(0))",
             "os.kill(os.getppid(), 0)",

@@ -14,6 +14,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from openenv.core._util.memory_file import memory_file
 from openenv.errors import Unsupported
 from openenv.sandbox import _linux
 
@@ -159,7 +160,7 @@ def compile_filter(network: bool) -> Filter:
             check(add(context, action, number, len(conditions), packed), f"the rule for {name}")
             if action == _TRACE:
                 traced[number] = name
-        with open(os.memfd_create("filter"), "rb") as file:
+        with open(memory_file("filter"), "rb") as file:
             check(library.seccomp_export_bpf(context, file.fileno()), "to compile the filter")
             file.seek(0)
             return Filter(file.read(), traced)

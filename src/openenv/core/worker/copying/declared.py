@@ -6,6 +6,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Iterable
+from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -43,6 +44,11 @@ class Declared:
         self._addresses: list[int] = []
         for item in items:
             self._add(item)
+        # Since Python 3.14 any lock of multiprocessing, such as tqdm's, starts this process. It
+        # only removes names at the end, and Python has no public way to ask for it.
+        tracker = vars(resource_tracker._resource_tracker)  # noqa: SLF001
+        self.processes |= {tracker["_pid"]} - {None}
+        self.descriptors |= {tracker["_fd"]} - {None}
 
     def _add(self, item: Any) -> None:
         if isinstance(item, str) and item.startswith(_THREAD_PREFIX):

@@ -8,6 +8,7 @@ import struct
 import time
 from collections.abc import Iterable, Iterator
 
+from openenv.core._util.memory_file import memory_file
 from openenv.errors import Unsupported
 
 _CLOCK_REALTIME_COARSE = 5
@@ -49,7 +50,7 @@ class SharedFiles:
         record = SharedFiles()
         record._versions = {path: _version(path) for path in paths} | self._versions
         if record._versions and self._counts is None:
-            self._counts = os.memfd_create("openenv-calls")
+            self._counts = memory_file("openenv-calls")
             os.ftruncate(self._counts, _COUNTS.size)
         record._counts = self._counts
         # A file's time moves in ticks, so a second change within this one would not show.
