@@ -4,13 +4,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The tests often wait on their servers, so three at once suit two cores.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
 # The tests start hundreds of interpreters, which should not each compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
 .PHONY: test-torch-all test-firefox test-libraries lint docs bench constraints tools
+.PHONY: test-lowest test-beside-trainers test-newest-python
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -52,6 +54,17 @@ test-torch-all: .venv-torch/.ready
 test-libraries: .venv-libraries/.ready
 	.venv-libraries/bin/pytest tests/libraries
 
+test-lowest: $(VENV)/.dev
+	$(BIN)/pytest tests/dependencies/test_lowest.py
+
+# It resolves against whatever was released last, so CI leaves it out.
+test-beside-trainers: $(VENV)/.dev
+	$(BIN)/pytest tests/dependencies/test_trainers.py
+
+test-newest-python: .venv-newest/.ready
+	.venv-newest/bin/python -m pytest $(PARALLEL) -m 'not slow and not extended' \
+		-p tests.dependencies.without_wheels
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -91,4 +104,14 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PYTHON) -m venv --without-pip .venv-libraries
 	$(BIN)/uv pip install --quiet --system-certs --python .venv-libraries --constraint constraints.txt \
 		--requirement tests/libraries/requirements.txt --editable '.[atari,chess,gym,video]'
+	@touch $@
+
+# This needs micromamba, and a C compiler for lz4.
+.venv-newest/.ready: pyproject.toml constraints.txt tests/dependencies/newest-python.txt | $(VENV)/.dev
+	rm -rf .venv-newest
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-newest/conda" --channel conda-forge python=3.15.1
+	.venv-newest/conda/bin/python -m venv .venv-newest
+	grep -vE '^(numpy|scipy)==' constraints.txt > .venv-newest/constraints.txt
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-newest --editable '.[dev]' \
+		--constraint .venv-newest/constraints.txt --overrides tests/dependencies/newest-python.txt
 	@touch $@
