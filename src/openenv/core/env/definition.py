@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openenv.core.env.models import State
-from openenv.core.env.validation import adapter_for
+from openenv.core.env.validation import schema_of
 
 
 @dataclass(frozen=True)
@@ -30,4 +30,4 @@ class EnvDefinition:
             "state": self.state_cls,
             "reset_observation": self.reset_observation_cls or self.observation_cls,
         }
-        return {role: adapter_for(kind).json_schema() for role, kind in kinds.items()}
+        return {role: schema_of(kind) for role, kind in kinds.items()}

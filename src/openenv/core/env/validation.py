@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -18,9 +18,34 @@ _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")
 adapter_for: Callable[[Any], TypeAdapter[Any]] = functools.lru_cache(maxsize=256)(TypeAdapter)
 
 
+def _overrides(kind: Any, method: str) -> bool:
+    """Whether a model has its own ``model_validate``, say. OpenEnv calls those, so they count."""
+    bases = getattr(kind, "__mro__", ())
+    return BaseModel in bases and any(
+        method in vars(one) for one in bases[: bases.index(BaseModel)]
+    )
+
+
+overrides: Callable[[Any, str], bool] = functools.lru_cache(maxsize=1024)(_overrides)
+
+
+@functools.lru_cache(maxsize=256)
+def _validator_for(kind: Any) -> Callable[[Any], Any]:
+    if overrides(kind, "model_validate"):
+        own: Callable[[Any], Any] = kind.model_validate
+        return own
+    return functools.partial(adapter_for(kind).validator.validate_python, by_name=True)
+
+
+def schema_of(kind: Any) -> dict[str, Any]:
+    """Return the JSON Schema of a model."""
+    own = overrides(kind, "model_json_schema")
+    return dict(kind.model_json_schema()) if own else adapter_for(kind).json_schema()
+
+
 def validate(kind: Any, value: Any) -> Any:
     """Build a ``kind`` from ``value``, whose keys may be field names or their aliases."""
-    return adapter_for(kind).validator.validate_python(value, by_name=True)
+    return _validator_for(kind)(value)
 
 
 def read_reply(kind: Any, fields: Any, subject: str) -> Any:

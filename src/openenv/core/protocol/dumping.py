@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import SchemaSerializer
 
 from openenv.core.env.arrays import ArrayStash
-from openenv.core.env.validation import adapter_for
+from openenv.core.env.models import Observation
+from openenv.core.env.validation import adapter_for, overrides
 from openenv.core.protocol.plain import from_numpy, to_plain
 from openenv.core.protocol.values import conversions
 
@@ -48,8 +49,16 @@ def _simple_fields(kind: type[Any]) -> dict[str, Any] | None:
     return fields
 
 
+def _dump_by_override(model: BaseModel) -> dict[str, Any]:
+    """An author's ``model_dump`` may hide a field, such as the answer, but not a step's outcome."""
+    outcome = ("reward", "done") if isinstance(model, Observation) else ()
+    return model.model_dump() | {name: getattr(model, name) for name in outcome}
+
+
 def _make_dumper(kind: type[Any]) -> Callable[[Any], Any]:
     """Copying a simple model's fields is several times quicker than Pydantic's serializer."""
+    if overrides(kind, "model_dump"):
+        return _dump_by_override
     schemas = _simple_fields(kind)
     if schemas is None:
         return functools.partial(adapter_for(kind).serializer.to_python, warnings=False)
@@ -82,6 +91,8 @@ def dump(model: Any, plain: bool = False) -> Any:
     """Return a model's fields, to be encoded at once. With ``plain``, in their JSON form."""
     if not plain:
         return _dumper_for(model.__class__)(model)
+    if overrides(model.__class__, "model_dump"):
+        return to_plain(_dump_by_override(model))
     serializer = _json_serializer(model.__class__)
     try:
         return serializer.to_python(model, mode="json", warnings=False, fallback=from_numpy)
@@ -94,6 +105,8 @@ def dump_keeping_pixels(model: Any) -> Any:
 
     Turning a screen into Python integers costs many times what the step did.
     """
+    if overrides(model.__class__, "model_dump"):
+        return dump(model, plain=True)
     stash, serializer = ArrayStash(), _json_serializer(model.__class__)
     with contextlib.suppress(Exception):  # The usual way then reports what is wrong.
         fields = serializer.to_python(
