@@ -1,6 +1,7 @@
 """A client behind real Squid, and behind a real SOCKS proxy."""
 
 import json
+import re
 
 import pytest
 
@@ -84,4 +85,6 @@ def test_the_commands_take_the_same_way_and_print_no_secret(squid, nginx, monkey
     checked = openenv("validate", url, "--max-steps", 3, "--json", check=False)
     for done in (played, checked):
         assert json.loads(done.stdout)["target"] == url.partition("?")[0]
-        assert "sesame" not in done.stdout + done.stderr
+        assert not re.search("sesame|hunter", done.stdout + done.stderr)
+    verdicts = {one["id"]: one["status"] for one in json.loads(checked.stdout)["checks"]}
+    assert (verdicts["routes"], verdicts["json_wire"]) == ("passed", "passed")

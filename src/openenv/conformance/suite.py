@@ -98,7 +98,7 @@ def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitSta
     session = ClientFlows(owner.async_client).session
     assert session is not None
     subject = Subject(
-        str(session.address), session.options, plan, isinstance(session, BinarySession)
+        session.address.with_secrets, session.options, plan, isinstance(session, BinarySession)
     )
     owner.disconnect()  # The server may have room for only one session.
     return subject

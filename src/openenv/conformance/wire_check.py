@@ -21,6 +21,7 @@ def json_wire(subject: Subject) -> None:
     token, timeout = subject.options.token, subject.plan.timeout
     address = Address.parse(subject.url)
     credentials = f"Bearer {token}" if token else address.credentials
+    proxy = proxy_from_environment(address)
     sent = "the upgrade"
     try:
         with connect(
@@ -30,7 +31,7 @@ def json_wire(subject: Subject) -> None:
             close_timeout=min(timeout, 5),
             max_size=subject.options.max_message_bytes,
             compression=None,
-            proxy=True if proxy_from_environment(address) else None,
+            proxy=proxy.with_secrets if proxy else None,
         ) as socket:
             reset = json.dumps({"type": "reset", "data": dict(subject.plan.options)})
             for sent, kind in ((reset, "observation"), ('{"type": "state"}', "state")):

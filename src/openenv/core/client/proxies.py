@@ -8,7 +8,7 @@ import os
 import re
 import socket
 from dataclasses import dataclass, field
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from openenv.core._util.addresses import is_loopback, without_secrets
 from openenv.core.client.stream import Address, Blocked, LinkDown, basic_credentials
@@ -55,8 +55,17 @@ class Proxy:
         )
 
     def __str__(self) -> str:
+        return f"the proxy {self._url('')} (from {self.named_by})"
+
+    @property
+    def with_secrets(self) -> str:
+        """The URL in full, for another library."""
+        user, password = (quote(one or "", safe="") for one in (self.user, self.password))
+        return self._url(f"{user}:{password}@" if user else "")
+
+    def _url(self, user_info: str) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"the proxy {self.scheme}://{host}:{self.port} (from {self.named_by})"
+        return f"{self.scheme}://{user_info}{host}:{self.port}"
 
     @property
     def headers(self) -> dict[str, str]:
