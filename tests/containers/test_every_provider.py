@@ -1,4 +1,4 @@
-"""One suite for all six providers, each on its real engine."""
+"""One suite for all the providers, each on its real engine."""
 
 import hashlib
 import random
@@ -177,7 +177,10 @@ def test_ctrl_c_leaves_nothing(kind, probe_image, leftovers, moment):
             lambda: (
                 engines.pods()
                 or marked_processes(env_vars["PROBE_MARK"])
-                or engines.docker().containers.list(filters={"label": engines.OWNED})
+                or (
+                    engines.HAS_DOCKER
+                    and engines.docker().containers.list(filters={"label": engines.OWNED})
+                )
             )
         )
         run.send_signal(signal.SIGINT)

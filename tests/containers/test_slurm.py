@@ -105,7 +105,7 @@ def test_it_says_why_a_job_waits(caplog, monkeypatch):
     assert caplog.text.count("it is held") == 1
 
 
-def test_an_episode_outlives_a_requeue_and_a_cancellation(leftovers):
+def test_an_episode_outlives_a_requeue_and_a_cancellation(leftovers, caplog):
     here = AtariEnvironment()
     expected = play(here.reset, here.step, seed=7)
     provider = SlurmProvider(env_vars=leftovers.env_vars)
@@ -128,9 +128,16 @@ def test_an_episode_outlives_a_requeue_and_a_cancellation(leftovers):
         note_the_run()
     numbers, restarts, _ = zip(*runs, strict=True)
     assert numbers[0] == numbers[1] != numbers[2] and restarts == ("0", "1", "0")
+    assert f"job {numbers[0]} was cancelled" in caplog.text
 
 
-def test_a_preempted_replica_rejoins_the_pool(leftovers):
+def test_a_preempted_replica_rejoins_the_pool(leftovers, monkeypatch):
+    for name in (
+        "http_proxy",
+        "https_proxy",
+        "all_proxy",
+    ):  # A cluster's, which is for the outside.
+        monkeypatch.setenv(name, "http://127.0.0.1:9")
     provider = SlurmProvider(PROBE, env_vars=leftovers.env_vars)
     with start_probe(provider) as env:
         place, before = where(env), jobs()

@@ -31,7 +31,7 @@ from openenv.core.client.results import read_result
 from openenv.core.client.route import Cert, Route, Verify
 from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
-from openenv.core.containers.runtime.base import Provider
+from openenv.core.containers.runtime.base import Provider, is_direct
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.validation import read_reply
 from openenv.core.protocol.dumping import dump_action
@@ -528,6 +528,10 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     def _bind(self, options: ClientOptions) -> None:
         """Give this client a connection of its own, and a share in the lease."""
         servers, lease = self._servers, self._lease
+        if servers is None and is_direct(self._provider) and options.route.proxy is True:
+            options = dataclasses.replace(
+                options, route=dataclasses.replace(options.route, proxy=False)
+            )
 
         def candidates() -> Flow[Sequence[str]]:
             if isinstance(servers, str):

@@ -60,6 +60,7 @@ class ManagedProvider(Provider):
     _engine: str
     _own_options: tuple[str, ...] = ()
     _poll_s = 0.1
+    _checks_directly = True
 
     def __init__(
         self,

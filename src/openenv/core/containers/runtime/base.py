@@ -46,6 +46,11 @@ def set_launched_url(provider: Provider, url: str | None) -> None:
     provider._launched_url = url
 
 
+def is_direct(provider: object) -> bool:
+    """Whether its servers are checked without a proxy, and so are known to need none."""
+    return getattr(provider, "_checks_directly", False)
+
+
 class ContainerProvider(Provider):
     """Runs an image. Subclass it to support another container engine."""
 

@@ -231,6 +231,9 @@ class SlurmProvider(ManagedRuntime):
             job = listed.get(run.job.id) or Job(run.job.id, ended, run.job.restarts)
             if job.state != run.job.state:
                 self._changed_at = now
+            # Its clients learn only that their server is gone.
+            if job.state in _slurm.ENDINGS and run.report.url:
+                self._tell(job.id, f"Slurm's job {job.id} {_slurm.ENDINGS[job.state]}")
             run.job = job
             if job.state == "PENDING" and now - self._submitted_at > _QUIET_WAIT_S:
                 self._tell(job.reason, f"Slurm's {job.why_it_waits()}.")
@@ -268,7 +271,11 @@ class SlurmProvider(ManagedRuntime):
     def _unreported(self, ending: str, run: _Run) -> str:
         if run.report != Report():
             return ending
-        return f"{ending} Check that the nodes see {sys.executable}, and work_dir {self._folder}."
+        assert self._folder is not None
+        return (
+            f"{ending} Unless its log says why, check that the nodes see {sys.executable} and "
+            f"work_dir, {self._folder.parent}."
+        )
 
     def _revive(self, replica: Replica) -> None:
         index = int(replica.name)
