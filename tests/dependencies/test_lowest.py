@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import av
 import pytest
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -64,9 +65,9 @@ def test_a_bridge_records_films_and_exports(venvs):
     venv.openenv("run", "gym:CartPole-v1", "--seed", "0", "--record", "poles")
     venv.openenv("export", "poles", "--format", "minari", "--out", "poles-v0")
     assert "terminated" in venv.openenv("run", "openspiel:tic_tac_toe")
-    for film in ("pong.gif", "pong.mp4"):
-        venv.openenv("run", "atari_env", "--max-steps", "5", "--video", film)
-        assert (venv.folder / film).stat().st_size > 500
+    venv.openenv("run", "atari_env", "--max-steps", "5", "--video", "pong.mp4")
+    with av.open(venv.folder / "pong.mp4") as film:
+        assert len(list(film.decode(video=0))) == 6
 
 
 FIRST_SDK = """
