@@ -29,6 +29,9 @@ _LEFT_OUT = {
         "discovery"
     ),
     "Run `openenv validate --json`.": "validation",
+    "Run `python -m openenv`, or call openenv.cli.main with the arguments.": (
+        "cli.__main__ cli.commands"
+    ),
     "There is no Gradio. Give the playground a view with create_web_interface_app(view=...).": (
         "core.env_server.gradio_theme core.env_server.gradio_ui "
         "ActionLog EpisodeState WebInterfaceManager build_gradio_app get_quick_start_markdown"

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from fastapi.testclient import TestClient
@@ -172,3 +173,20 @@ def test_openenvs_package_of_a_game_is_noticed(game, tmp_path):
 
 def test_a_generic_action_shows_as_it_was_written():
     assert repr(openenv.GenericAction(move="e2e4", n=1)) == "GenericAction(move='e2e4', n=1)"
+
+
+def test_the_python_executor_reports_what_its_interpreter_did(monkeypatch):
+    from openenv.core.tools import PyExecutor
+
+    class Interpreter(list):  # smolagents is too large a dependency for one test.
+        def send_tools(self, tools):
+            pass
+
+        def __call__(self, code):
+            return SimpleNamespace(logs="printed\n", output=eval(code))
+
+    monkeypatch.setitem(sys.modules, "smolagents", SimpleNamespace(LocalPythonExecutor=Interpreter))
+    ran = [PyExecutor().run(code) for code in ("None", "'a'", "{1}", "1 / 0")]
+    assert [one.stdout for one in ran] == ["printed\n", 'printed\n\n"a"', "printed\n\n{1}", ""]
+    assert [one.exit_code for one in ran] == [0, 0, 0, 1]
+    assert "ZeroDivisionError" in ran[-1].stderr
