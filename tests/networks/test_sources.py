@@ -104,11 +104,11 @@ def test_a_space_that_does_not_run_says_why(space, stage, words):
         AutoEnv.from_env("team/maze", skip_install=True, wait_timeout=0.05)
 
 
-def test_the_base_install_is_told_what_a_space_needs(space, monkeypatch):
+def test_the_base_install_is_told_what_a_sleeping_space_needs(space, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    for keywords in ({"skip_install": True}, {"trust_remote_code": True, "revision": "v1"}):
-        with pytest.raises(ProviderError, match=r"team/maze needs.*pip install '.\[hub\]'"):
-            AutoEnv.from_env("team/maze", **keywords)
+    space.stage = "SLEEPING"
+    with pytest.raises(InvalidRequest, match=r"team/maze.*asleep needs.*pip install '.\[hub\]'"):
+        AutoEnv.from_env("team/maze", skip_install=True)
 
 
 def test_a_client_imports_none_of_these_libraries():
