@@ -1,13 +1,30 @@
-"""A vector outlives its Kubernetes pods."""
+"""Episodes outlive their servers, on real engines."""
+
+import pytest
 
 import openenv
+from openenv.core import GenericEnvClient
 from openenv.core.client import journal
 from openenv.core.containers.runtime import KubernetesProvider
+from openenv.errors import SessionLost
 from tests.adapters.compare import assert_same
 from tests.containers import engines
-from tests.providers.support import eventually
+from tests.providers.support import ask, eventually, start_probe
 from tests.recovery.chaos import BREAKOUT, MEMBERS
 from tests.recovery.support import agree
+
+
+def test_the_only_replica_is_started_again(kind, probe_image, leftovers):
+    provider = kind.for_probe(env_vars=leftovers.env_vars)
+    with start_probe(provider, kind.image(probe_image), recover=True) as env:
+        assert [ask(env, "count"), ask(env, "count")] == [1, 2]
+        killer = GenericEnvClient(env.base_url, token=provider.token, reconnect_timeout_s=0.1)
+        with killer, pytest.raises(SessionLost):
+            ask(killer, "kill_server")
+        # A worker can outlive its server for a moment.
+        counts = [1, 2]
+        eventually(lambda: counts.append(ask(env, "count")) or env.recoveries)
+        assert counts == list(range(1, len(counts) + 1))
 
 
 def test_breakout_goes_on_exactly_when_its_pods_are_deleted(atari_image, monkeypatch):

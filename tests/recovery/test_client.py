@@ -159,8 +159,29 @@ def test_forks_and_restored_snapshots_are_recovered(pair):
     agree(pair, 1)
     kill_worker(pair[0])
     agree(pair, 1)
+    assert pair[0].restore(handles[0]) == pair[1].restore(handles[1])  # It outlives its worker.
+    agree(pair, 0)
+    pair[0].release(handles[0])
     with pytest.raises(InvalidRequest, match="snapshot"):
         pair[0].restore(handles[0])
+
+
+def test_a_death_in_expand_leaves_the_sessions_own_state(pair, tmp_path):
+    reset_both(pair, seed=1, marker=str(tmp_path / "struck"))
+    roots = [env.snapshot() for env in pair]
+    agree(pair, 1)
+    moves = 0, ABORT_ONCE, 1
+
+    def expand(at):
+        nodes = [(roots[at], {"move": move}) for move in moves]
+        return [result for _, result in pair[at].expand(nodes)]
+
+    if pair[0].describe().export:  # It needs the server's own snapshots.
+        with pytest.raises(InvalidRequest, match="snapshot"):
+            expand(0)
+    else:
+        assert expand(0) == expand(1)
+    agree(pair, 0)
 
 
 def test_a_closed_session_is_not_recovered(pair):

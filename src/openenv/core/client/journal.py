@@ -175,7 +175,8 @@ class Journal:
         if self._last is not None and self._last[1] is sent:  # Ctrl-C struck after `add_step`.
             return False
         if request.op == "restore" and not isinstance(request.data, bytes):
-            self._forget("A snapshot was restored, and snapshots end with their worker.")
+            self._forget("A snapshot was restored, and no checkpoint of it has been taken.")
+            self._calls_left = 0
             return True
         seen = None if received is None else digest(request, received)
         self._last = self._last, sent, seen, self.steps

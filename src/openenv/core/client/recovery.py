@@ -85,7 +85,8 @@ class RecoveringTransport(TransportWrapper):
         self._session: Session | None = None
         #: Why that session died, until it has been replaced.
         self._death: OpenEnvError | None = None
-        self._snapshots: dict[str, Journal] = {}
+        #: By handle, a snapshot's journal, and the session that holds the snapshot itself.
+        self._snapshots: dict[str, tuple[Journal, Session]] = {}
         self._revive_again = False
 
     def call(self, request: Request) -> Flow[Reply]:
@@ -138,6 +139,11 @@ class RecoveringTransport(TransportWrapper):
         closings, deaths = self._base.closings, collections.Counter({_CALL: strikes})
         seeding = True
         while True:
+            if request.op in ("restore", "release") and self._died_with_worker(request.data):
+                if request.op == "release":
+                    del self._snapshots[request.data]
+                    return Reply()
+                request = yield from self._replay_snapshot_next(request)
             dead = self._session
             if dead is not None and dead is not self._base.session:
                 try:
@@ -161,7 +167,9 @@ class RecoveringTransport(TransportWrapper):
             try:
                 if unseeded and seeding and not (yield from self._exports(request)):
                     sent = _with_seeds(request, unseeded)
+                before = self._journal.copy() if unseeded else None
                 reply = yield from self._base.send(sent)
+                due = self._keep(session, sent, reply)
             except BaseException as error:
                 if sent is not request and isinstance(error, InvalidRequest):
                     seeding = False  # It may be the seed that was refused.
@@ -170,10 +178,9 @@ class RecoveringTransport(TransportWrapper):
                 else:
                     raise
                 continue
-            before = self._journal.copy() if unseeded else None
             if starts_an_episode(request):
                 self._base.clear_loss()
-            if self._keep(session, sent, reply):
+            if due:
                 yield from self._checkpoint()
             if before is not None and session is not self._base.session:
                 self._journal = before  # No replay could repeat that reset, so no one may see it.
@@ -181,6 +188,17 @@ class RecoveringTransport(TransportWrapper):
             if sent is not request:
                 reply.warnings = [one for one in reply.warnings or () if "no seed" not in one]
             return reply
+
+    def _died_with_worker(self, handle: Any) -> bool:
+        kept = self._snapshots.get(handle) if isinstance(handle, str) else None
+        return kept is not None and kept[1] is not self._base.session
+
+    def _replay_snapshot_next(self, restore: Request) -> Flow[Request]:
+        """Make a dead snapshot the state to rebuild, and return what then answers its restore."""
+        self._journal = self._snapshots[restore.data][0].copy()
+        self._death = self._death or SessionLost("The snapshot had ended with its worker.")
+        yield from self._base.discard(self._death, None)
+        return msgspec.structs.replace(restore, op="result", data=None)
 
     def _exports(self, request: Request) -> Flow[bool]:
         """Ask whether the first member that ``request`` names gives checkpoints."""
@@ -199,12 +217,12 @@ class RecoveringTransport(TransportWrapper):
         journal = self._journal
         if request.op == "fork":
             _INHERITED[reply.data] = journal.copy()
-        elif request.op == "snapshot" and not journal.exports:
-            self._snapshots[reply.data] = journal.copy()
+        elif request.op == "snapshot":
+            self._snapshots[reply.data] = journal.copy(), session
         elif request.op == "release":
             self._snapshots.pop(request.data, None)
         elif request.op == "restore" and request.data in self._snapshots:
-            self._journal = self._snapshots[request.data].copy()
+            self._journal = self._snapshots[request.data][0].copy()
             return False
         if all(op in READ_ONLY for _, op, _ in calls_in(request)):
             return False
@@ -288,7 +306,7 @@ class RecoveringTransport(TransportWrapper):
             if (yield from self._replay(session, deaths)):
                 break
         self._base.clear_loss()
-        self._session, self._death, self._snapshots = session, None, {}
+        self._session, self._death = session, None
         self.count += 1
         if self._revive is not None:  # Another replica may have answered before the end was seen.
             self._revive_again = True
@@ -330,7 +348,7 @@ class RecoveringTransport(TransportWrapper):
 
     def _reopen(self) -> Flow[Session]:
         """Open a new session, and wait for a server that is starting or full."""
-        base, since, attempt = self._base, monotonic(), 0
+        base, closings, since, attempt = self._base, self._base.closings, monotonic(), 0
         if base.session is not None:  # An interrupted replay left it.
             yield from base.discard(SessionLost("A replay was interrupted."), None)
         while True:
@@ -350,7 +368,8 @@ class RecoveringTransport(TransportWrapper):
                 return session
             full = isinstance(failures[0], CapacityReached)
             limit = max(0 if full else patience, base.options.reconnect_timeout)
-            if isinstance(failures[0], ProviderError) or monotonic() > since + limit:
+            late = monotonic() > since + limit or closings != base.closings
+            if late or isinstance(failures[0], ProviderError):
                 raise failures[0]
             yield Wait(None, False, after(min(_LONGEST_PAUSE, backoff(attempt + 3))))
             attempt += 1

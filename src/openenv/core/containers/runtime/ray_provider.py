@@ -57,6 +57,7 @@ class RayProvider(ManagedRuntime):
         self._address = address
         self._actor_options = dict(actor_options or {})
         self._ray: Any = None
+        self._actor_class: Any = None
         self._start_args: tuple[Any, ...] = ()
         self._actors: list[Any] = []
         self._pending: dict[int, Any] = {}
@@ -68,7 +69,7 @@ class RayProvider(ManagedRuntime):
         options, archive = self._options, None
         if (folder := Path(subject).resolve()).is_dir():
             subject, archive = folder.name, ray.put(_pack(folder))
-        actor = ray.remote(ServerActor).options(
+        self._actor_class = ray.remote(ServerActor).options(
             **{
                 "num_cpus": options.cpus or 0,
                 "memory": options.memory,
@@ -78,7 +79,7 @@ class RayProvider(ManagedRuntime):
         )
         self._start_args = (subject, archive, options, any_core())
         for index in range(options.replicas):
-            self._actors.append(actor.remote())
+            self._actors.append(self._actor_class.remote())
             self._states.append(Replica(str(index), status=_UNPLACED))
 
     def _replicas(self) -> list[Replica]:
@@ -104,6 +105,17 @@ class RayProvider(ManagedRuntime):
                     failure=f"Its actor ended. Is this runtime installed on every node? {error}",
                 )
         return list(self._states)
+
+    def _revive(self, replica: Replica) -> None:
+        if not self._ray.is_initialized():
+            raise ProviderError("Ray was shut down.")
+        index = int(replica.name)
+        self._ray.wait([self._actors[index].stop.remote()], timeout=REMOVAL_TIMEOUT_S)
+        self._ray.kill(self._actors[index])
+        self._pending.pop(index, None)
+        # A new actor, since the old one's node may be gone.
+        self._actors[index] = self._actor_class.remote()
+        self._states[index] = Replica(replica.name, status=_UNPLACED)
 
     def _log(self, replica: Replica) -> str:
         return str(self._ray.get(self._actors[int(replica.name)].log.remote(), timeout=5))
