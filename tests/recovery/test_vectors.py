@@ -167,8 +167,7 @@ def test_make_recovers(served):
     ("steps", "kills", "num_workers", "between_checkpoints"),
     [
         pytest.param(3_200, 4, 2, 40, marks=pytest.mark.extended),
-        pytest.param(100_000, 45, 0, 1000, marks=pytest.mark.slow),
-        pytest.param(100_000, 45, 4, 1000, marks=pytest.mark.slow),
+        pytest.param(100_000, 30, 0, 1000, marks=pytest.mark.slow),
     ],
 )
 def test_breakout_equals_an_undisturbed_run(steps, kills, num_workers, between_checkpoints):

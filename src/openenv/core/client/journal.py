@@ -29,8 +29,8 @@ SECONDS_BETWEEN_CHECKPOINTS = 30.0
 MAX_BYTES = 256 * MIB
 #: What Python spends on each call that is kept, beyond its bytes.
 _OVERHEAD = 160
-#: A reply this short is cheaper to keep than to digest.
-_SHORT = 256
+#: A reply this short is kept whole until the next checkpoint, which is quicker than a digest.
+_SHORT = 2048
 #: Gymnasium's ``RecordEpisodeStatistics`` puts the time, ``t``, after an episode's length.
 _EPISODE_TIME = re.compile(rb"(\xa1l.{1,32}\xa1t\xcb).{8}", re.DOTALL)
 
@@ -157,7 +157,7 @@ class Journal:
         """Keep a step that was answered, and return whether a checkpoint is due."""
         size = len(received)
         seen: Seen = received
-        if size > _SHORT:
+        if size > _SHORT or not self.exports:
             data = reply.data
             timed = "infos" in data or "finals" in data or "done" in data
             size, seen = 0, digest(request, received, timed)
