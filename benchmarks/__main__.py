@@ -11,6 +11,7 @@ from benchmarks.evaluation import evaluation
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
+from benchmarks.recovery import recovery
 from benchmarks.sandbox import sandbox
 from benchmarks.scale import scale, soak
 from benchmarks.search import search
@@ -19,7 +20,7 @@ from benchmarks.vectors import cartpoles, members, vectors
 SECTIONS = {
     one.__name__: one
     for one in (
-        *(peers, vectors, cartpoles, members, profile),
+        *(peers, vectors, cartpoles, members, recovery, profile),
         *(install, latency, sizes, delay, copying, search, sandbox, evaluation, scale, soak),
     )
 }

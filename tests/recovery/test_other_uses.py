@@ -40,7 +40,9 @@ def test_a_recording_holds_no_replay(served, tmp_path):
 
 
 def test_a_game_of_several_agents_goes_on(served):
-    make = functools.partial(openenv.make_aec, served("pettingzoo:pettingzoo.classic.connect_four_v3"))
+    make = functools.partial(
+        openenv.make_aec, served("pettingzoo:pettingzoo.classic.connect_four_v3")
+    )
     ours, calm = make(client_options={"recover": True}), make()
     for env in (ours, calm):
         env.reset(seed=0)
