@@ -1,9 +1,11 @@
 """What is particular to Slurm, on the rig's two nodes."""
 
+import contextlib
 import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -71,7 +73,8 @@ def test_a_job_has_what_was_asked_for_and_its_token_is_nowhere_in_sight(tmp_path
         in_sight = [str(one.info) for one in psutil.process_iter(["cmdline"])]
         in_sight += slurm("scontrol", "show", "job")
         # The controller keeps each job's script and variables.
-        kept = list(Path("/run/slurm/controller").glob("hash.*/job.*/*"))
+        state = Path("/run/slurm/controller")
+        kept = [path for job in jobs() for path in state.glob(f"hash.*/job.{job}/*")]
         assert {path.name for path in kept} == {"script", "environment"}
         in_sight += [path.read_text(errors="replace") for path in kept]
         assert provider.token not in "".join(in_sight)
@@ -151,34 +154,34 @@ def test_a_preempted_replica_rejoins_the_pool(leftovers, monkeypatch):
 _IN_AN_ALLOCATION = """
 import json, subprocess
 from openenv.core.containers.runtime import SlurmProvider
-from tests.providers.support import PROBE, start_probe, where
+from tests.providers.support import PROBE, eventually, start_probe, where
 
 def listed(*flags):
     return subprocess.check_output(["squeue", "-h", "-o", "%j", *flags], text=True).split()
 
 with start_probe(SlurmProvider(PROBE, replicas=2, cpu_limit=1)) as env, env.new_session() as other:
     during = [where(env), where(other)], listed(), listed("--steps")
-print(json.dumps([*during, listed("--steps")]))
+eventually(lambda: not any(name.startswith("openenv-") for name in listed("--steps")))
+print(json.dumps(during))
 """
 
 
 def test_in_an_allocation_replicas_are_its_steps():
     # Under srun, the program also has the variables of a step that holds only one of the nodes.
     holding = ["salloc", "-N2", "-J", "trainer", "srun", "-N1", "-n1", "--mem=100"]
-    places, listed, steps, after = json.loads(
-        slurm(*holding, sys.executable, "-c", _IN_AN_ALLOCATION)[-1]
-    )
+    places, listed, steps = json.loads(slurm(*holding, sys.executable, "-c", _IN_AN_ALLOCATION)[-1])
     assert sorted(place.partition(":")[0] for place in places) == ["cpu1", "cpu2"]
     assert listed == ["trainer"]
     assert sum(name.startswith("openenv-") for name in steps) == 2
-    assert not any(name.startswith("openenv-") for name in after)
     eventually(lambda: not jobs())
 
 
 def lose_the_machine(owner):
     """End a program and its keeper together, as a power cut would."""
-    (keeper,) = psutil.Process(owner.pid).children()
-    keeper.kill()
+    owner.send_signal(signal.SIGSTOP)
+    for child in psutil.Process(owner.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
     owner.kill()
     owner.wait()
 
@@ -195,7 +198,6 @@ def test_clean_cancels_our_waiting_jobs_and_no_others():
     (other,) = slurm("sbatch", "--parsable", "--hold", "-J", "openenv-mine", "--wrap", "true")
     with owner_program(f"SlurmProvider({str(PROBE)!r}, slurm_flags='--hold')", {}) as owner:
         (ours,) = eventually(lambda: set(jobs()) - {other})
-        eventually(lambda: len(psutil.Process(owner.pid).children()) == 1)
         lose_the_machine(owner)
     assert f"Would remove job {ours}" in openenv("clean", "--dry-run").stdout
     assert f"Removed job {ours}" in openenv("clean").stdout

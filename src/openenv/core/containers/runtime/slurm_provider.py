@@ -197,6 +197,11 @@ class SlurmProvider(ManagedRuntime):
 
     def _replicas(self) -> list[Replica]:
         assert self._folder is not None
+        # Ends are looked for first, so that the last report of whatever has ended is read too.
+        if not self._allocation:
+            self._read_queue()
+        for step in (run.step for run in self._runs if run.step):
+            step.poll()
         reported = set(self._folder.iterdir())  # Listing it also makes NFS look again.
         for run in self._runs:
             if (file := report_file(self._folder, run.name)) in reported:
@@ -205,8 +210,6 @@ class SlurmProvider(ManagedRuntime):
                     if report.failure != run.report.failure:
                         self._changed_at = time.monotonic()
                     run.report = report
-        if not self._allocation:
-            self._read_queue()
         for index, run in enumerate(self._runs):
             if run.job and run.job.state in _slurm.TAKEN_AWAY:  # This cluster does not requeue.
                 self._runs[index] = self._submit(index)
@@ -247,7 +250,7 @@ class SlurmProvider(ManagedRuntime):
         report, job = run.report, run.job
         if job and job.restarts > report.restarts:
             report = Report()  # It is from before the job was requeued.
-        if run.step and (code := run.step.poll()) is not None:
+        if run.step and (code := run.step.returncode) is not None:
             return Replica(
                 name,
                 failure=report.failure
