@@ -4,7 +4,14 @@ import httpx
 import pytest
 
 from openenv import GenericEnvClient
-from openenv.core.env_server import Action, Environment, Observation, State, create_app
+from openenv.core.env_server import (
+    Action,
+    Environment,
+    ListToolsObservation,
+    Observation,
+    State,
+    create_app,
+)
 from openenv.errors import InvalidRequest
 from tests.support.servers import running_server
 
@@ -44,6 +51,8 @@ class Game(Environment):
         return Quiz(heard="")
 
     def step(self, action):
+        if action.text == "tools":
+            return ListToolsObservation(tools=[])
         return Quiz(heard=action.text, reward=1, done=True)
 
 
@@ -58,6 +67,7 @@ def test_each_override_is_used_on_every_wire():
                 env.reset()
                 with pytest.raises(InvalidRequest, match="text"):
                     env.step({})
+                assert env.step({"text": "tools"}).observation["tools"] == []
                 result = env.step({"text": "hi"})
                 assert (result.observation, result.reward, result.done) == (seen, 1, True)
                 assert env.state() == {"episode_id": None, "step_count": 0}

@@ -14,7 +14,12 @@ from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import Description, ServedDescription
 from openenv.core.env.environment import Environment, preferred_method
 from openenv.core.env.models import Action, Observation, Settings
-from openenv.core.env.tool_models import TOOL_ACTIONS, tool_action_named_in
+from openenv.core.env.tool_models import (
+    TOOL_ACTIONS,
+    CallToolObservation,
+    ListToolsObservation,
+    tool_action_named_in,
+)
 from openenv.core.env.tools import HasTools, SessionTools
 from openenv.core.env.validation import refusal, validate
 from openenv.core.protocol.dumping import dump, takes_anything
@@ -239,10 +244,11 @@ class Runner:
     def _observed(self, value: Any, expected: type[Any], method: str) -> Any:
         """Like ``_checked``, but let through the observations that OpenEnv's authors return.
 
-        Those are a base of the declared model, and any at all from a tool environment.
+        Those are a base of the declared model, a tool's, and any at all from a tool environment.
         """
         if isinstance(value, Observation) and (
             issubclass(expected, type(value))
+            or isinstance(value, ListToolsObservation | CallToolObservation)
             or isinstance(self._env, HasTools)
             or self._definition.action_cls in TOOL_ACTIONS.values()
         ):
