@@ -48,7 +48,7 @@ def test_a_wheel_plays_once_its_extras_are_there(tmp_path):
     assert len(list(packages.glob("*env/py.typed"))) == 3
 
     (packages / "openenv_core-0.2.0.dist-info").mkdir()
-    with pytest.raises(AssertionError, match="PyPI's openenv-core is installed"):
+    with pytest.raises(AssertionError, match="OpenEnv's openenv-core is installed"):
         run(openenv.with_name("python"), "-W", "error", "-c", "import openenv", cwd=tmp_path)
 
 
