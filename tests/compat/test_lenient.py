@@ -24,6 +24,8 @@ class Game(Environment):
     def reset(self, seed=None, episode_id=None, habit=""):
         self.habit, self.tried, self.steps = habit, 0, 0
         self.id = "mine" if habit == "careless" else episode_id
+        if habit == "careless":
+            self.level = seed + 1
         return self.board()
 
     def step(self, action):
@@ -70,9 +72,9 @@ def test_an_action_that_was_only_guessed_fails_nothing_and_is_reported(validate)
 
 def test_what_openenv_does_not_require_says_so_and_is_waived(validate):
     strict = validate("careless")
-    assert (strict.status, strict.out.count("--lenient passes it")) == (1, 2)
+    assert (strict.status, strict.out.count("--lenient passes it")) == (1, 3)
     lenient = validate("careless", "--lenient", "--json")
-    assert (lenient.status, having("waived", lenient)) == (0, ["state", "determinism"])
+    assert (lenient.status, having("waived", lenient)) == (0, ["state", "determinism", "json_wire"])
 
 
 @pytest.mark.parametrize(("habit", "check"), [("broken", "step"), ("stateless", "state")])

@@ -37,6 +37,10 @@ class Stall(Breakdown):
     """The server took too long. Each later check would only wait as long again."""
 
 
+class Tolerated(Failure):
+    """A required check failed in a part that OpenEnv does not require."""
+
+
 class Flaw(Failure):
     """The check failed in a part that no other check builds on, so those still run."""
 

@@ -14,7 +14,7 @@ from openenv.conformance import (
     value_check,
     wire_check,
 )
-from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Outcome, Skip, Stall
+from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Outcome, Skip, Stall, Tolerated
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client_flows import ClientFlows
@@ -80,7 +80,8 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
                 yield Outcome(*_label(check), "failed", str(flaw), flaw.fix)
                 continue
             except Failure as failure:
-                required = check.__name__ in _REQUIRED or isinstance(failure, Breakdown)
+                required = check.__name__ in _REQUIRED and not isinstance(failure, Tolerated)
+                required |= isinstance(failure, Breakdown)
                 outcome = Outcome(*_label(check), "failed", str(failure), failure.fix, required)
                 stalled = outcome.id if isinstance(failure, Stall) else None
             except OpenEnvError as error:

@@ -8,7 +8,7 @@ from typing import Any
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from openenv.conformance.outcomes import Failure, Stall
+from openenv.conformance.outcomes import Failure, Stall, Tolerated
 from openenv.conformance.probe import Subject, brief
 from openenv.core.client.proxies import proxy_from_environment
 from openenv.core.client.stream import Address
@@ -33,7 +33,7 @@ def json_wire(subject: Subject) -> None:
             compression=None,
             proxy=proxy.with_secrets if proxy else None,
         ) as socket:
-            reset = json.dumps({"type": "reset", "data": dict(subject.plan.options)})
+            reset = json.dumps({"type": "reset", "data": {**subject.plan.options, "seed": 0}})
             for sent, kind in ((reset, "observation"), ('{"type": "state"}', "state")):
                 _exchange(socket, sent, kind, timeout)
             for sent, code in _MISTAKES.items():
@@ -45,6 +45,11 @@ def json_wire(subject: Subject) -> None:
                     )
             sent = "a state request after those errors"
             _exchange(socket, '{"type": "state"}', "state", timeout)
+            sent = json.dumps({"type": "reset", "data": dict(subject.plan.options)})
+            try:
+                _exchange(socket, sent, "observation", timeout)
+            except Failure as failure:
+                raise Tolerated(str(failure), failure.fix) from None
             sent = '{"type": "close"}'
             socket.send(sent)
             if (extra := _next_before_close(socket, timeout)) is not None:
