@@ -17,7 +17,7 @@ from benchmarks.racing import alternate
 from benchmarks.report import ratio_row, table
 from benchmarks.scale import cpu_seconds
 from openenv.core.client.journal import CALLS_BETWEEN_CHECKPOINTS
-from tests.recovery.support import kill, worker_of
+from tests.recovery.support import kill_worker_of
 from tests.support.servers import Server, running_server
 
 #: With BENCH_SHORT=1, a run only shows that the section works.
@@ -52,7 +52,7 @@ def _recovery_seconds(envs: Any) -> float:
     envs.reset(seed=0)
     for _ in range(_STEPS // 2):
         envs.step(actions)
-    kill(worker_of(envs.member_flows()[0]))
+    kill_worker_of(envs.member_flows()[0])
     started = time.perf_counter()
     envs.step(actions)
     assert envs.recoveries == 1

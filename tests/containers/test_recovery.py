@@ -41,18 +41,22 @@ def test_breakout_goes_on_exactly_when_its_pods_are_deleted(atari_image, monkeyp
     def names():
         return {pod.metadata.name for pod in engines.pods()}
 
-    def delete(doomed):
+    def delete(doomed, steps_meanwhile):
         for name in doomed:
             engines.core().delete_namespaced_pod(name, engines.namespace())
-        # The vector plays on while they stop.
-        eventually(lambda: agree(ours, calm, 5) >= 0 and names().isdisjoint(doomed), 120)
+
+        def are_gone():
+            agree(ours, calm, steps_meanwhile)
+            return names().isdisjoint(doomed)
+
+        eventually(are_gone)
 
     with ours, openenv.make_vec("atari_env", MEMBERS, num_workers=1, **BREAKOUT) as calm:
         assert_same(ours.reset(seed=0), calm.reset(seed=0))
         agree(ours, calm, 60)
-        delete([min(names())])  # Its groups move to the other pod.
+        delete([min(names())], 5)  # Its groups move to the other pod.
         agree(ours, calm, 60, seed=1)
         moved = ours.recoveries
-        delete(names())  # Every group waits for a new pod.
+        delete(names(), 0)  # Every group needs a new pod.
         assert agree(ours, calm, 130, seed=2)
         assert moved >= 1 and ours.recoveries >= moved + 4

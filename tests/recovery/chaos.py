@@ -34,9 +34,9 @@ def main(steps, kills, num_workers, between_checkpoints):
         endings, killed = agree(ours, calm, edges[1]), {server_of: 0, worker_of: 0}
         for number in range(1, kills + 1):
             find = server_of if number % 3 == 2 else worker_of
-            # A dead server's workers outlive it for a moment, so a member may have no server.
-            victims = map(find, chance.sample(ours.member_flows(), MEMBERS))
-            pid = next(filter(None, victims), None)
+            members = chance.sample(ours.member_flows(), MEMBERS)
+            # A dead server's workers outlive it for a moment, so a member may have neither.
+            pid = next(filter(None, map(find, members * 3)), None)
             # It strikes at any moment of a step or between two, but never one step twice.
             killer = threading.Timer(chance.random() / 50, os.kill, (pid, signal.SIGKILL))
             if pid is not None:

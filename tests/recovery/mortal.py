@@ -1,7 +1,6 @@
 """Environments that are random by their seed, and that tell a test whom to kill."""
 
 import os
-import time
 from pathlib import Path
 
 from openenv.core import spaces
@@ -17,7 +16,7 @@ from openenv.core.env_server import (
 )
 from openenv.errors import InvalidRequest
 
-REFUSE, RAISE, ABORT, ABORT_ONCE, ENTROPY, NAP = range(2, 8)
+REFUSE, RAISE, ABORT, ABORT_ONCE, ENTROPY = range(2, 7)
 SPACES = Spaces(
     observation=spaces.Discrete(n=2**31),
     observation_field="value",
@@ -71,8 +70,6 @@ class Dice(Environment):
             if action.move == ABORT_ONCE:
                 marker.touch()
             os.abort()
-        if action.move == NAP:
-            time.sleep(0.3)
         self.steps += 1
         drawn = self.draw(int.from_bytes(os.urandom(3)) if action.move == ENTROPY else action.move)
         if action.move == RAISE:

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -17,28 +18,43 @@ REPLAYED, EXPORTED = "tests.recovery.mortal:replayed", "tests.recovery.mortal:ex
 
 
 def kill(pid):
+    """Kill a descendant, and wait for its own: a server's workers outlive it for a moment."""
     assert pid in {one.pid for one in psutil.Process().children(recursive=True)}
+    doomed = [pid, *(one.pid for one in psutil.Process(pid).children(recursive=True))]
     os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not alive(pid))
+    wait_until(lambda: not any(map(alive, doomed)))
 
 
-def holder(port, peer=None):
-    """Return this test's descendant that listens on `port`, or that holds the link from `peer`."""
+def holders(port):
+    """Yield each descendant with sockets on `port`, and their peers' ports. None is a listener."""
+    peers = {}  # psutil would read this table again for each process.
+    for row in map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:]):
+        if int(row[1][-4:], 16) == port:
+            peers[f"socket:[{row[9]}]"] = int(row[2][-4:], 16) or None
     for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            for one in process.net_connections("tcp"):
-                if one.laddr.port == port and (one.raddr.port if one.raddr else None) == peer:
-                    return process.pid
-    return None
+        with contextlib.suppress(OSError):
+            held = map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())
+            yield process.pid, {peers[one] for one in held if one in peers}
 
 
 def server_of(flows):
-    return holder(flows.session.address.port)
+    """Return the id of a session's server, or None if it is dead."""
+    return next((pid for pid, peers in holders(flows.session.address.port) if None in peers), None)
 
 
 def worker_of(flows):
+    """Return the id of the worker that holds a session's link, or None if none does."""
     link = flows.session.link
-    return link and holder(flows.session.address.port, link.sock.getsockname()[1])
+    ours = link and {link.sock.getsockname()[1]}
+    return next((pid for pid, peers in holders(flows.session.address.port) if peers == ours), None)
+
+
+def kill_worker_of(flows):
+    kill(wait_until(lambda: worker_of(flows)))
+
+
+def kill_server_of(flows):
+    kill(wait_until(lambda: server_of(flows)))
 
 
 def agree(ours, calm, steps, seed=0):

@@ -1,6 +1,5 @@
 """`recover=True`: a client's episode goes on, or ends in an error that names the step."""
 
-import asyncio
 import logging
 import tracemalloc
 
@@ -11,8 +10,8 @@ from openenv.core.client import journal
 from openenv.core.client_flows import ClientFlows, client_of
 from openenv.core.containers.runtime.local_process import LocalProcessProvider
 from openenv.errors import EnvError, InvalidRequest, SessionLost
-from tests.recovery.mortal import ABORT, ABORT_ONCE, ENTROPY, NAP, RAISE, REFUSE
-from tests.recovery.support import EXPORTED, REPLAYED, kill, server_of
+from tests.recovery.mortal import ABORT, ABORT_ONCE, ENTROPY, RAISE, REFUSE
+from tests.recovery.support import EXPORTED, REPLAYED, kill, kill_server_of
 from tests.support.servers import running_server, wait_until
 
 
@@ -81,19 +80,15 @@ def test_refused_and_failed_steps_are_replayed_as_they_went(pair):
     agree(pair, 1)
 
 
-def test_a_step_that_was_cancelled_is_replayed(url):
-    ours = GenericEnvClient(url, recover=True)
-    with ours, GenericEnvClient(url) as calm:
-        reset_both((ours, calm), seed=1)
-
-        async def give_up():
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(ours.step({"move": NAP}), 0.1)
-
-        asyncio.run(give_up())
-        calm.step({"move": NAP})
-        kill_worker(ours)
-        agree((ours, calm), 1)
+def test_a_step_that_was_cancelled_is_replayed(pair):
+    ours, calm = pair
+    reset_both(pair, seed=1)
+    cancelled = ClientFlows(ours).play("step", {"move": 1})
+    next(cancelled)  # It has been sent.
+    cancelled.close()
+    calm.step({"move": 1})
+    kill_worker(ours)
+    agree(pair, 1)
 
 
 def test_a_step_that_kills_once_is_run_again(pair, tmp_path):
@@ -254,7 +249,7 @@ def test_a_server_that_we_started_is_started_again(served, replicas):
     with ours, GenericEnvClient(served(REPLAYED)) as calm:
         reset_both((ours, calm), seed=1)
         dead = ours.base_url
-        kill(server_of(ClientFlows(client_of(ours))))
+        kill_server_of(ClientFlows(client_of(ours)))
         agree((ours, calm), 1, 0)
         assert ours.recoveries == 1
 

@@ -10,7 +10,7 @@ from openenv.core.client import journal
 from openenv.core.client_flows import ClientFlows, client_of
 from openenv.recording import record, replay
 from tests.adapters.compare import assert_same
-from tests.recovery.support import agree, kill, worker_of
+from tests.recovery.support import agree, kill_worker_of
 
 pytestmark = pytest.mark.extended
 
@@ -22,7 +22,7 @@ def test_make_recovers_where_it_steps_into_arrays(served, monkeypatch):
         assert_same(ours.reset(seed=0), calm.reset(seed=0))
         for seed in range(4):
             agree(ours, calm, 11, seed)
-            kill(worker_of(ours._member.flows))
+            kill_worker_of(ours._member.flows)
         calm.load_state_dict(ours.state_dict())
         assert agree(ours, calm, 40) and ours.recoveries == 4
 
@@ -32,7 +32,7 @@ def test_a_recording_holds_no_replay(served, tmp_path):
     with GenericEnvClient(url, recover=True) as env, record(env, tmp_path / "run"):
         env.reset(seed=0)
         for _ in range(3):
-            kill(worker_of(ClientFlows(env)))
+            kill_worker_of(ClientFlows(env))
             env.step({"action": 1})
         assert env.recoveries == 3
     report = replay(tmp_path / "run", url)
@@ -47,7 +47,7 @@ def test_a_game_of_several_agents_goes_on(served):
     for env in (ours, calm):
         env.reset(seed=0)
     for _ in range(3):
-        kill(worker_of(ClientFlows(client_of(ours))))
+        kill_worker_of(ClientFlows(client_of(ours)))
         for env in (ours, calm):
             env.step(0)
         assert_same(ours.last(), calm.last())

@@ -248,7 +248,9 @@ class RecoveringTransport(TransportWrapper):
     def _struck(self, session: Session, request: Request) -> bool:
         """Whether the latest death may be this request's doing."""
         assert self._death is not None
-        return session.sent is request and self._death.details.get("during_call") is not False
+        details = self._death.details
+        innocent = details.get("during_call") is False or details.get("draining")
+        return session.sent is request and not innocent
 
     def _checkpoint(self) -> Flow[None]:
         """Start the journal again from checkpoints. Whatever fails, the caller gets its reply."""
@@ -305,6 +307,8 @@ class RecoveringTransport(TransportWrapper):
                 raise SessionLost("This client closed its session.")
             if (yield from self._replay(session, deaths)):
                 break
+            # OpenEnv's server says that it is full only once the session is used.
+            yield Wait(None, False, after(backoff(deaths[_ANYWHERE] + 4)))
         self._base.clear_loss()
         self._session, self._death = session, None
         self.count += 1
