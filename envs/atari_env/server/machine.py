@@ -59,7 +59,7 @@ class Layout:
     def __init__(self, loaded: bytes) -> None:
         self._devices_size = len(loaded) - _LIMITS - len(_FALSE) - self._end_of_noise(loaded)
         self._loaded = self.split(loaded)
-        body = self._loaded.body
+        body, self._checked_noise = self._loaded.body, self._loaded.noise
         names = (b"M6502Low", b"M6532", b"TIA", b"TIASound")
         places = [slice(at := body.index(_text(name)), at + 4 + len(name)) for name in names]
         cpu, ram, self._video, sound = (place.stop for place in places)
@@ -86,12 +86,15 @@ class Layout:
     def fits(self, machine: Machine) -> bool:
         """Whether a state has this game's layout, so that ALE will read it to its end."""
         body, noise, sticky = machine
-        return (
+        fits = (
             len(body) == len(self._loaded.body)
             and self._names_in(body) == self._names
-            and self._is_generator(noise)
+            and (noise == self._checked_noise or self._is_generator(noise))
             and (not sticky or self._is_generator(sticky))
         )
+        if fits:  # It changes only in a reset, and checking it is a tenth of a search's time.
+            self._checked_noise = noise
+        return fits
 
     def is_between_frames(self, machine: Machine) -> bool:
         """ALE also returns in the middle of a very long frame, and does not save that it has."""
@@ -113,11 +116,10 @@ class Layout:
         return Machine(body, b"", machine.sticky and _HIGHEST_DRAW)
 
     def _is_generator(self, text: bytes) -> bool:
-        own = self._loaded.noise
-        return text == own or (
+        return (
             len(text) <= 11 * (_WORDS + 1)
             and not text.translate(None, b"0123456789 ")
-            and text.count(b" ") == own.count(b" ")
+            and text.count(b" ") == self._loaded.noise.count(b" ")
         )
 
     @staticmethod
