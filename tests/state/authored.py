@@ -121,21 +121,29 @@ class Dice(gymnasium.Env):
     action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, source="seed"):
-        self.source, self.own, self.bonus, self.episodes = source, random.Random(5), 0, 0
+        self.source, self.own, self.bonus, self.seeds = source, random.Random(5), 0, []
+        self.total_steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.steps = 0
         self.secret = os.urandom(8) if self.source == "secret" else b""
-        self.episodes += self.source == "counted"
+        if self.source == "listed":
+            self.seeds.append(seed)
         return np.zeros(1), {}
 
     def step(self, action):
         self.steps += 1
+        self.total_steps += 1
         drawn = self.own.random() if self.source == "own" else self.np_random.random()
         if self.source == "urandom" and self.steps >= 3:
             drawn = int.from_bytes(os.urandom(4))
+        if self.source == "curriculum":
+            drawn += self.total_steps // 10
         return np.array([drawn + action], np.float64), float(self.bonus), False, False, {}
+
+    def remember(self, seed):
+        self.seeds.append(seed)
 
     def raise_bonus(self, by):
         self.bonus += by

@@ -114,6 +114,7 @@ def test_the_next_life_starts_from_the_saved_screen():
     assert shown(first) == shown(second)
 
 
+@pytest.mark.extended
 def test_a_long_game_keeps_only_its_last_frames(monkeypatch):
     monkeypatch.setattr(history, "_LONGEST", 200)
     check_every_moment(20, game_name="breakout", frameskip=4)

@@ -131,11 +131,42 @@ def test_one_that_draws_from_urandom_gets_an_error(url_of, source, step, words):
             assert same(other.step({"action": 0}), untouched.step({"action": 0}))
 
 
-def test_what_earlier_episodes_left_is_warned_of(url_of):
+def test_a_counter_that_runs_across_episodes_is_carried_but_no_constant_is():
+    env, other = (gym_env(lambda: dice("curriculum")) for _ in range(2))
+    for steps in (7, 0, 1, 0):
+        env.reset()
+        for _ in range(steps):
+            env.step(GymAction(action=0))
+    saved = sent(env)
+    assert saved["episode"]["carried"]["0:Dice.total_steps"] == 8
+    saved["episode"]["carried"]["0:Dice.bonus"] = 100
+    assert not other.import_state(saved)
+    for _ in range(4):
+        assert other.step(GymAction(action=0)) == env.step(GymAction(action=0))
+
+
+def test_a_wrappers_running_statistics_are_carried():
+    def normalised():
+        env = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("Pendulum-v1", 9))
+        return gymnasium.wrappers.NormalizeReward(gymnasium.wrappers.NormalizeObservation(env))
+
+    env, other, action = gym_env(normalised), gym_env(normalised), GymAction(action=[0.5])
+    for _ in range(3):
+        for _ in range(4):
+            env.reset()
+            while not env.step(action).done:
+                pass
+        env.reset()
+        assert not other.import_state(sent(env))
+        env, other = other, env  # One that was restored exports as well.
+        assert other.step(action) == env.step(action)
+
+
+def test_what_else_earlier_episodes_left_is_warned_of(url_of):
     with session(url_of(DICE)) as env, session(url_of(DICE)) as other:
         for seed in range(3):
-            env.reset(seed=seed, source="counted")
-        with pytest.warns(UserWarning, match="another value in episodes"):
+            env.reset(seed=seed, source="listed")
+        with pytest.warns(UserWarning, match="another value in seeds"):
             other.restore(env.checkpoint())
 
 
@@ -143,7 +174,8 @@ def test_what_earlier_episodes_left_is_warned_of(url_of):
 def test_gymnasiums_atari_is_exact_with_a_seed_and_refused_with_none():
     env, other = gym_env("ale_py:ALE/Pong-v5"), gym_env("ale_py:ALE/Pong-v5")
     env.reset(seed=1)
-    env.step(GymAction(action=2))
+    for _ in range(6):
+        env.step(GymAction(action=2))
     assert not other.import_state(sent(env))
     assert other.step(GymAction(action=3)) == env.step(GymAction(action=3))
     env.reset()
@@ -163,8 +195,17 @@ def test_attributes_that_were_set_and_called_are_replayed_where_they_are_exposed
         gym_env(dice).import_state(sent(env))
     env.real_environment({}).get_wrapper_attr("raise_bonus")(4)
     env.reset(seed=2)
-    with pytest.raises(Unsupported, match="another value in bonus"):
-        other.import_state(sent(env))
+    assert not other.import_state(sent(env))
+    assert other.step(GymAction(action=0)).reward == 11
+
+
+def test_calls_that_a_checkpoint_no_longer_holds_make_a_difference_an_error():
+    env = gym_env(dice, ["*"])
+    for _ in range(2):
+        env.real_environment({}).get_wrapper_attr("remember")(1)
+        env.reset(seed=1)
+    with pytest.raises(Unsupported, match="another value in seeds"):
+        gym_env(dice, ["*"]).import_state(sent(env))
 
 
 def test_a_checkpoint_brings_no_setting_that_a_reset_could_not():

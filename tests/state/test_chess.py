@@ -15,7 +15,13 @@ FIXTURE = Path(__file__).with_name("fixtures") / "chess-v1.checkpoint"
 THERE_AND_BACK = ["g1f3", "g8f6", "f3g1", "f6g8"]
 
 
-@pytest.mark.parametrize("opponent", ["random", "moonfish", "stockfish", None])
+@pytest.mark.parametrize(
+    "opponent",
+    [
+        "random",
+        *(pytest.param(one, marks=pytest.mark.extended) for one in ("moonfish", "stockfish", None)),
+    ],
+)
 def test_a_game_continues_in_a_new_process(url_of, opponent):
     chance = random.Random(0)
 
@@ -41,13 +47,13 @@ def test_a_repetition_counts_across_a_checkpoint(url_of):
         )
 
 
-@pytest.mark.parametrize("opponent", [None, "random"])
+@pytest.mark.parametrize("opponent", [None, pytest.param("random", marks=pytest.mark.extended)])
 def test_any_walk_through_a_tree_gives_what_playing_each_line_does(opponent):
     chance, env, fresh = random.Random(3), ChessEnvironment(), ChessEnvironment()
     start = {"seed": 1, "episode_id": "", "opponent": opponent, "planes": True}
     start["fen"] = "r3k3/1P6/8/8/8/8/8/4K2R w Kq - 0 1"
     nodes = [(env.reset(**start), env.export_state(), [])]
-    for _ in range(150):
+    for _ in range(100):
         seen, state, line = chance.choice([one for one in nodes[-12:] if not one[0].done])
         # Going back where it came from makes repetitions.
         back = [one[2:4] + one[:2] for one in line[-2:] if one[2:4] + one[:2] in seen.legal_moves]

@@ -12,9 +12,11 @@ from zlib import crc32
 
 import numpy as np
 
+from openenv.bridges.gym_import import gymnasium
+
 _GENERATORS = frozenset({np.random.Generator, np.random.RandomState, random.Random})
 #: These differ from run to run, and decide nothing.
-_INCIDENTAL = re.compile(r"time|clock|render|_np_random_seed", re.IGNORECASE)
+INCIDENTAL = re.compile(r"time|clock|render|_np_random_seed", re.IGNORECASE)
 #: A table of transitions, say, is read only this far.
 _MOST_ITEMS = 2000
 
@@ -43,9 +45,11 @@ def _leaves(value: Any, depth: int) -> Iterator[Any]:
 
 def _attributes(env: Any) -> dict[str, Any]:
     """PettingZoo's own games often keep the real one in ``env``."""
-    own: dict[str, Any] = getattr(env.unwrapped, "__dict__", {})
+    own: dict[str, Any] = getattr(base := env.unwrapped, "__dict__", {})
     if inner := getattr(own.get("env"), "__dict__", None):
         return own | {f"env.{name}": value for name, value in inner.items()}
+    if "_np_random" not in own and isinstance(base, gymnasium.Env):
+        return own | {"np_random": base.np_random}  # Shimmy's is another library's.
     return own
 
 
@@ -92,6 +96,6 @@ def attributes(env: Any) -> dict[str, int]:
     sums = {
         name: checksum(value, 0, _MOST_ITEMS)
         for name, value in _attributes(env).items()
-        if not _INCIDENTAL.search(name)
+        if not INCIDENTAL.search(name)
     }
     return {name: one for name, one in sums.items() if one}

@@ -19,6 +19,7 @@ import msgspec
 import numpy as np
 
 from openenv.bridges import fingerprints
+from openenv.bridges.carried import Carried, number_checksums
 from openenv.core.env.plain_data import other_objects
 from openenv.core.protocol import codec
 from openenv.errors import InvalidRequest, Unsupported
@@ -27,6 +28,8 @@ from openenv.errors import InvalidRequest, Unsupported
 _MAX_BYTES, _OVERHEAD = 64 * 2**20, 120
 #: Of a larger observation, each step's checksum takes a sample. The last is read whole.
 _SAMPLED_FROM, _STRIDE = 8192, 61
+_REHEARSED, _BATCH = 4, 256
+_FAILED = "its latest reset failed"
 _OUTCOME = struct.Struct("<d??").pack
 
 _Seed = Annotated[int, msgspec.Meta(ge=0)] | None
@@ -38,8 +41,11 @@ class _Episode(msgspec.Struct):
     episode_id: str | None
     seed: _Seed
     options: dict[str, Any] | None
-    #: With no seed: the latest reset that had one, and the generators as this episode found them.
-    seeded: tuple[_Seed, dict[str, Any] | None] | None
+    #: An earlier episode's seed, options and first actions. Playing them makes the generators that
+    #: only a seeded reset makes, and shows which numbers the environment itself changes.
+    rehearsal: tuple[_Seed, dict[str, Any] | None, list[Any]] | None
+    #: What this episode's reset found: those numbers and, if it had no seed, the generators.
+    carried: dict[str, Any]
     generators: dict[str, Any]
     actions: list[Any]
     #: A running checksum, after the reset and after each step.
@@ -62,9 +68,12 @@ class EpisodeLog:
     """What one instance of a library's environment has been asked since its latest reset."""
 
     def __init__(self) -> None:
-        self.checksums = array("I")
+        self._checksums = array("I")
+        #: Results that are not in `_checksums` yet. Most episodes end with no checkpoint.
+        self._unread: list[tuple[bytes, float, Any, Any]] = []
         self._reset: dict[str, Any] | None = None
-        self._seeded: tuple[int | None, Any] | None = None
+        self._rehearsal: tuple[int | None, Any, list[Any]] | None = None
+        self.carried = Carried()
         self._actions: list[Any] = []
         self._accesses: list[Access] = []
         self._earlier: dict[str, Access] = {}
@@ -79,18 +88,19 @@ class EpisodeLog:
         if self._accesses:
             self._keep_latest_accesses()
         options = options and copy.deepcopy(options)
-        if seed is None:
-            generators, seeded = fingerprints.generator_states(env), self._seeded
-            self._seeded = seeded or (None, options)
-        else:
-            generators, seeded, self._seeded = {}, None, (seed, options)
-        self._reset = {"seed": seed, "options": options, "seeded": seeded, "generators": generators}
-        self._actions, self._gap = [], "its latest reset failed"
+        last, actions = self._reset, self._rehearsal[2] if self._rehearsal else []
+        if last and self._gap is not _FAILED and (last["seed"] is not None or not actions):
+            self._rehearsal = last["seed"], last["options"], self._actions[:_REHEARSED] or actions
+        self.carried.resetting(env)
+        generators = fingerprints.generator_states(env) if seed is None else {}
+        self._reset = {"seed": seed, "options": options, "generators": generators}
+        del self._checksums[:]
+        self._actions, self._unread, self._gap = [], [], _FAILED
 
     def started(self, observation: Any) -> None:
         """Note the first observation."""
         self._observation, self._gap = observation, None
-        self.checksums = array("I", [_running(observation, 0)])
+        self._unread.append((_shown(observation), 0.0, False, False))
 
     @staticmethod
     def kept(action: Any) -> Any:
@@ -103,13 +113,26 @@ class EpisodeLog:
         self, action: Any, observation: Any, reward: float, terminated: Any, truncated: Any
     ) -> None:
         """Note a step."""
-        actions = self._actions
-        if self._gap or (len(actions) >= self._most_steps and not self._has_room(action)):
-            return
-        actions.append(action)
-        self._observation = observation
-        outcome = crc32(_OUTCOME(reward, terminated, truncated), self.checksums[-1])
-        self.checksums.append(_running(observation, outcome))
+        self._actions.append(action)
+        self._observation, unread = observation, self._unread
+        unread.append((_shown(observation), reward, terminated, truncated))
+        if len(unread) >= _BATCH:
+            self.checksums()
+
+    def checksums(self) -> array[int]:
+        """Return a running checksum for the reset and each step, unless they are too many."""
+        checksums, actions = self._checksums, self._actions
+        for shown, *outcome in self._unread:
+            checksums.append(crc32(shown + _OUTCOME(*outcome), checksums[-1] if checksums else 0))
+        self._unread.clear()
+        if actions and not self._most_steps:
+            self._most_steps = _MAX_BYTES // (len(codec.encode(actions[0])) + _OVERHEAD) + 1
+        if len(actions) > self._most_steps:
+            self._gap = (
+                f"its episode is past the {self._most_steps:,} steps that are kept to replay"
+            )
+            del actions[_REHEARSED:], checksums[:]
+        return checksums
 
     def accessed(self, verb: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
         """Note that a client has set an attribute, or called a method."""
@@ -122,6 +145,7 @@ class EpisodeLog:
         self, env: Any, settings: Mapping[str, Any] | None, episode_id: str | None
     ) -> dict[str, Any]:
         """Return the fields of a ``_Saved``, or raise ``Unsupported``."""
+        checksums = self.checksums()
         if self._gap:
             raise Unsupported(f"This environment has no checkpoint until a reset: {self._gap}.")
         earlier, episode = list(self._earlier.values()), None
@@ -130,8 +154,9 @@ class EpisodeLog:
         else:
             episode = self._reset | self.ending(env)
             episode |= {"episode_id": episode_id, "actions": self._actions}
-            episode["accesses"] = self._accesses
-            episode["checksums"] = np.asarray(self.checksums, "<u4").tobytes()
+            episode |= {"accesses": self._accesses, "rehearsal": self._rehearsal}
+            episode["carried"] = self.carried.export()
+            episode["checksums"] = np.asarray(checksums, "<u4").tobytes()
         if others := other_objects(settings):
             raise Unsupported(f"A checkpoint cannot hold a setting's {type(others[0]).__name__}.")
         saved = {"settings": settings, "accesses": earlier, "episode": episode}
@@ -142,20 +167,12 @@ class EpisodeLog:
         return {
             "streams": fingerprints.streams(env),
             "last_observation": fingerprints.checksum(self._observation),
-            "attributes": fingerprints.attributes(env),
+            "attributes": fingerprints.attributes(env) | number_checksums(env),
         }
 
     def follow(self, saved: _Saved) -> None:
         """Take over what a replay does not leave behind."""
         self._lost_calls = saved.lost_calls
-
-    def _has_room(self, action: Any) -> bool:
-        if not self._most_steps:
-            self._most_steps = _MAX_BYTES // (len(codec.encode(action)) + _OVERHEAD) + 1
-            return True
-        self._gap = f"its episode is past the {self._most_steps:,} steps that are kept to replay"
-        self._actions.clear()
-        return False
 
     def _keep_latest_accesses(self) -> None:
         for access in self._accesses:
@@ -165,16 +182,17 @@ class EpisodeLog:
         self._accesses = []
 
 
-def _running(observation: Any, start: int) -> int:
+def _shown(observation: Any) -> bytes:
+    """Return an observation's bytes, or a checksum if it is large or has parts."""
     if type(observation) is list:  # Several agents' observations.
-        for one in observation:
-            start = _running(one, start)
-        return start
-    if type(observation) is not np.ndarray or observation.dtype.hasobject:
-        return fingerprints.checksum(observation, start)
-    if observation.nbytes < _SAMPLED_FROM:
-        return crc32(observation.tobytes(), start)
-    return crc32(observation.reshape(-1)[::_STRIDE].tobytes(), start)
+        number = crc32(b"".join(map(_shown, observation)))
+    elif type(observation) is not np.ndarray or observation.dtype.hasobject:
+        number = fingerprints.checksum(observation)
+    elif observation.nbytes < _SAMPLED_FROM:
+        return observation.tobytes()
+    else:
+        number = crc32(observation.reshape(-1)[::_STRIDE].tobytes())
+    return number.to_bytes(4)
 
 
 class Replayed:
@@ -215,14 +233,20 @@ class Replayed:
     def _replay(self, saved: _Saved) -> dict[str, int]:
         """Play the episode in this new instance, and return its attributes' checksums."""
         episode, settings = saved.episode, saved.settings or {}
-        if episode and episode.seeded:  # A game may make its generators only in a seeded reset.
-            self.reset(seed=episode.seeded[0], options=episode.seeded[1], **settings)
+        if episode and episode.rehearsal:
+            seed, options, actions = episode.rehearsal
+            self.reset(seed, None, options, **settings)
+            with contextlib.suppress(Exception):  # With no seed, this is another episode.
+                for action in actions:
+                    self._repeat_step(action)
         for access in saved.accesses:
             self._repeat_access(access)
         self._log.follow(saved)
         if episode is None:
             return {}
         expected = np.frombuffer(episode.checksums, "<u4").tolist()
+        if episode.rehearsal:
+            self._log.carried.load(self._env, episode.carried)
         fingerprints.set_generator_states(self._env, episode.generators)
         self.reset(episode.seed, episode.episode_id, episode.options, **settings)
         accesses, last = episode.accesses[::-1], len(episode.actions)
@@ -231,7 +255,7 @@ class Replayed:
         for step, checksum in enumerate(expected):
             if step:
                 self._repeat_step(episode.actions[step - 1])
-            if self._log.checksums[-1] != checksum:
+            if self._log.checksums()[-1:].tolist() != [checksum]:
                 raise _differs(step, f"step {step}" if step else "its reset", "gave another result")
             while accesses and accesses[-1][0] <= step:
                 self._repeat_access(accesses.pop())
@@ -239,7 +263,9 @@ class Replayed:
         if ending["last_observation"] != episode.last_observation:
             raise _differs(last, f"step {last}", "gave another result")
         if names := _changed(episode.streams, ending["streams"]):
-            raise _differs(last, f"step {last}", f"left other random numbers to come, in {names}")
+            raise _differs(
+                last, f"step {last}", f"left other random numbers to come, in {_listed(names)}"
+            )
         attributes: dict[str, int] = ending["attributes"]
         return attributes
 
@@ -253,17 +279,27 @@ class Replayed:
             drawn = _changed(attributes, second._replay(saved))  # noqa: SLF001
         random.setstate(after[0])
         np.random.set_state(after[1])
-        if drawn or saved.lost_calls:
-            raise _differs(last, f"step {last}", f"left another value in {drawn or names}")
-        return [
-            f"The episode was restored, but with another value in {names}. A checkpoint of this "
-            "environment holds nothing that earlier episodes or drawing have left in it."
-        ]
+        # In a wrapper or another object, it is more often a logger's time of starting.
+        secrets = [name for name in drawn if ":" not in name]
+        if secrets or (saved.lost_calls and set(names) - set(drawn)):
+            raise _differs(
+                last, f"step {last}", f"left another value in {_listed(secrets or names)}"
+            )
+        warning = (
+            f"The episode was restored, but with another value in {_listed(names)}, which the "
+            "replay did not repeat. If steps depend on it, they will differ."
+        )
+        return [warning]
 
 
-def _changed(first: Mapping[str, int], second: Mapping[str, int]) -> str:
-    names = sorted(name for name in {*first, *second} if first.get(name) != second.get(name))
-    return ", ".join(name[:40] for name in names[:5])
+def _changed(first: Mapping[str, int], second: Mapping[str, int]) -> list[str]:
+    return sorted(name for name in {*first, *second} if first.get(name) != second.get(name))
+
+
+def _listed(names: list[str]) -> str:
+    """The environment's own attributes are also among the numbers, under their longer paths."""
+    own = [name for name in names if ":" not in name]
+    return ", ".join(name.rpartition(":")[2][:80] for name in (own or names)[:5])
 
 
 def _differs(step: int, when: str, what: str) -> Unsupported:
