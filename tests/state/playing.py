@@ -1,10 +1,12 @@
 """What the tests of checkpoints share."""
 
 import dataclasses
+from pathlib import Path
 
 from openenv import GenericEnvClient
 from openenv.core.env.arrays import equal
 
+FIXTURES = Path(__file__).with_name("fixtures")
 WALK = "tests.state.authored:walk"
 DICE = "gym:tests.state.authored:dice"
 

@@ -9,10 +9,11 @@ from ale_py import roms
 from atari_env.models import AtariAction
 from atari_env.server import history
 from atari_env.server.atari_environment import AtariEnvironment
+from atari_env.server.console import ALE_VERSION
 from atari_env.server.machine import past_draws
 from openenv.core.protocol import checkpoint
 from openenv.errors import InvalidRequest, Unsupported
-from tests.state.playing import continues, same, session
+from tests.state.playing import FIXTURES, continues, same, session
 
 FOR_TWO_PLAYERS = {"combat", "joust", "maze_craze", "warlords"}
 GAMES = sorted(set(roms.get_all_rom_ids()) - FOR_TWO_PLAYERS)
@@ -136,6 +137,17 @@ def test_past_draws_go_back_across_the_generators_refills():
     _, words, used, *_ = generator.get_state()
     draws = past_draws(" ".join(map(str, [*words, used])).encode())
     assert [next(draws) for _ in drawn] == drawn[::-1].tolist()
+
+
+@pytest.mark.skipif(ALE_VERSION != "0.12.1", reason="Only the ALE that made a state reads it")
+def test_a_checkpoint_of_version_1_still_loads(url_of):
+    with session(url_of("atari_env")) as env, session(url_of("atari_env")) as played:
+        env.restore((FIXTURES / "breakout-v1.checkpoint").read_bytes())
+        played.reset(seed=5, game_name="breakout", preset="v5", obs_type="ram")
+        for action in [1, 2, 2, 3] * 10:
+            played.step({"action_id": action})
+        for action in [2, 3] * 5:
+            assert same(env.step({"action_id": action}), played.step({"action_id": action}))
 
 
 def another_version(state):

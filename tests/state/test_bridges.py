@@ -17,7 +17,7 @@ from openenv.core.protocol import codec, values
 from openenv.core.worker.session.exports import export_kind
 from openenv.errors import InvalidRequest, Unsupported
 from tests.state.authored import dice
-from tests.state.playing import DICE, continues, same, session
+from tests.state.playing import DICE, FIXTURES, continues, same, session
 
 
 def gym_env(source, exposed=()):
@@ -160,6 +160,18 @@ def test_a_wrappers_running_statistics_are_carried():
         assert not other.import_state(sent(env))
         env, other = other, env  # One that was restored exports as well.
         assert other.step(action) == env.step(action)
+
+
+def test_a_checkpoint_of_version_1_still_loads(url_of):
+    with session(url_of(DICE)) as env, session(url_of(DICE)) as played:
+        env.restore((FIXTURES / "dice-v1.checkpoint").read_bytes())
+        played.reset(seed=5, source="curriculum")
+        for _ in range(2):
+            for action in [1, 0] * 3:
+                played.step({"action": action})
+            played.reset()
+        played.step({"action": 1})
+        assert same(env.step({"action": 0}), played.step({"action": 0}))
 
 
 def test_what_else_earlier_episodes_left_is_warned_of(url_of):

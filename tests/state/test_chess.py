@@ -1,7 +1,6 @@
 """A chess checkpoint holds the repetitions, the planes' history and the opponent's stream."""
 
 import random
-from pathlib import Path
 
 import pytest
 
@@ -9,9 +8,9 @@ from chess_env import ChessAction, ChessEnv
 from chess_env.server.chess_environment import ChessEnvironment
 from openenv.core.protocol import checkpoint
 from openenv.errors import InvalidRequest
-from tests.state.playing import continues, session
+from tests.state.playing import FIXTURES, continues, session
 
-FIXTURE = Path(__file__).with_name("fixtures") / "chess-v1.checkpoint"
+FIXTURE = FIXTURES / "chess-v1.checkpoint"
 THERE_AND_BACK = ["g1f3", "g8f6", "f3g1", "f6g8"]
 
 
