@@ -40,7 +40,7 @@ def test_the_old_package_name_warns_and_shares_classes():
         "import openenv_core.nothing"
     )
     assert "DeprecationWarning: openenv_core is an old name" in done.stderr
-    assert done.stderr.endswith("No module named 'openenv_core.nothing'\n")
+    assert "No module named 'openenv_core.nothing'" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
