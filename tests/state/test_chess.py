@@ -64,6 +64,16 @@ def test_any_walk_through_a_tree_gives_what_playing_each_line_does(opponent):
         assert fresh.state == env.state
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_move_is_judged_the_same_after_an_import(strict):
+    env, fen = ChessEnvironment(), "r3k3/1P6/8/3pP3/8/8/8/R3K2R w KQq d6 0 1"
+    for move in ("e1g1", "e1h1", "e1a1", "b7b8", "b7a8q", "e5d6", "e1e1", "a1a9", "A1A2", ""):
+        env.reset(fen=fen, opponent=None, strict_moves=strict)
+        state, played = env.export_state(), env.step(ChessAction(move=move))
+        env.import_state(state)
+        assert env.step(ChessAction(move=move)) == played
+
+
 def test_an_illegal_move_is_refused_and_the_game_goes_on(url_of):
     with ChessEnv(url_of("chess_env")).sync() as env:
         env.reset(opponent=None, pgn="1. e4 e5")

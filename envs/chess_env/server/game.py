@@ -20,7 +20,8 @@ _LIMITS = ("max_moves", "max_refused_moves")
 _QUIET_HALF_MOVES_TO_DRAW = 100
 # A position cannot occur for the third time in fewer.
 _QUIET_HALF_MOVES_TO_REPEAT = 8
-_SQUARE_MASKS = dict(zip(chess.SQUARE_NAMES, chess.BB_SQUARES, strict=True))
+_SQUARES = dict(zip(chess.SQUARE_NAMES, chess.SQUARES, strict=True))
+_KING_TO_ROOK = ("e1a1", "e1h1", "e8a8", "e8h8")
 
 
 class Game:
@@ -146,10 +147,11 @@ class Game:
 
     def _exactly(self, uci: str) -> chess.Move | None:
         """Return the legal move that has exactly this UCI text, if there is one."""
-        if self._moves is not None:
+        start, end = _SQUARES.get(uci[:2]), _SQUARES.get(uci[2:])
+        # `is_legal` would take the king's move onto its rook, which is not in `legal_moves`.
+        if self._moves is not None or start is None or end is None or uci in _KING_TO_ROOK:
             return self.legal_moves.get(uci)
-        moves = self.board.generate_legal_moves(_SQUARE_MASKS.get(uci[:2], chess.BB_EMPTY))
-        return next((move for move in moves if move.uci() == uci), None)
+        return move if self.board.is_legal(move := chess.Move(start, end)) else None
 
     def _player(self, color: chess.Color) -> str:
         return "agent" if self.agent_color in (None, color) else self.settings.opponent_name
