@@ -27,6 +27,11 @@ def test_a_vector_spreads_over_the_replicas_and_stops_them():
     assert not provider.endpoints()
 
 
+def test_an_environment_keeps_its_own_setting_named_provider():
+    with pytest.raises(InvalidRequest, match="Unknown reset option .provider"):
+        openenv.make_vec("chess_env", 1, provider="openai")
+
+
 class Refusing(ContainerProvider):
     def start_container(self, image, port=None, env_vars=None):
         raise ProviderError(f"asked for {image}")

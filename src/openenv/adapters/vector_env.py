@@ -258,7 +258,7 @@ def make_vec(
     render_mode: str | None = None,
     wrappers: Wrappers = (),
     spaces: Spaces | None = None,
-    provider: Provider | None = None,
+    provider: Provider | str | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedVectorEnv:
@@ -278,7 +278,8 @@ def make_vec(
         wrappers: As for ``openenv.make``.
         spaces: As for ``openenv.make``.
         provider: What starts the target's servers, such as a ``SlurmProvider``. The members are
-            spread over its replicas, and closing the vector stops them.
+            spread over its replicas, and closing the vector stops them. Text is no provider, but
+            the environment's own setting of that name.
         client_options: As for ``openenv.make``.
         **settings: Reset options that hold for every member's every episode.
 
@@ -290,7 +291,9 @@ def make_vec(
     )
     if not targets:
         raise InvalidRequest("The list of targets is empty.")
-    if provider is not None:
+    if isinstance(provider, str):
+        settings["provider"] = provider
+    elif provider is not None:
         if len(targets) > 1 or "://" in str(targets[0]):
             raise InvalidRequest("A provider starts one target, not a URL. Give it replicas=.")
         client_options = {**(client_options or {}), "provider": provider}
