@@ -28,7 +28,7 @@ def test_a_vector_spreads_over_the_replicas_and_stops_them():
 
 
 def test_an_environment_keeps_its_own_setting_named_provider():
-    with pytest.raises(InvalidRequest, match="Unknown reset option .provider"):
+    with pytest.raises(InvalidRequest, match="Unknown reset option 'provider'"):
         openenv.make_vec("chess_env", 1, provider="openai")
 
 
