@@ -27,7 +27,7 @@ def main(steps, kills, num_workers, between_checkpoints):
         client_options=options,
         **BREAKOUT,
     )
-    with ours, openenv.make_vec("atari_env", MEMBERS, num_workers=1, **BREAKOUT) as calm:
+    with ours, openenv.make_vec("atari_env", MEMBERS, num_workers=4, **BREAKOUT) as calm:
         assert_same(ours.reset(seed=0), calm.reset(seed=0))
         rounds = steps // MEMBERS
         edges = [0, *sorted(chance.sample(range(5, rounds - 5, 5), kills)), rounds]
