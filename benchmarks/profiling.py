@@ -43,7 +43,7 @@ def _shares(player: Player, pid: int) -> list[str]:
         counts: Counter[str] = Counter()
         for line in output.read_text().splitlines():
             stack, _, count = line.rpartition(" ")
-            if "/keepalive.py" not in stack:
+            if "/heartbeats.py" not in stack:
                 part = next(name for name in _PARTS if any(one in stack for one in _PARTS[name]))
                 counts[part] += int(count)
     return [f"{counts[part] / counts.total():.0%}" for part in _PARTS]
