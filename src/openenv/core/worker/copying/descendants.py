@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -17,20 +18,19 @@ from openenv.core._util.proc_stat import stat_fields
 from openenv.core.worker import processes
 from openenv.core.worker.copying.declared import Declared
 
+if sys.platform != "win32":
+    import resource  # Here, so that the template loads it, and not each worker.
+
 _RLIMIT_LOCKS = 10
 
 
 def mark() -> None:
     """Mark this process, and all that it will start, as one session's."""
-    import resource
-
     with contextlib.suppress(ValueError):  # With a hard limit below the id, its group must do.
         resource.setrlimit(_RLIMIT_LOCKS, (os.getpid(), resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def _mark_of(pid: int) -> int:
-    import resource
-
     try:
         return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
     except PermissionError:  # It runs as another user.
