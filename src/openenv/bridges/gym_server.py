@@ -66,7 +66,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         self._exposed: Collection[str] = ()
         #: How the settings of `_env` differ from the defaults. None until it is built.
         self._changes: dict[str, Any] | None = None
-        self._state = State()
+        #: An autoreset's episode gets its id only when someone asks for that.
+        self._episode_id: str | None = None
+        self._unnamed = False
         self._steps = 0
         self._running = False
         self._log = EpisodeLog()
@@ -89,7 +91,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
     ) -> GymObservation:
         """Start an episode, making the environment again if ``settings`` changed."""
         self._apply(settings)
-        observation, info = self._reset(seed, episode_id, options)
+        named = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
+        observation, info = self._reset(seed, named.episode_id, options)
         return GymObservation(observation=observation, metadata=_sendable_info(info))
 
     def step(self, action: GymAction) -> GymObservation:
@@ -137,7 +140,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
     def export_state(self) -> dict[str, Any]:
         """Return what the current episode needs to be played again."""
         env = None if self._changes is None else self._env
-        return self._log.export(env, self._changes, self._state.episode_id)
+        return self._log.export(env, self._changes, self.state.episode_id)
 
     def import_state(self, data: dict[str, Any]) -> list[str]:
         """Play an exported episode again, and go on from there.
@@ -150,7 +153,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
     @property
     def state(self) -> State:
         """The episode's id and step count."""
-        return self._state.model_copy(update={"step_count": self._steps})
+        if self._unnamed:
+            self._episode_id, self._unnamed = str(uuid.uuid4()), False
+        return State(episode_id=self._episode_id, step_count=self._steps)
 
     def describe(self) -> Description:
         """Return the settings and, once no argument is missing, the spaces and the limits."""
@@ -204,7 +209,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         self._log.resetting(self._env, seed, options)
         observation, info = self._env.reset(seed=seed, options=options)
         self._log.started(observation)
-        self._state = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
+        self._episode_id, self._unnamed = episode_id, episode_id is None
         self._steps, self._running = 0, True
         return observation, info
 
