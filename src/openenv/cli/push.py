@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,15 +63,12 @@ def _to_space(args: argparse.Namespace) -> None:
 @contextmanager
 def _context(args: argparse.Namespace) -> Iterator[Path]:
     from openenv.core.containers.images.build import export_context
-    from openenv.core.containers.labels import make_scratch
+    from openenv.core.containers.labels import scratch_folder
 
-    folder = make_scratch()
-    try:
+    with scratch_folder() as folder:
         sources = {"dockerfile": args.dockerfile, "context": args.context}
         export_context(args.target, folder, published=True, log=log, **sources)
         yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _list(context: Path, destination: str) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import socket
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from openenv.core._util.proc_stat import stat_fields
@@ -29,6 +32,16 @@ def current_owner() -> str:
 def make_scratch(parent: Path | None = None) -> Path:
     """Make a folder that ``openenv clean`` removes if this process is killed."""
     return Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{current_owner()}.", dir=parent))
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Like ``make_scratch``, for a folder that is removed at the end of a block."""
+    folder = make_scratch(parent)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def shared_scratch() -> Path:

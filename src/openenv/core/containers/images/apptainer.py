@@ -13,7 +13,7 @@ from openenv.core.containers.images.build import default_image, own_dockerfile, 
 from openenv.core.containers.images.dockerfile import INSTALLATION_IN_IMAGE
 from openenv.core.containers.images.installation import write_installation
 from openenv.core.containers.images.project import Project, copy_project, require_empty
-from openenv.core.containers.labels import make_scratch
+from openenv.core.containers.labels import scratch_folder
 from openenv.core.loading.targets import find_folder
 from openenv.errors import InvalidRequest, ProviderError
 
@@ -90,18 +90,12 @@ def build_apptainer_image(
     as_folder = image.suffix != ".sif"
     if (as_folder and image.exists()) or image.is_dir():
         raise InvalidRequest(f"{image} exists, and only a .sif file is replaced. Remove it first.")
-    scratch = make_scratch()
     # Built beside its place and then moved, so that running jobs and a failed build keep the old.
     image.parent.mkdir(parents=True, exist_ok=True)
-    beside = None
-    try:
+    with scratch_folder() as scratch, scratch_folder(image.parent) as beside:
         export_definition(target, scratch, base=base, log=log)
-        beside = make_scratch(image.parent)
         flags = ["--sandbox"] * as_folder + ["--disable-cache"] * no_cache
         command = [apptainer, "build", *flags, str(beside / "image"), DEFINITION_NAME]
         run_builder(command, log, cwd=scratch)
         (beside / "image").replace(image)
-    finally:
-        for folder in filter(None, (scratch, beside)):
-            shutil.rmtree(folder, ignore_errors=True)
     return image

@@ -24,7 +24,7 @@ from openenv.core.containers.images.project import (
     require_empty,
 )
 from openenv.core.containers.images.requirements import drop_runtime_from_files
-from openenv.core.containers.labels import make_scratch
+from openenv.core.containers.labels import scratch_folder
 from openenv.core.loading.manifest import load_manifest
 from openenv.core.loading.targets import find_folder
 from openenv.errors import InvalidRequest, ProviderError
@@ -65,16 +65,13 @@ def build_image(
     """
     tag = tag or default_image(target)
     docker = docker_command()
-    scratch = make_scratch()
-    try:
+    with scratch_folder() as scratch:
         export_context(
             target, scratch, dockerfile=dockerfile, context=context, published=published, log=log
         )
         command = [docker, "build", "--force-rm", f"--tag={tag}"]
         command += [f"--build-arg={name}={value}" for name, value in (build_args or {}).items()]
         run_builder([*command, *(["--no-cache"] if no_cache else []), str(scratch)], log)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
     return tag
 
 
