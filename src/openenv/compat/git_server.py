@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 import shlex
@@ -12,6 +11,8 @@ import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
+
+from openenv.core.client.stream import basic_credentials
 
 __all__ = ["GitServerClient", "RepoInfo"]
 
@@ -110,7 +111,7 @@ class GitServerClient:
             raise RuntimeError(f"Gitea is not ready at {self.gitea_url}. Call wait_for_ready.")
 
     def _authorization(self) -> str:
-        return f"Basic {base64.b64encode(f'{self.username}:{self.password}'.encode()).decode()}"
+        return basic_credentials(self.username, self.password)
 
     def _require(self, folder: str, *arguments: str) -> str:
         status, output, errors = self._git(folder, *arguments)

@@ -66,9 +66,8 @@ class _HeartbeatThread:
             until = monotonic() + self._pause
             # A server that hangs keeps its heartbeat in the batch, and delays no other's.
             for server, outcome in self._beats.collect(timeout=min(self._pause, 0.25)).items():
-                if isinstance(
-                    outcome, Exception
-                ):  # A proxy's 429, say. The next round tries again.
+                # A proxy's 429, say. The next round tries again.
+                if isinstance(outcome, Exception):
                     self._last_beat[server] = -math.inf
             self._wake.wait(max(0.0, until - monotonic()))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
 from openenv.core._util.addresses import is_loopback, without_secrets
+from openenv.core._util.retries import is_passing_status
 from openenv.core.client.stream import Address, Blocked, LinkDown, basic_credentials
 from openenv.errors import InvalidRequest
 
@@ -86,7 +87,7 @@ class Proxy:
                 f"{self} {'refused its' if self.user else 'asks for a'} user and password. "
                 "Give them as in http://USER:PASSWORD@HOST:PORT"
             )
-        if status >= 500 or status in (408, 429):
+        if is_passing_status(status):
             return LinkDown(
                 f"{self} answered with HTTP status {status}. {self.way_around(address)}"
             )

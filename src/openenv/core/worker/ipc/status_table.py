@@ -12,6 +12,7 @@ from time import monotonic
 
 import numpy as np
 
+from openenv.core._util.memory_file import memory_file
 from openenv.core.env.arrays import NDArray
 
 #: Upper bounds, in seconds, of the step latency histogram.
@@ -50,8 +51,8 @@ class StatusTable:
 
 
 def _new_shared_file(size: int) -> int:
-    if hasattr(os, "memfd_create"):  # A container may have no writable folder.
-        descriptor = os.memfd_create("openenv-status")
+    if sys.platform == "linux":  # A container may have no writable folder.
+        descriptor = memory_file("openenv-status")
     else:
         descriptor, path = tempfile.mkstemp(prefix="openenv-status-")
         os.unlink(path)
