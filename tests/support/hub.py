@@ -167,7 +167,7 @@ def running_hub():
             patch.setenv(name, value)
             # The library read these when it was imported.
             patch.setattr(constants, name.replace("HF_ENDPOINT", "ENDPOINT"), value)
-        # Collecting tests/torch turns offline mode on for the whole run.
+        # A cluster's shell often has offline mode on.
         patch.delenv("HF_HUB_OFFLINE", raising=False)
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
         patch.setattr(constants, "HF_STORED_TOKENS_PATH", f"{home}/stored_tokens")

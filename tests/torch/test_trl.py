@@ -1,6 +1,5 @@
 """TRL's real GRPOTrainer, through ``environment_factory``, on a tiny model that is made here."""
 
-import os
 import runpy
 
 import pytest
@@ -9,7 +8,6 @@ from openenv.adapters.trl import environment_factory
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.slow
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", TRL_EXPERIMENTAL_SILENCE="1")
 
 #: A mate in two of the example's four puzzles, a mate in the other two, and no move at all.
 MOVES = ("a1a8", "h1h8", "pass")
