@@ -113,7 +113,13 @@ def test_a_picked_game_uses_the_form_and_enter_plays_it(visitor, server):
     expect_enter_to_play(page)
     changes = page.locator("#history td:nth-child(3)").first
     expect(changes).to_contain_text("frame_number")
-    assert changes.evaluate("cell => cell.clientWidth >= Math.max(250, cell.scrollWidth)")
+    # Found and measured at once, since a repaint replaces the rows.
+    assert page.locator("#history").evaluate(
+        """history => {
+            const cell = history.querySelector("td:nth-child(3)");
+            return cell.clientWidth >= Math.max(250, cell.scrollWidth);
+        }"""
+    )
 
 
 def test_settings_are_cleared_refused_and_emptied_in_plain_sight(visitor, server):
