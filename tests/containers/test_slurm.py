@@ -100,6 +100,16 @@ def test_what_can_never_start_is_refused_at_once(options, why):
     assert not isinstance(raised.value, TimeoutError)
 
 
+def test_a_vague_reason_is_final_only_once_the_scheduler_has_had_its_turn(monkeypatch):
+    too_large = {"slurm_flags": "--cpus-per-task=9"}
+    with pytest.raises(TimeoutError, match="PartitionConfig"):
+        SlurmProvider(PROBE, start_timeout_s=3, **too_large).start()
+    monkeypatch.setattr("openenv.core.containers.runtime._slurm._SCHEDULER_PASS_S", 3)
+    with pytest.raises(ProviderError, match=r"PartitionConfig\): its partition does") as raised:
+        SlurmProvider(PROBE, start_timeout_s=60, **too_large).start()
+    assert not isinstance(raised.value, TimeoutError)
+
+
 def test_it_says_why_a_job_waits(caplog, monkeypatch):
     monkeypatch.setattr("openenv.core.containers.runtime.slurm_provider._QUIET_WAIT_S", 0)
     provider = SlurmProvider(PROBE, slurm_flags="--hold", start_timeout_s=2)

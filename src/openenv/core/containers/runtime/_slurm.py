@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from datetime import timedelta
 from math import ceil
 
@@ -41,11 +42,15 @@ _WAITS = {
 }
 _LASTING_WAITS = {
     "PartitionTimeLimit|.*MaxWallDurationPerJobLimit": "time_limit is over what is allowed",
-    ".*PerJob(Limit)?|PartitionConfig": "it asks for more than one job may have",
+    ".*PerJob(Limit)?": "it asks for more than one job may have",
+    "PartitionConfig": "its partition does not allow what it asks for",
     "InvalidAccount|AccountNotAllowed": "its account may not run there",
     "InvalidQOS|QOSNotAllowed": "its QOS may not run there",
     "DependencyNeverSatisfied": "the job that it waits for has failed",
 }
+# A new job has PartitionConfig for any of its partition's limits, passing ones too, until the
+# scheduler gives the exact reason. This is Slurm's default sched_interval.
+_SCHEDULER_PASS_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ class Job:
     restarts: int = 0
     reason: str = "None"
     partitions: str = ""
+    #: When it was first seen in this state.
+    since: float = field(default_factory=time.monotonic)
 
     def why_it_waits(self) -> str:
         """Put ``reason`` in words."""
@@ -65,6 +72,8 @@ class Job:
 
     def never_starts(self) -> bool:
         """Whether it will wait until someone changes it."""
+        if self.reason == "PartitionConfig" and time.monotonic() - self.since < _SCHEDULER_PASS_S:
+            return False
         # Of several partitions, the reason may hold for only one.
         alone = self.state == "PENDING" and "," not in self.partitions
         return alone and bool(_meaning(self.reason, _LASTING_WAITS))

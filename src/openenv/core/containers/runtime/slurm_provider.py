@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -234,6 +234,8 @@ class SlurmProvider(ManagedRuntime):
             job = listed.get(run.job.id) or Job(run.job.id, ended, run.job.restarts)
             if job.state != run.job.state:
                 self._changed_at = now
+            else:
+                job = replace(job, since=run.job.since)
             # Its clients learn only that their server is gone.
             if job.state in _slurm.ENDINGS and run.report.url:
                 self._tell(job.id, f"Slurm's job {job.id} {_slurm.ENDINGS[job.state]}")
