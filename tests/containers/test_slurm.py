@@ -255,7 +255,10 @@ def test_an_apptainer_image_is_built_without_docker_and_runs(apptainer_base, tmp
     (project / ".env").write_text("KEY=secret\n")
     image = tmp_path / "my image"
     build = ["build", project, "--apptainer", "--build-arg", f"BASE_IMAGE={apptainer_base}"]
-    openenv(*build, "--tag", image, env=os.environ | {"DOCKER_HOST": "unix:///nowhere"})
+    inside = project / image.name  # As when it is built from the project's own folder.
+    openenv(*build, "--tag", inside, env=os.environ | {"DOCKER_HOST": "unix:///nowhere"})
+    inside.rename(image)
+    assert not list((image / "app/env").glob("openenv-scratch.*"))
     shutil.rmtree(project)
     variables = {**leftovers.env_vars, "TEXT": AWKWARD_TEXT}
     provider = SlurmProvider(image=image, env_vars=variables)

@@ -92,10 +92,12 @@ def build_apptainer_image(
         raise InvalidRequest(f"{image} exists, and only a .sif file is replaced. Remove it first.")
     # Built beside its place and then moved, so that running jobs and a failed build keep the old.
     image.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder() as scratch, scratch_folder(image.parent) as beside:
+    flags = ["--sandbox"] * as_folder + ["--disable-cache"] * no_cache
+    with scratch_folder() as scratch:
         export_definition(target, scratch, base=base, log=log)
-        flags = ["--sandbox"] * as_folder + ["--disable-cache"] * no_cache
-        command = [apptainer, "build", *flags, str(beside / "image"), DEFINITION_NAME]
-        run_builder(command, log, cwd=scratch)
-        (beside / "image").replace(image)
+        # Only now, since the image's place may be inside the project that was just copied.
+        with scratch_folder(image.parent) as beside:
+            command = [apptainer, "build", *flags, str(beside / "image"), DEFINITION_NAME]
+            run_builder(command, log, cwd=scratch)
+            (beside / "image").replace(image)
     return image
