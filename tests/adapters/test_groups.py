@@ -25,7 +25,6 @@ from tests.adapters.test_make_vec import in_process, play_both
 from tests.adapters.test_vector_failures import counts, interrupt_at
 from tests.adapters.zoo import PREFIX, Clock
 from tests.support.relay import Relay
-from tests.support.release import run_released, running_released_server
 from tests.support.servers import alive, running_server, wait_until
 
 pytestmark = pytest.mark.extended
@@ -134,31 +133,6 @@ def test_the_games_equal_a_sync_vector_of_their_ordinary_steps(
     assert play_both(ours, closing(theirs), mode, steps) >= 2
     if target == "chess_env":
         assert_same(ours.action_masks(), np.array(theirs.call("action_masks")))
-
-
-@extended
-def test_a_released_server_is_stepped_by_the_old_path():
-    with running_released_server("gym:CartPole-v1") as server:
-        for mode in AutoresetMode:
-            with pytest.warns(UserWarning, match="num_workers is ignored"):
-                ours = openenv.make_vec(server.url, 2, mode, num_workers=1, max_episode_steps=9)
-            with ours:
-                theirs = in_process("CartPole-v1", 2, mode, max_episode_steps=9)
-                assert play_both(ours, theirs, mode, 25) >= 4
-
-
-@extended
-def test_a_released_clients_vector_steps_on_this_server(served):
-    script = """
-import sys, openenv
-with openenv.make_vec(sys.argv[1], 2, max_episode_steps=3) as envs:
-    envs.reset(seed=0)
-    print([envs.step([0, 1])[0].tolist() for _ in range(6)])
-"""
-    theirs = in_process("CartPole-v1", 2, max_episode_steps=3)
-    theirs.reset(seed=0)
-    expected = [theirs.step([0, 1])[0].tolist() for _ in range(6)]
-    assert run_released(script, served("gym:CartPole-v1")).strip() == str(expected)
 
 
 @extended

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import httpx
 import pytest
@@ -185,26 +184,6 @@ def test_a_running_space_needs_no_download_for_a_generic_client(hub, chess):
         move = AutoAction.from_env("team/chess", skip_install=True)(move="e4")
         assert env.step(move).observation["agent_move"] == "e2e4"
     assert len(hub.seen) == 1
-
-
-def test_the_base_install_connects_to_a_running_space(hub, chess, monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    hub.spaces["team/chess"] = space = Space(stage="RUNNING", host=chess)
-    space.commit({})
-    with AutoEnv.from_env("team/chess", skip_install=True).sync() as env:
-        assert len(env.reset().observation["legal_moves"]) == 20
-
-
-def test_the_base_install_clones_a_space(hub, repositories, monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    monkeypatch.setenv("HF_TOKEN", "hf_sesame")
-    with pytest.raises(ProviderError, match="git could not download team/parrot"):
-        fetch(find_remote("team/parrot"), True)  # The stand-in has no git server.
-    assert hub.seen[0] == ("/spaces/team/parrot/info/refs", "Bearer hf_sesame")
-    monkeypatch.setenv("HF_ENDPOINT", repositories.as_uri())
-    folder, commit = fetch(find_remote("team/parrot@v1"), True)
-    assert commit == git(repositories / "spaces" / "team" / "parrot", "rev-parse", "v1").strip()
-    assert (folder / "openenv.yaml").is_file()
 
 
 def test_a_downloaded_projects_own_classes(hub):

@@ -101,7 +101,7 @@ def test_a_refused_action_changes_nothing(env, action, words):
     [
         ("raise", "ZeroDivisionError: no dividing today"),
         ("wrong_type", "step returned str, not CounterObservation"),
-        ("unsendable", "Unable to serialize"),
+        ("unsendable", "cannot be sent, as it is not data"),
     ],
 )
 def test_an_exception_in_the_environment_keeps_the_session(env, stunt, words):

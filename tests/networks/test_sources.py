@@ -10,7 +10,7 @@ from openenv import AutoEnv
 from openenv.core._util import retries
 from openenv.core.loading import hub as spaces
 from openenv.core.loading.sources import fetch, find_remote
-from openenv.errors import InvalidRequest, ProviderError
+from openenv.errors import InvalidRequest, OpenEnvError, ProviderError
 from tests.compat.test_from_env import git
 from tests.support.hub import TOKEN, Space, running_hub
 
@@ -104,10 +104,9 @@ def test_a_space_that_does_not_run_says_why(space, stage, words):
         AutoEnv.from_env("team/maze", skip_install=True, wait_timeout=0.05)
 
 
-def test_the_base_install_is_told_what_a_sleeping_space_needs(space, monkeypatch):
+def test_the_base_install_is_told_what_a_space_needs(space, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    space.stage = "SLEEPING"
-    with pytest.raises(InvalidRequest, match=r"team/maze.*asleep needs.*pip install '.\[hub\]'"):
+    with pytest.raises(OpenEnvError, match=r"team/maze.*pip install '.\[hub\]'"):
         AutoEnv.from_env("team/maze", skip_install=True)
 
 

@@ -19,10 +19,16 @@ DOCUMENTED = {
     "openenv": "*",
     "openenv.errors": "*",
     "openenv.recording": "*",
+    "openenv.evaluation": "*",
+    "openenv.sandbox": "*",
+    "openenv.core.inputs": "*",
+    "openenv.adapters.pettingzoo": "AECEnv ParallelEnv",
+    "openenv.bridges.pettingzoo_server": "*",
+    "openenv.bridges.openspiel_server": "*",
     "openenv.adapters.trl": "environment_factory",
     "openenv.core": "* MCPToolClient MCPClientBase GenericAction Action Environment create_app",
     "openenv.core.spaces": (
-        "Box Choice Dict Discrete MultiBinary MultiDiscrete Space Spaces Text Tuple"
+        "* Box Choice Dict Discrete MultiBinary MultiDiscrete Space Spaces Text Tuple"
     ),
     "openenv.core.env_client": "EnvClient",
     "openenv.core.sync_client": "SyncEnvClient",
@@ -60,7 +66,10 @@ DOCUMENTED = {
     "chess_env.pettingzoo_env": "ChessAECEnv",
     "chess_env.server.app": "app",
 }
-COMMANDS = ("run", "serve", "init", "validate", "build", "replay", "clean")
+COMMANDS = (
+    *("run", "serve", "init", "validate", "build", "push", "clean"),
+    *("eval", "export", "replay", "view"),
+)
 #: Private by their spelling, but documented for subclasses.
 _HOOKS = re.compile(r"_(step_payload|parse_\w+|base_url|apply_\w+|reset_rubric\w*|step_impl\w*)")
 _PROTOCOLS = re.compile(r"__(a?enter|a?exit|call|iter|len|getitem)__")
@@ -127,7 +136,7 @@ def _pin():
     for path, listed in DOCUMENTED.items():
         module = importlib.import_module(path)
         spelt = listed.replace("*", " ".join(getattr(module, "__all__", ()))).split()
-        names[path] = {name: describe(getattr(module, name)) for name in sorted(spelt)}
+        names[path] = {name: describe(getattr(module, name)) for name in sorted(set(spelt))}
     commands = {name: flags(name) for name in (*COMMANDS, "atari_env.evaluate")}
     # One name to a line keeps the file short, and its differences readable.
     lines = [

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import signal
+import threading
 from pathlib import Path
 
 import httpx
@@ -12,15 +13,15 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from websockets.sync.server import serve
 
 from openenv import GenericEnvClient
 from openenv.core import EnvClient
 from openenv.core.protocol import codec, parse_limits, values
 from openenv.core.protocol.plain import parse_json
-from openenv.errors import EnvError, InvalidRequest
+from openenv.errors import EnvError, InvalidRequest, Unsupported
 from openenv.recording import record, replay
-from tests.support.release import run_released, running_released_server
-from tests.values.mirror import TARGET, Colour, Grid, MirrorAction, MirrorObservation, Point
+from tests.values.mirror import Colour, Grid, MirrorAction, MirrorObservation, Point
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -223,31 +224,18 @@ def test_a_recording_keeps_and_replays_them(mirror, tmp_path, arrays):
     assert (report.difference, report.edited_line, report.episodes) == (None, None, 2)
 
 
-def test_the_kept_recording_replays(mirror):
-    report = replay(Path(__file__).with_name("recorded"), mirror.url)
-    assert (report.difference, report.edited_line, report.steps) == (None, None, 4)
+@pytest.mark.parametrize(("folder", "steps"), [("recorded", 4), ("recorded_as_lists", 2)])
+def test_a_kept_recording_replays(mirror, folder, steps):
+    report = replay(Path(__file__).with_name(folder), mirror.url)
+    assert (report.difference, report.edited_line, report.steps) == (None, None, steps)
 
 
-RELEASED_CLIENT = """
-import sys, openenv, openenv.recording
-with openenv.GenericEnvClient(sys.argv[1], arrays=True).sync() as env:
-    with openenv.recording.record(env, sys.argv[2]):
-        env.reset(goal=(1, 1), wall=None)
-        print([env.step({"make": name}).observation["value"] for name in ("pair", "set")])
-"""
+def test_a_server_that_reads_no_tuples_is_refused():
+    def greet(link):
+        link.send(msgspec.msgpack.encode({"data": {"session_id": "one", "mode": "relay"}}))
 
-
-@pytest.mark.extended
-def test_the_released_client_gets_lists_and_its_recording_replays(mirror, tmp_path):
-    assert run_released(RELEASED_CLIENT, mirror.url, tmp_path) == f"[[1, 2], {list({8, 1, 16})}]\n"
-    report = replay(tmp_path, mirror.url)
-    assert (report.difference, report.edited_line, report.steps) == (None, None, 2)
-
-
-@pytest.mark.extended
-def test_the_released_server_gets_lists_with_a_warning():
-    with running_released_server(TARGET) as server, MirrorEnv(server.url).sync() as env:
-        env.reset()
-        assert env.step({"value": Grid()}).observation.value.dtype == np.int16
-        with pytest.warns(UserWarning, match="older release"):
-            assert env.step({"value": (1, 1)}).observation.seen == "[1, 1]"
+    with serve(greet, "127.0.0.1", 0, subprotocols=["openenv.v1"]) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.socket.getsockname()[1]}"
+        with pytest.raises(Unsupported, match=r"too old.*Upgrade openenv-runtime"):
+            GenericEnvClient(url).sync().reset()

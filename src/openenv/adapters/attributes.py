@@ -47,16 +47,10 @@ def ask(member: Member, verb: Verb, name: str, /, *args: Any, **kwargs: Any) -> 
     request = {"verb": verb, "name": name, "args": list(args), "kwargs": kwargs}
     try:
         answer = yield from member.flows.ask("attribute", request | {"settings": member.unsent})
-    except (Unsupported, InvalidRequest) as error:
-        # An older server does not know the operation.
-        if isinstance(error, InvalidRequest) and error.code != "UNKNOWN_TYPE":
-            raise
+    except Unsupported as error:
         if verb == "has":
             return False
-        unknown = isinstance(error, InvalidRequest)
-        raise AttributeUnavailable(
-            f"This server exposes no attributes, so not {name!r}." if unknown else str(error)
-        ) from None
+        raise AttributeUnavailable(str(error)) from None
     return with_scalars(answer["value"]) if "value" in answer else _method(member, name)
 
 

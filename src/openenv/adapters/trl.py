@@ -114,7 +114,7 @@ class Rollout:
         try:
             result = self.client.reset(**(source.given.settings | row))
         except InvalidRequest as error:
-            if source.takes_any or not _is_unknown_option(error):
+            if source.takes_any or "unknown_option" not in error.details:
                 raise
             source.takes_any = False
             return self._start(row)
@@ -146,11 +146,6 @@ class Rollout:
         if isinstance(error, StepTimeout):
             return self._source.given.reward_on_timeout
         return self._source.given.reward_on_error if isinstance(error, EnvError) else None
-
-
-def _is_unknown_option(error: InvalidRequest) -> bool:
-    # A server of release 0.1.0 sends no details, and only its wording, which is fixed, tells.
-    return "unknown_option" in error.details or str(error).startswith("Unknown reset option")
 
 
 def _has_content(prompt: Any) -> bool:

@@ -31,11 +31,7 @@ def values(subject: Subject) -> None:
 
 def _check_latest(probe: Probe) -> None:
     flows = ClientFlows(probe.env.async_client)
-    try:
-        changed = probe.call("conversions", lambda: flow.run(flows.ask("conversions")))
-    except InvalidRequest:
-        raise Skip("the server is of an older release") from None
-    if changed:
+    if changed := probe.call("conversions", lambda: flow.run(flows.ask("conversions"))):
         raise Failure(
             " ".join(changed[:3]),
             "Return plain data, or put the value in a field that declares its type.",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -28,7 +27,7 @@ from openenv.core.protocol.messages import (
     too_deep,
     too_large,
 )
-from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
 
 #: Plain uvicorn closes a WebSocket on a message over 16 MiB. HTTP has no such limit.
 _RELAYED_FRAME_LIMIT = 15 * MIB
@@ -48,10 +47,19 @@ def read_greeting(link: WebSocketLink, limits: WaitLimits) -> Flow[dict[str, Any
         reply = codec.Decoder(Reply, 0).decode((yield from link.greeting(limits)))
         if reply.error is not None:
             raise error_from_wire(reply.error)
+        return check_greeting(reply.data)
     except BaseException:
         link.close()
         raise
-    greeting: dict[str, Any] = reply.data
+
+
+def check_greeting(greeting: dict[str, Any]) -> dict[str, Any]:
+    """Return the greeting of a server that this client can work with, or raise ``Unsupported``."""
+    if not greeting.get("exact"):
+        raise Unsupported(
+            "The server is too old for this client: it would turn tuples and sets into lists. "
+            "Upgrade openenv-runtime there, or build its image again."
+        )
     return greeting
 
 
@@ -84,7 +92,6 @@ class BinarySession:
         self._prompt_seconds = (options.ping_interval or 20) / 10
         self._seq = 0
         self._sent_classes: set[tuple[str, type]] = set()
-        self._exact: bool = greeting.get("exact", False)
         #: The request that has no reply yet. It stays if its caller stops waiting.
         self._pending: bytes | None = None
         #: The latest request that was given a number, its bytes, and those of the latest reply.
@@ -109,9 +116,7 @@ class BinarySession:
         """
         if self._pending is not None:
             yield from self._finish_abandoned(deadline)
-        request.seq, request.lz4 = self._seq + 1, True
-        # An older server refuses a request with a key that it does not know.
-        request.exact = request.exact is not False if self._exact else None
+        request.seq, request.lz4, request.exact = self._seq + 1, True, request.exact is not False
         try:
             parts = request.data.values() if type(request.data) is dict else (request.data,)
             simple = values.needs_no_marks(request.settings, *parts)
@@ -188,29 +193,21 @@ class BinarySession:
             yield from self.sibling(made["session_id"]).close()
 
     def _marked(self, request: Request) -> Request:
-        """Return the request with its tuples and sets marked, if the server can read that."""
+        """Return the request with its tuples and sets marked."""
         others: list[type] = []
         data, settings = values.mark(request.data, others), values.mark(request.settings, [])
-        if self._exact:
-            marked = msgspec.structs.replace(request, data=data, settings=settings)
-            classes = {(request.op, kind) for kind in others}
-            if not classes <= self._sent_classes and isinstance(request.data, dict):
-                # Only the server knows whether a field's type will rebuild the object.
-                self._sent_classes |= classes
-                marked.converted = {
-                    name: f"{path} is {what}"
-                    for name, value in request.data.items()
-                    for path, what in values.conversions(value, name)
-                    if isinstance(name, str)
-                }
-            return marked
-        if values.has_marks(data):
-            warnings.warn(
-                f"The server at {self.address} is of an older release, so tuples and sets reach "
-                "it as lists, and complex numbers as text. Upgrade it to keep them.",
-                stacklevel=2,
-            )
-        return request
+        marked = msgspec.structs.replace(request, data=data, settings=settings)
+        classes = {(request.op, kind) for kind in others}
+        if not classes <= self._sent_classes and isinstance(request.data, dict):
+            # Only the server knows whether a field's type will rebuild the object.
+            self._sent_classes |= classes
+            marked.converted = {
+                name: f"{path} is {what}"
+                for name, value in request.data.items()
+                for path, what in values.conversions(value, name)
+                if isinstance(name, str)
+            }
+        return marked
 
     def _await_reply(self, deadline: float | None) -> Flow[Reply]:
         """Get the pending request's reply, over as many links as that takes."""

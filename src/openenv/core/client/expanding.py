@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from openenv.core.client.flow import Flow
-from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
+from openenv.errors import OpenEnvError, SessionLost, StepTimeout, Unsupported
 
 #: Sends an operation with its argument, and returns the reply's data.
 Ask = Callable[[str, Any], Flow[Any]]
@@ -19,9 +19,6 @@ def expand(ask: Ask, nodes: list[list[Any]]) -> Flow[list[tuple[str, Any]]]:
         return [(handle, reply["data"]) for handle, reply in (yield from ask("expand", nodes))]
     except Unsupported as error:
         if "export" not in error.details:
-            raise
-    except InvalidRequest as error:
-        if error.code != "UNKNOWN_TYPE":  # An older server's answer.
             raise
     return (yield from _by_copies(ask, nodes))
 

@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 
-from openenv.core.client.binary_session import BinarySession, backoff, read_greeting
+from openenv.core.client.binary_session import BinarySession, backoff, check_greeting, read_greeting
 from openenv.core.client.flow import Flow, Wait, after, passed, remaining
 from openenv.core.client.http import Moved, Throttled, fetch
 from openenv.core.client.json_session import JsonSession
@@ -112,7 +112,7 @@ def _open_at(address: Address, options: ClientOptions, headers: dict[str, str]) 
             raise Unsupported(
                 f'{address} keeps no sessions over HTTP. If it is OpenEnv\'s, use transport="ws".'
             ) from None
-        return BinarySession(address, options, greeting)
+        return BinarySession(address, options, check_greeting(greeting))
     limits = WaitLimits(after(timeout))
     try:
         link = yield from WebSocketLink.open(address, options, headers, limits)

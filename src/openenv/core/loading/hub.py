@@ -1,13 +1,8 @@
-"""Hugging Face Spaces, through ``huggingface_hub``: their files, and their running servers.
-
-The base install lacks that library, and only connects to a public Space that is running.
-"""
+"""Hugging Face Spaces, through ``huggingface_hub``: their files, and their running servers."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib.util
-import json
 import os
 import shutil
 import time
@@ -38,10 +33,6 @@ class SpaceNotRunning(ProviderError):
 
 def hub_url() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-
-
-def has_library() -> bool:
-    return importlib.util.find_spec("huggingface_hub") is not None
 
 
 def hub_api(what: str) -> HfApi:
@@ -111,8 +102,6 @@ def running_space(space_id: str, timeout_s: float) -> tuple[str, dict[str, str]]
         SpaceNotRunning: It is paused or broken, or did not start in time.
         ProviderError: The Hub does not show it.
     """
-    if not has_library():
-        return _public_url(space_id), {}
     deadline = time.monotonic() + timeout_s
     while True:
         space = describe_space(space_id)
@@ -140,18 +129,3 @@ def running_space(space_id: str, timeout_s: float) -> tuple[str, dict[str, str]]
             with contextlib.suppress(Exception):  # Any visit wakes it, whatever the answer.
                 get_session().get(f"{space.host}/health", headers=headers, timeout=_ANSWER_S)
         time.sleep(_POLL_S)
-
-
-def _public_url(space_id: str) -> str:
-    import http.client
-    import urllib.request
-
-    with contextlib.suppress(OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
-        with urllib.request.urlopen(f"{hub_url()}/api/spaces/{space_id}", None, _ANSWER_S) as page:
-            facts = json.load(page)
-        if facts["runtime"]["stage"] in _SERVING:
-            return str(facts["host"])
-    raise SpaceNotRunning(
-        f"The Hub shows no running public Space {space_id}. "
-        + missing_extra("One that is private or asleep", "hub")
-    )

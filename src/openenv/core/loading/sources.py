@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs
 
-from openenv.core.loading.hub import describe_space, download_space, has_library, hub_url
+from openenv.core.loading.hub import describe_space, download_space, hub_url
 from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.errors import InvalidRequest, ProviderError
 
@@ -88,9 +88,7 @@ def fetch(remote: Remote, trust_remote_code: bool) -> tuple[Path, str]:
     else:
         with tempfile.TemporaryDirectory(dir=home) as scratch:
             work = Path(scratch, "work")
-            root = (_from_hub if remote.space_id and has_library() else _from_git)(
-                remote, work, home
-            )
+            root = (_from_hub if remote.space_id else _from_git)(remote, work, home)
             try:
                 if not root.is_dir():
                     work.rename(root)
@@ -156,14 +154,6 @@ def _git(remote: Remote, folder: Path, *arguments: str) -> str:
         raise ProviderError(f"git is not on PATH. Install it to download {remote}.")
     environ = {name: value for name, value in os.environ.items() if name not in _OUTER_REPOSITORY}
     environ["GIT_TERMINAL_PROMPT"] = "0"
-    if remote.space_id and (token := os.environ.get("HF_TOKEN", "").strip()):
-        # Not on the command line, which other users can read.
-        slot = int(environ.get("GIT_CONFIG_COUNT") or 0)
-        environ |= {
-            "GIT_CONFIG_COUNT": str(slot + 1),
-            f"GIT_CONFIG_KEY_{slot}": f"http.{hub_url()}/.extraHeader",
-            f"GIT_CONFIG_VALUE_{slot}": f"Authorization: Bearer {token}",
-        }
     done = subprocess.run(
         [git, *arguments],
         cwd=folder,

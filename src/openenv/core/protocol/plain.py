@@ -22,9 +22,7 @@ def from_numpy(value: Any) -> Any:
         return value.tolist()
     if is_tensor(value):
         return to_numpy(value).tolist()
-    raise TypeError(
-        f"Unable to serialize: {type(value).__name__} cannot be sent, as it is not data"
-    )
+    raise TypeError(f"A {type(value).__name__} cannot be sent, as it is not data")
 
 
 def to_plain(value: Any) -> Any:

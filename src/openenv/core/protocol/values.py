@@ -84,13 +84,6 @@ def mark(value: Any, others: list[type]) -> Any:
     return [_SET if isinstance(value, set) else _FROZENSET, *items]
 
 
-def has_marks(value: Any) -> bool:
-    """Return whether ``mark`` put a marker in ``value``."""
-    if isinstance(value, dict | list):
-        return any(map(has_marks, value.values() if isinstance(value, dict) else value))
-    return type(value) is msgspec.msgpack.Ext
-
-
 class Marker:
     """A marker as it is decoded. It raises ``ValueError`` if ``name`` is not a marker's."""
 
