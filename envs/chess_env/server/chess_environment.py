@@ -164,11 +164,16 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
 
     def describe(self) -> Description:
         """Return the settings, legal actions and spaces that tools play by."""
+        # At worst, every refusal that does not end the game is followed by a loss.
+        refusals = self._game and self._game.max_refused_moves - 1
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
             spaces=SPACES,
             render_fps=2,
+            lowest_return=None if refusals is None else refusals * _REFUSED_MOVE_REWARD - 1,
+            highest_return=1,
+            refusal_field="error",
         )
 
     def render(self) -> NDArray:

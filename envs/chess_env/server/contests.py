@@ -12,7 +12,7 @@ import chess
 from chess_env.models import ChessAction, ChessObservation, ChessState
 from chess_env.server.chess_environment import ChessEnvironment
 from chess_env.server.moves import RefusedMove, parse_move
-from openenv.core.env_server import EnvironmentMetadata, create_app
+from openenv.core.env_server import Description, EnvironmentMetadata, create_app
 from openenv.errors import InvalidRequest
 from openenv.evaluation import Fields, load_policy
 
@@ -29,7 +29,13 @@ class MatchState(ChessState):
     termination: str | None = None
 
 
-class MatchEnvironment(ChessEnvironment):
+class _Contest(ChessEnvironment):
+    def describe(self) -> Description:
+        """Return chess's description, with returns from 0 to 1."""
+        return super().describe().model_copy(update={"lowest_return": 0.0})
+
+
+class MatchEnvironment(_Contest):
     """A game whose one reward is the agent's points, against any opponent or another policy."""
 
     _color = chess.WHITE
@@ -84,7 +90,7 @@ class MatchEnvironment(ChessEnvironment):
         return seen
 
 
-class PuzzleEnvironment(ChessEnvironment):
+class PuzzleEnvironment(_Contest):
     """A puzzle, which earns 1 if every move is right and ends at the first wrong one."""
 
     def reset(

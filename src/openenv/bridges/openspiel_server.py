@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import math
 import random
 import re
 import string
@@ -247,8 +248,14 @@ class OpenSpielEnvironment(GameEnvironment):
         )
 
     def describe(self) -> Description:
-        """Return the settings and the agents."""
-        return Description(settings=self._settings_cls, agents=self._agents)
+        """Return the settings, the agents and the game's range of utilities."""
+        lowest, highest = self._game.min_utility(), self._game.max_utility()
+        return Description(
+            settings=self._settings_cls,
+            agents=self._agents,
+            lowest_return=lowest if math.isfinite(lowest) else None,
+            highest_return=highest if math.isfinite(highest) else None,
+        )
 
     def get_metadata(self) -> EnvironmentMetadata:
         """Return the game's name and OpenSpiel's version."""

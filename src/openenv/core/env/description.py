@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, FiniteFloat, field_validator
 
 from openenv.core._util.json_schema import resolve_ref
 from openenv.core.env.agents import Agents
@@ -76,6 +76,11 @@ class _Facts(BaseModel):
     render_fps: float | None = None
     #: What `openenv.make` puts in its `spec`.
     limits: Limits | None = None
+    #: Bounds on the sum of one agent's rewards in an episode. A forfeit counts as the lowest.
+    lowest_return: FiniteFloat | None = None
+    highest_return: FiniteFloat | None = None
+    #: The observation's field that says why an action was refused, where `step` does not raise.
+    refusal_field: str | None = None
 
 
 class Description(_Facts):
