@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from openenv.errors import InvalidRequest
-from openenv.evaluation import exporting, folder
+from openenv.evaluation import exporting
 
 
 class Format(NamedTuple):
@@ -34,7 +34,6 @@ FORMATS = {
     "grpo": Format(exporting.write_grpo, "task"),
     "minari": Format(_write_minari, "episode", replays=True),
 }
-_SOURCES = (folder.HEADER_NAME, folder.ROWS_NAME, folder.SUMMARY_NAME, folder.REPORT_NAME)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +51,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv export`` and return its exit status."""
     source, out = Path(args.directory).expanduser(), Path(args.out).expanduser()
-    if out.name in _SOURCES and out.parent.resolve() == source.resolve():
-        raise InvalidRequest(f"{out} belongs to the evaluation. Give --out another name.")
     write, item, replays = FORMATS[args.format]
     given = {name: one for name in ("target", "ignore", "token") if (one := getattr(args, name))}
     if given and not replays:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from openenv.errors import InvalidRequest
-from openenv.evaluation.folder import Row, read_header, read_rollouts, replacing
+from openenv.evaluation.folder import Row, check_output, read_header, read_rollouts, replacing
 
 #: A longer setting, such as a book of openings, would swell every row.
 _LONGEST_COLUMN = 10_000
@@ -29,7 +29,7 @@ def write_sft(folder: Path, out: Path, min_return: float | None = None) -> int:
         for row in read_rollouts(folder)
         if _is_good(row, min_return) and (messages := _conversation(row))
     )
-    return _write(examples, out, f"No rollout in {folder} {_wanted(min_return)}.")
+    return _write(examples, folder, out, f"No rollout in {folder} {_wanted(min_return)}.")
 
 
 def write_dpo(folder: Path, out: Path, min_return: float | None = None) -> int:
@@ -42,6 +42,7 @@ def write_dpo(folder: Path, out: Path, min_return: float | None = None) -> int:
     pairs = (pair | tools for rows in _by_task(folder) if (pair := _pair(rows, min_return)))
     return _write(
         pairs,
+        folder,
         out,
         f"No task in {folder} has a rollout that {_wanted(min_return)}, and a worse one from the "
         "same start. Evaluate with --rollouts 2 or more, at a temperature above 0.",
@@ -74,7 +75,7 @@ def write_grpo(folder: Path, out: Path, min_return: float | None = None) -> int:
     # `datasets` takes the columns from the start of a file.
     columns = dict.fromkeys(name for task in tasks() for name in task)
     examples = (columns | task for task in tasks())
-    return _write(examples, out, f"No rollout in {folder} {_wanted(min_return)}.")
+    return _write(examples, folder, out, f"No rollout in {folder} {_wanted(min_return)}.")
 
 
 def _model_settings(folder: Path) -> dict[str, Any]:
@@ -146,10 +147,8 @@ def _pair(rows: list[Row], min_return: float | None) -> Row | None:
     return None
 
 
-def _write(examples: Iterable[Row], out: Path, if_empty: str) -> int:
-    if out.is_dir():
-        raise InvalidRequest(f"{out} is a folder. Name a file, such as {out / 'train.jsonl'}.")
-    out.parent.mkdir(parents=True, exist_ok=True)
+def _write(examples: Iterable[Row], folder: Path, out: Path, if_empty: str) -> int:
+    check_output(out, [folder], "train.jsonl")
     count = 0
     with replacing(out) as file:
         for example in examples:

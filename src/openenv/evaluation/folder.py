@@ -6,21 +6,26 @@ docs/evaluating.md defines the format.
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import math
 import os
 import sys
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
 from openenv import __version__
-from openenv.errors import InvalidRequest
+from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.evaluation.code import Digests, code_changes
 
 HEADER_NAME = "evaluation.json"
 ROWS_NAME = "rollouts.jsonl"
 SUMMARY_NAME = "summary.json"
 REPORT_NAME = "report.html"
+_FILES = (HEADER_NAME, ROWS_NAME, SUMMARY_NAME, REPORT_NAME)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _LOCK_NAME = ".lock"
 _FORMAT, _VERSION = "openenv-evaluation", 1
 _STATUSES = ("ok", "timeout", "error")
@@ -31,17 +36,42 @@ Row = dict[str, Any]
 
 
 @contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Say which file could not be written, and how to go on."""
+    try:
+        yield
+    except OSError as error:
+        fix = "Free some space" if error.errno in _DISK_FULL else "Mend that"
+        raise OpenEnvError(
+            f"Cannot write {path}: {error.strerror or error}. {fix} and run the same command "
+            "again. The rollouts that were saved are kept."
+        ) from error
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Write a file that takes the place of ``path`` whole, or not at all."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name:.50}.{uuid.uuid4().hex}.draft")  # Each writer's own.
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("x", encoding="utf-8", errors="replace", newline="\n") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_output(out: Path, sources: Iterable[Path], example: str) -> None:
+    """Raise ``InvalidRequest`` unless a file can be put at ``out`` without harm to ``sources``."""
+    if out.is_dir():
+        raise InvalidRequest(f"{out} is a folder. Name a file, such as {out / example}.")
+    if out.exists() and not out.is_file():
+        raise InvalidRequest(f"{out} is a device or a pipe. Name a file, such as {example}.")
+    if out.name in _FILES and any(out.parent.resolve() == one.resolve() for one in sources):
+        raise InvalidRequest(f"{out} belongs to the evaluation. Give --out another name.")
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -123,14 +153,20 @@ class FolderWriter:
         folder: Where to write. It is made if it is missing.
         settings: All that decides a result. Resuming needs the same values.
         secrets: Keys and tokens, which are cut out of whatever is written.
+        code: What ``code_digests`` returns. Resuming needs the same code.
 
     Raises:
-        InvalidRequest: The folder is in use, holds other files, or has other settings.
+        InvalidRequest: The folder is in use, holds other files, or has other settings or code.
     """
 
     def __init__(
-        self, folder: Path, settings: Mapping[str, Any], secrets: Iterable[str | None]
+        self,
+        folder: Path,
+        settings: Mapping[str, Any],
+        secrets: Iterable[str | None],
+        code: Mapping[str, Digests] | None = None,
     ) -> None:
+        self._path = folder / ROWS_NAME
         self._secrets = [one for one in secrets if one and len(one) >= _SHORTEST_SECRET]
         #: The task and number of each rollout that need not be played again.
         self.finished: set[tuple[int, int]] = set()
@@ -142,35 +178,53 @@ class FolderWriter:
                     raise InvalidRequest(
                         f"{folder} has a {name} but no {HEADER_NAME}. Name another folder."
                     )
-        folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
+        with _writing(folder), contextlib.ExitStack() as stack:
+            folder.mkdir(parents=True, exist_ok=True)
             _lock(stack.enter_context((folder / _LOCK_NAME).open("a")), folder)
-            self._prepare(folder, self._storable(settings))
-            self._rows = stack.enter_context((folder / ROWS_NAME).open("ab"))
+            self._prepare(folder, self._storable(settings), self._storable(code or {}))
+            self._rows = stack.enter_context(self._path.open("ab", buffering=0))
             self._files = stack.pop_all()
 
     def append(self, row: Row) -> None:
         """Hand a row to the operating system, after which no kill can lose it."""
-        self._rows.write(json.dumps(self._storable(row), ensure_ascii=False).encode() + b"\n")
-        self._rows.flush()
+        line = json.dumps(self._storable(row), ensure_ascii=False).encode() + b"\n"
+        with _writing(self._path):
+            size = self._rows.seek(0, os.SEEK_END)
+            try:
+                while line:
+                    line = line[self._rows.write(line) :]
+            except OSError:
+                self._rows.truncate(size)  # A later row must not join a torn one.
+                raise
 
     def close(self) -> None:
         """Put the rows on the disk, and free the folder."""
-        with self._files:
+        with _writing(self._path), self._files:
             os.fsync(self._rows.fileno())
 
-    def _prepare(self, folder: Path, settings: dict[str, Any]) -> None:
-        earlier = read_header(folder)["settings"] if (folder / HEADER_NAME).exists() else None
-        if earlier is not None and any(row["status"] != "error" for row in read_rollouts(folder)):
-            if changes := list(_changes(earlier, settings)):
+    def _prepare(self, folder: Path, settings: dict[str, Any], code: dict[str, Digests]) -> None:
+        for name in _FILES:
+            for draft in folder.glob(f".{name}.*draft"):  # What a kill left.
+                draft.unlink()
+        header = read_header(folder) if (folder / HEADER_NAME).exists() else None
+        if header is not None and any(row["status"] != "error" for row in read_rollouts(folder)):
+            if changes := list(_changes(header["settings"], settings)):
                 raise InvalidRequest(
                     f"{folder} holds an evaluation with other settings: {'; '.join(changes)}. "
                     "Repeat its settings to resume it, or name another folder."
                 )
+            if changes := list(code_changes(header.get("code", {}), code)):
+                more = f", and {len(changes) - 5:,} more" if len(changes) > 5 else ""
+                raise InvalidRequest(
+                    f"{folder} holds an evaluation of other code: {'; '.join(changes[:5])}{more}. "
+                    'Name another folder. If that cannot change a score, delete "code" from '
+                    f"{folder / HEADER_NAME} to resume."
+                )
         else:  # With no result yet, a corrected command may take the folder over.
             header = {"format": _FORMAT, "version": _VERSION, "runtime_version": __version__}
-            with replacing(folder / HEADER_NAME) as file:
-                print(json.dumps(header | {"settings": settings}, indent=2), file=file)
+            header["settings"] = settings
+        with replacing(folder / HEADER_NAME) as file:
+            print(json.dumps(header | {"code": header.get("code") or code}, indent=2), file=file)
         with replacing(folder / ROWS_NAME) as file:
             for row in read_rollouts(folder):
                 if row["status"] != "error":

@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from openenv.adapters.columns import as_options, letters, option_name, option_schemas, value_types
 from openenv.core._util.text_files import decode_text
 from openenv.core.env.description import ServedDescription
 from openenv.core.sync_client import SyncEnvClient
@@ -22,6 +23,9 @@ from openenv.errors import InvalidRequest
 
 #: Reset options and, for a model, a ``prompt``.
 Task = Mapping[str, Any]
+
+#: The columns that name a task, the best first.
+NAME_COLUMNS = ("task_id", "name", "task_name", "id")
 
 _MAX_FILE_BYTES = 2**30
 _DELIMITERS = ",;\t|"
@@ -33,10 +37,26 @@ _SCALARS: dict[str, tuple[TypeAdapter[Any], str]] = {
 }
 
 
-def option_schemas(description: ServedDescription) -> dict[str, dict[str, Any]]:
-    """Return the JSON Schema of each reset option that the environment names."""
-    settings = (description.settings_schema or {}).get("properties", {})
-    return {**settings, **description.episode_options}
+class _Named(dict[str, Any]):
+    """A task of a split, whose name is none of its reset options."""
+
+    name: str | None = None
+
+
+def task_name(task: Task) -> str | None:
+    """Return what a task is called, if one of its columns says so."""
+    if isinstance(task, _Named):
+        return task.name
+    given = {option_name(str(column), NAME_COLUMNS): value for column, value in task.items()}
+    names = (given.get(column) for column in NAME_COLUMNS)
+    return next((str(one)[:200] for one in names if isinstance(one, str | int) and one != ""), None)
+
+
+def matched(task: Task, description: ServedDescription) -> Task:
+    """Return a task with its columns named and typed as the environment's options."""
+    if isinstance(task, _Named) or not isinstance(task, Mapping):
+        return task
+    return as_options(task, description)
 
 
 def typed_value(text: str, schema: Mapping[str, Any]) -> Any:
@@ -62,13 +82,14 @@ def read_tasks(path: Path, description: ServedDescription) -> list[Task]:
     if "\0" in text:
         raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL or CSV.")
     if text.lstrip().startswith(("{", "[")) or path.suffix.lower() in (".jsonl", ".json"):
-        return list(_json_tasks(text, path))
+        return list(_json_tasks(text, path, description))
     return list(_table_tasks(text, path, option_schemas(description) | {"prompt": {}}))
 
 
-def _json_tasks(text: str, path: Path) -> Iterator[Task]:
+def _json_tasks(text: str, path: Path, description: ServedDescription) -> Iterator[Task]:
     """Take objects one after another, whether on a line each, indented, or in one list."""
     decoder, place = json.JSONDecoder(), 0
+    as_written = json.JSONDecoder(parse_float=str)  # To a text option, 3.10 is not 3.1.
     while True:
         while place < len(text) and text[place] in " \t\r\n\ufeff":
             place += 1
@@ -80,34 +101,44 @@ def _json_tasks(text: str, path: Path) -> Iterator[Task]:
             raise InvalidRequest(
                 f"Line {error.lineno} of {path} is not JSON: {error.msg}."
             ) from None
-        for task in value if isinstance(value, list) else [value]:
+        written = as_written.raw_decode(text, place)[0]
+        listed = (value, written) if isinstance(value, list) else ([value], [written])
+        for task, spelled in zip(*listed, strict=True):
             if not isinstance(task, dict):
                 line = text.count("\n", 0, place) + 1
                 raise InvalidRequest(f"Line {line} of {path} is not an object of reset options.")
-            yield task
+            texts = as_options(spelled, description)
+            yield {
+                name: texts[name] if isinstance(one, str) else one
+                for name, one in as_options(task, description).items()
+            }
         place = end
 
 
 def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]) -> Iterator[Task]:
     csv.field_size_limit(_MAX_FILE_BYTES)
     lines = io.StringIO(text, newline=None).readlines()
-    spellings = {_letters(name): name for name in schemas}
+    spellings = set(map(letters, schemas))
     # The header is the first line that names an option. Any before it are titles.
     naming = (
         index
         for index, line in enumerate(lines[:_TITLE_LINES])
-        if any(_letters(cell) in spellings for cell in re.split(f"[{_DELIMITERS}]", line))
+        if any(letters(cell) in spellings for cell in re.split(f"[{_DELIMITERS}]", line))
     )
     skipped = next(naming, next((index for index, one in enumerate(lines) if one.strip()), 0))
     delimiter = max(_DELIMITERS, key="".join(lines[skipped : skipped + 1]).count)
     reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
     names: list[str] = []
+    start = skipped
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or cells == ["```"]:  # A table pasted from a chat ends so.
+            source, start = lines[start : skipped + reader.line_num], skipped + reader.line_num
+            cells = list(_trimmed(row, "".join(source)))
+            if not "".join(cells).strip() or cells == [
+                "```"
+            ]:  # A table pasted from a chat ends so.
                 continue
-            header = [one if one in schemas else spellings.get(_letters(one), one) for one in cells]
+            header = [option_name(one.strip(), schemas) for one in cells]
             if not names:
                 names = header
                 if twice := [n for n, k in collections.Counter(names).items() if n and k > 1]:
@@ -117,7 +148,7 @@ def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]
                     f"it has {len(cells)} cells, and the header has {len(names)}. Quote a cell "
                     f"that holds {delimiter!r}"
                 )
-            elif _letters(cells[0]) in ("total", "grandtotal") and not all(cells):
+            elif letters(cells[0]) in ("total", "grandtotal") and not all(cells):
                 raise csv.Error("it looks like a row of totals, and not a task. Delete it")
             elif header != names:  # Files that were joined repeat their header.
                 yield {
@@ -129,20 +160,27 @@ def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]
         raise InvalidRequest(f"Line {skipped + reader.line_num} of {path}: {error}.") from None
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name[:200].lower())
+def _trimmed(row: list[str], source: str) -> Iterator[str]:
+    """Strip the cells that had no quotes in ``source``. The csv module does not say which had."""
+    place = 0
+    for cell in row:
+        while source.startswith(" ", place):
+            place += 1
+        quoted = source.startswith('"', place)
+        place += len(cell) + 1 + (cell.count('"') + 2 if quoted else 0)
+        yield cell if quoted else cell.strip()
 
 
 def _cell_value(name: str, cell: str, schema: Mapping[str, Any] | None) -> Any:
     """Read a cell as its option's type, where that is one kind of number or a truth value."""
-    kinds = {str(one.get("type")) for one in (schema or {}).get("anyOf", [schema or {}])} - {"null"}
+    kinds = value_types(schema or {})
     if len(kinds) != 1 or (kind := kinds.pop()) not in _SCALARS or cell == "null":
         return typed_value(cell, schema or {})
     reader, form = _SCALARS[kind]
     # As a whole number, 1.000 may be one or a thousand.
-    if not (kind == "integer" and re.fullmatch(r"\d{1,3}\.000", cell)):
+    if not (kind == "integer" and re.fullmatch(r"\s*\d{1,3}\.000\s*", cell)):
         with contextlib.suppress(ValidationError):
-            return reader.validate_python(unicodedata.normalize("NFKC", cell))
+            return reader.validate_python(unicodedata.normalize("NFKC", cell).strip())
     raise csv.Error(f"its {name} is {cell!r:.40}. Write {form}, or leave the cell empty")
 
 
@@ -159,14 +197,16 @@ def split_tasks(env: SyncEnvClient, split: str, description: ServedDescription) 
     chosen: list[Task] = []
     for index, task in enumerate(env.tasks(split)):
         fields = task if isinstance(task, dict) else {"task": task}
+        options = _Named()
         if "index" in named:
-            chosen.append(
-                {"split": split, "index": index} if "split" in named else {"index": index}
-            )
+            options |= {"split": split, "index": index} if "split" in named else {"index": index}
         elif "task" in named and "task" not in fields:
-            chosen.append({"task": task})
+            options["task"] = task
         else:
             # A server that names no options, as OpenEnv's, drops those that reset does not take.
             place = {"split": split, "index": index}
-            chosen.append({k: v for k, v in place.items() if k in named or not named} | fields)
+            options |= {k: v for k, v in place.items() if k in named or not named}
+            options |= as_options(fields, description)
+        options.name = task_name(fields)
+        chosen.append(options)
     return chosen

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from openenv.core._util.finite import require_finite
 from openenv.core.protocol.messages import (
     OUT_OF_SEQUENCE,
     TOO_LARGE,
@@ -48,7 +49,7 @@ def error_response(error: OpenEnvError, status: int | None = None) -> Response:
 
 def json_result(reply: Reply) -> dict[str, Any]:
     """Give a reset's or step's reply the shape of OpenEnv's result."""
-    result: dict[str, Any] = reply.data
+    result: dict[str, Any] = require_finite(reply.data)
     if metadata := result["observation"].get("metadata"):
         result["metadata"] = metadata
     if reply.settings:
@@ -56,6 +57,11 @@ def json_result(reply: Reply) -> dict[str, Any]:
     if reply.warnings:
         result["warnings"] = reply.warnings
     return result
+
+
+def json_state(reply: Reply) -> Any:
+    """Return a state that JSON can hold, or raise ``EnvError``."""
+    return require_finite(reply.data, "state")
 
 
 async def read_body(request: Request, limit: int) -> bytes:

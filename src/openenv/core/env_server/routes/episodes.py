@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from openenv._hints import unknown_name
 from openenv.core.env.tool_models import tool_action_named_in
-from openenv.core.env_server.responses import json_response, json_result, read_object
+from openenv.core.env_server.responses import json_response, json_result, json_state, read_object
 from openenv.core.env_server.routes.sessions import named_session
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.sessions.record import Session
@@ -100,6 +100,6 @@ def episode_router(runtime: Runtime) -> APIRouter:
     @router.get("/state")
     async def state(request: Request) -> Response:
         """Return the episode's state."""
-        return json_response((await call(request, "state", None)).data)
+        return json_response(json_state(await call(request, "state", None)))
 
     return router

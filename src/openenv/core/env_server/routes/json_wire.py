@@ -11,7 +11,7 @@ from typing import Any
 from fastapi import WebSocket
 
 from openenv._hints import unknown_name
-from openenv.core.env_server.responses import json_result
+from openenv.core.env_server.responses import json_result, json_state
 from openenv.core.env_server.routes.mcp import answer_mcp
 from openenv.core.env_server.routes.sessions import named_session, relaying
 from openenv.core.env_server.runtime import Runtime
@@ -33,7 +33,7 @@ async def _step(runtime: Runtime, session: Session, data: Any) -> tuple[str, Any
 
 
 async def _state(runtime: Runtime, session: Session, data: Any) -> tuple[str, Any]:
-    return "state", (await runtime.call(session, "state")).data
+    return "state", json_state(await runtime.call(session, "state"))
 
 
 async def _mcp(runtime: Runtime, session: Session, data: Any) -> tuple[str, Any]:
