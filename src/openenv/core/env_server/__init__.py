@@ -17,6 +17,7 @@ _EXPORTS = {
     "Environment": "openenv.core.env.environment",
     "EnvironmentMetadata": "openenv.core.env.models",
     "LegalActions": "openenv.core.env.description",
+    "Limits": "openenv.core.env.description",
     "MultiAgentAction": "openenv.core.env.agents",
     "MultiAgentObservation": "openenv.core.env.agents",
     "MultiAgentState": "openenv.core.env.agents",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from openenv.core.env.arrays import NDArray as NDArray
     from openenv.core.env.description import Description as Description
     from openenv.core.env.description import LegalActions as LegalActions
+    from openenv.core.env.description import Limits as Limits
     from openenv.core.env.description import Score as Score
     from openenv.core.env.environment import Environment as Environment
     from openenv.core.env.models import Action as Action

@@ -116,11 +116,15 @@ class ResetOptions:
 
     def episode_schemas(self) -> dict[str, dict[str, Any]]:
         names = [*(_STANDARD_OPTIONS if self._takes_any else ()), *self._named]
-        return {
+        schemas = {
             name: self._checker(name).json_schema()
             for name in names
             if name not in self._settings_cls.model_fields
         }
+        # So that a tool which draws seeds can leave the server's own in force.
+        if "seed" in schemas and self._defaults.get("seed") is not None:
+            schemas["seed"]["default"] = self._defaults["seed"]
+        return schemas
 
     def resolve(self, chosen: Mapping[str, Any]) -> Settings:
         try:
