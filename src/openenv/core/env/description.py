@@ -76,6 +76,8 @@ class _Facts(BaseModel):
     render_fps: float | None = None
     #: What `openenv.make` puts in its `spec`.
     limits: Limits | None = None
+    #: Instances keep no state in globals and do not wait, so a vector may put many in a process.
+    shares_process: bool = False
     #: Bounds on the sum of one agent's rewards in an episode. A forfeit counts as the lowest.
     lowest_return: FiniteFloat | None = None
     highest_return: FiniteFloat | None = None
