@@ -1,5 +1,6 @@
 """``openenv push``: what is sent, and a Space on a stand-in for the Hub."""
 
+import io
 import random
 import shutil
 import subprocess
@@ -13,7 +14,7 @@ from openenv.core import GenericEnvClient
 from openenv.core.containers.images.project import project_files
 from openenv.core.containers.runtime import LocalProcessProvider
 from tests.providers.support import PROBE, ask, write_files
-from tests.support.hub import running_hub
+from tests.support.hub import Space, running_hub
 
 SECRETS = [".env", ".env.local", "server/.ENV", "prod.env", ".envrc", "a.key", "runs/1/a.txt"]
 
@@ -62,10 +63,10 @@ def test_a_pushed_space_is_what_the_dry_run_listed_and_starts(project, hub, push
     assert "hf auth login" in push("--space", "lab/probe", status=1)
 
     hub.log_in()
-    (said,) = push("--space", "lab/probe", "--private")
+    (said,) = push("--space", "lab/probe")
     space = hub.spaces["lab/probe"]
     assert said == f"Pushed lab/probe@{space.refs['main']}" and space.private
-    assert sorted(space.files) == sorted(listed)
+    assert sorted(space.files) == sorted([".gitattributes", *listed])
     assert b"env/" not in space.files[".gitignore"]  # The Hub would drop the runtime's core/env.
     card = yaml.safe_load(space.files["README.md"].split(b"---")[1])
     assert (card["sdk"], card["app_port"]) == ("docker", 8000)
@@ -81,14 +82,105 @@ def test_a_pushed_space_is_what_the_dry_run_listed_and_starts(project, hub, push
 def test_a_second_push_replaces_the_files_and_never_exposes_a_private_one(project, hub, push):
     hub.log_in()
     write_files(project, {"old.txt": "", "new.txt": "1"})
-    push("--repo-id", "lab/probe")
+    push("--repo-id", "lab/probe", "--public")
+    assert not hub.spaces["lab/probe"].private
     (project / "old.txt").unlink()
     write_files(project, {"new.txt": "2"})
-    assert "exists and is public" in push("--space", "lab/probe", "--private", status=1)
+    for flags in ([], ["--private"]):
+        assert "exists and is public" in push("--space", "lab/probe", *flags, status=1)
     assert hub.spaces["lab/probe"].files["new.txt"] == b"1"
-    push("--space", f"{hub.url}/spaces/lab/probe")
+    push("--space", f"{hub.url}/spaces/lab/probe", "--public")
     files = hub.spaces["lab/probe"].files
     assert "old.txt" not in files and files["new.txt"] == b"2"
+
+
+# Put together here, so that no scanner takes this file for a leak.
+KEY = "-----BEGIN OPENSSH PRIVATE " + "KEY-----\n" + "b3Bl" * 17 + "\n"
+CREDENTIALS = {
+    **dict.fromkeys(["id_rsa", ".aws/credentials", ".netrc", "credentials.json"], "sesame"),
+    **dict.fromkeys(["server/.ssh/config", ".kube/config", "kaggle.json", "A.PFX"], "sesame"),
+    "deploy": KEY,
+    "notes.txt": KEY.replace("\n", "\r\n").encode("utf-16"),
+    "robot.json": '{"private_key": "' + KEY.replace("\n", "\\n") + '"}',
+    "server/judge.py": "\nKEY = 'sk-" + "proj-" + "sesame" * 9 + "'",
+    "try.ipynb": "hf_" + "sesame" * 5 + "abcd",
+    "aws.cfg": "id=AKIA" + "SESAME23" * 2,
+    "requirements.txt": "--extra-index-url https://me:sesame@example.org/simple\n",
+}
+HARMLESS = {
+    "id_rsa.pub": "ssh-rsa " + "AAAA" * 20,
+    "ca.pem": "-----BEGIN CERTIFICATE-----\n" + "MIIB" * 16,
+    "server/credentials.py": "HEADER = '-----BEGIN PRIVATE " + "KEY-----'",
+    "README.md": f"HF_TOKEN=hf_{'x' * 34} AKIAIOSFODNN7EXAMPLE postgres://me:password@db/x",
+    "tasks.jsonl": f'{{"id": "task-{"0123abcd" * 4}"}}',
+    "pip.conf": "index-url = https://me:${PASSWORD}@example.org:8443/simple",
+    "data/evaluation.json": "[]",
+}
+
+
+@pytest.mark.parametrize("to", [["--space", "lab/probe"], ["--registry", "127.0.0.1:9"]])
+def test_credentials_stop_a_push_by_name(project, hub, push, to, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # Were they missed, there would be no Docker to call.
+    write_files(project, CREDENTIALS | HARMLESS)
+    hub.log_in()
+    said = push(*to, status=1)
+    named = {line.split(":")[0].strip() for line in said.splitlines() if line.startswith("  ")}
+    assert named == {*CREDENTIALS, ".openenv/requirements.txt"}
+    assert "judge.py: a model's API key, at line 2" in said
+    assert "sesame" not in said.lower() and not hub.seen
+
+
+def test_a_credential_can_be_ignored_or_allowed_and_is_found_in_a_dependency(project, push):
+    write_files(project, {"a.key": KEY, "puzzles/1/id_rsa": KEY, "requirements.txt": "../library"})
+    flags = ["--space", "lab/probe", "--dry-run", "--allow", "./puzzles/"]
+    write_files(project.parent / "library", {"pyproject.toml": "", ".netrc": ""})
+    assert "library/.netrc" in push(*flags, status=1)
+    (project.parent / "library/.netrc").unlink()
+    listed = push(*flags)
+    assert "puzzles/1/id_rsa" in listed and "a.key" not in listed
+
+
+def test_runs_are_left_out_and_what_goes_is_shown(project, hub, capsys):
+    runs = ["runs/a/rollouts.jsonl", "games/recording.json", "games/0.bin", "rollouts.jsonl"]
+    runs += [f"b/{name}" for name in ("evaluation.json", "rollouts.jsonl", "report.html")]
+    runs += ["wandb/run-1/run-1.wandb", "wandb/debug.log", "logs/events.out.tfevents.1"]
+    runs += [".cache/huggingface/token"]
+    wanted = ["demos/recording.json", "logs/tasks.csv"]
+    write_files(project, dict.fromkeys([".gitignore", *runs, *wanted], ""))
+    hub.log_in()
+    assert main(["push", str(project), "--space", "lab/probe", "--allow", "demos"]) == 0
+    assert hub.spaces["lab/probe"].files.keys() & {*runs, *wanted} == {*wanted}
+    said = capsys.readouterr().err
+    assert "Left out runs/a/rollouts.jsonl" in said and "\n  logs/tasks.csv\n" in said
+
+
+@pytest.mark.parametrize(
+    ("typed", "flags", "status"), [(None, [], 1), ("\n", [], 1), ("y\n", [], 0), (None, ["-y"], 0)]
+)
+def test_it_asks_before_replacing_another_kind_of_space(
+    hub, push, monkeypatch, typed, flags, status
+):
+    space = hub.spaces["lab/demo"] = Space(private=True)
+    space.commit({"app.py": b"mine", ".gitattributes": b"*.bin filter=lfs"})
+    keyboard = io.StringIO(typed or "y\n")
+    keyboard.isatty = lambda: typed is not None
+    monkeypatch.setattr("sys.stdin", keyboard)
+    hub.log_in()
+    said = push("--space", "lab/demo", *flags, status=status)
+    assert ("app.py" in space.files) == ("  app.py" in said) == bool(status)
+    assert space.files[".gitattributes"] == b"*.bin filter=lfs"
+
+
+def test_many_files_go_in_one_commit_with_xet(project, hub, push, monkeypatch):
+    from huggingface_hub import constants, utils
+
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    assert utils._runtime.is_xet_available()
+    write_files(project, {f"tasks/{number}.txt": str(number) for number in range(448)})
+    hub.log_in()
+    push("--space", "lab/probe")
+    _created, pushed = hub.spaces["lab/probe"].commits.values()
+    assert {"Dockerfile", "tasks/0.txt", "tasks/447.txt"} <= pushed.keys()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -139,6 +231,9 @@ def test_a_link_cannot_publish_what_is_not_published(project, push, goal):
         (["--registry", "me:sesame@127.0.0.1:9"], "no password"),
         (["--registry", "127.0.0.1:9", "--tag", "My Env"], "NAME:VERSION"),
         (["--registry", "127.0.0.1:9", "--private"], "is for a Space"),
+        (["--registry", "127.0.0.1:9", "--public"], "is for a Space"),
+        (["--registry", "127.0.0.1:9", "--build-arg", "HF_TOKEN=sesame"], "HF_TOKEN looks secret"),
+        (["--registry", "127.0.0.1:9", "--build-arg", "I=http://a:sesame@b"], "I looks secret"),
     ],
 )
 def test_a_bad_destination_is_refused(push, flags, why):

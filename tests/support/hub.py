@@ -79,7 +79,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             private = asked.get("private") or asked.get("visibility") == "private"
             if status == 200:
                 hub.spaces[name] = Space(private=private)
-                hub.spaces[name].commit({})
+                hub.spaces[name].commit({".gitattributes": b"", "README.md": b""})
             return self.send(status, {"url": f"{hub.url}/spaces/{name}"})
         if path == "/api/validate-yaml":
             return self.send(200, {})
@@ -128,6 +128,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def answer_commit(self, name, space, sha, body):
         files = {}
         for line in map(json.loads, body.splitlines()):
+            if line["key"] == "header" and line["value"].get("parentCommit", sha) != sha:
+                return self.send(412, {"error": "A commit has happened since."})
             if line["key"] in ("file", "deletedFile"):
                 value = line["value"]
                 files[value["path"]] = (

@@ -45,45 +45,35 @@ def log_shown() -> Iterator[None]:
         raise ProviderError(error.details.get("summary", str(error))) from error
 
 
-def build_with_docker(args: argparse.Namespace, tag: str | None, published: bool = False) -> str:
-    """Build what the arguments of ``add_sources`` name, and return its tag."""
-    from openenv.core.containers.images.build import build_image
-
-    return build_image(
-        args.target,
-        tag=tag,
-        build_args=dict(map(_name_and_value, args.build_arg)),
-        dockerfile=args.dockerfile,
-        context=args.context,
-        no_cache=args.no_cache,
-        published=published,
-        log=log,
-    )
+def build_arguments(args: argparse.Namespace) -> dict[str, str]:
+    """Return the values of ``--build-arg`` by name."""
+    return dict(map(_name_and_value, args.build_arg))
 
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv build`` and return its exit status."""
-    from openenv.core.containers.images.build import export_context
+    from openenv.core.containers.images.build import build_image, export_context
 
     if args.export and (args.tag or args.no_cache or (args.build_arg and not args.apptainer)):
         raise InvalidRequest("With --export, give --tag and the like to the other builder.")
+    sources = {"dockerfile": args.dockerfile, "context": args.context}
     with log_shown():
         if args.apptainer:
             _run_apptainer(args)
         elif args.export:
-            sources = {"dockerfile": args.dockerfile, "context": args.context}
             export_context(args.target, args.export, log=log, **sources)
             folder = shlex.quote(str(args.export))
             print(f"Wrote {args.export}. Build it with: docker build {folder}")
         else:
-            print(f"Built {build_with_docker(args, args.tag)}")
+            how = {"tag": args.tag, "build_args": build_arguments(args), "no_cache": args.no_cache}
+            print(f"Built {build_image(args.target, log=log, **how, **sources)}")
     return 0
 
 
 def _run_apptainer(args: argparse.Namespace) -> None:
     from openenv.core.containers.images import apptainer
 
-    build_args = dict(map(_name_and_value, args.build_arg))
+    build_args = build_arguments(args)
     base = build_args.pop("BASE_IMAGE", None)
     if build_args or args.dockerfile or args.context:
         raise InvalidRequest(

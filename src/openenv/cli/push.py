@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from openenv.cli.build import add_sources, build_with_docker, log, log_shown
+from openenv.cli.build import add_sources, build_arguments, log, log_shown
 from openenv.errors import InvalidRequest
+
+_MOST_SHOWN = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +19,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--registry", metavar="HOST/PATH", help="build the image, and push it there")
     add("--space", "--repo-id", metavar="OWNER/NAME", help="replace the files of this Space")
-    parser.add_argument("--private", action="store_true", help="make a new Space private")
-    parser.add_argument("--dry-run", action="store_true", help="list the files and send nothing")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--public", action="store_true", help="let anyone see the Space")
+    add("--private", action="store_true", help="let only its owner see it (the default)")
+    add = parser.add_argument
+    add("--allow", action="append", default=[], metavar="PATH", help="send this, secret or not")
+    add("-y", "--yes", action="store_true", help="replace a Space that was made in another way")
+    add("--dry-run", action="store_true", help="list the files and send nothing")
     add_sources(parser)
 
 
@@ -29,18 +37,21 @@ def run(args: argparse.Namespace) -> int:
 
 def _to_registry(args: argparse.Namespace) -> None:
     from openenv.core.containers.images import publish
-    from openenv.core.containers.images.build import default_image
+    from openenv.core.containers.images.build import build_context, default_image
+    from openenv.core.containers.images.screening import screen_arguments
 
-    if args.private:
-        raise InvalidRequest("--private is for a Space. A registry has settings of its own.")
+    if args.private or args.public:
+        flag = "--public" if args.public else "--private"
+        raise InvalidRequest(f"{flag} is for a Space. A registry has settings of its own.")
     image = publish.image_in(args.registry, args.tag or default_image(args.target))
-    if args.dry_run:
-        with _context(args) as context:
-            _list(context, image)
-        return
-    with log_shown():
-        publish.push_image(build_with_docker(args, image, published=True), log)
-    print(f"Pushed {image}")
+    build_args = build_arguments(args)
+    screen_arguments(build_args, args.allow)
+    with _context(args) as context, log_shown():
+        _list(context, image, args.dry_run)
+        if not args.dry_run:
+            build_context(context, image, build_args, args.no_cache, log)
+            publish.push_image(image, log)
+            print(f"Pushed {image}")
 
 
 def _to_space(args: argparse.Namespace) -> None:
@@ -54,26 +65,58 @@ def _to_space(args: argparse.Namespace) -> None:
     space_id = publish.space_named(args.space)
     with _context(args) as context:
         publish.make_space(context)
+        _list(context, f"the Space {space_id}", args.dry_run)
         if args.dry_run:
-            _list(context, f"the Space {space_id}")
-        else:
-            print(f"Pushed {space_id}@{publish.push_space(context, space_id, args.private)}")
+            return
+        commit, private = publish.push_space(
+            context, space_id, args.public, lambda files: args.yes or _ask(space_id, files)
+        )
+    if private:
+        log("The Space is private. Its settings on the Hub can make it public.")
+    print(f"Pushed {space_id}@{commit}")
+
+
+def _ask(space_id: str, files: list[str]) -> bool:
+    log(f"The Space {space_id} was made in another way, and holds:")
+    _show(files)
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    log("Replace these files? [y/N]")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 @contextmanager
 def _context(args: argparse.Namespace) -> Iterator[Path]:
     from openenv.core.containers.images.build import export_context
+    from openenv.core.containers.images.screening import screen
     from openenv.core.containers.labels import scratch_folder
 
     with scratch_folder() as folder:
         sources = {"dockerfile": args.dockerfile, "context": args.context}
         export_context(args.target, folder, published=True, log=log, **sources)
+        screen(folder, args.allow, log)
         yield folder
 
 
-def _list(context: Path, destination: str) -> None:
+def _list(context: Path, destination: str, dry_run: bool) -> None:
     files = sorted(filter(Path.is_file, context.rglob("*")))
-    for name in (path.relative_to(context).as_posix() for path in files):
-        print(name if name.isprintable() else ascii(name))
+    names = [path.relative_to(context).as_posix() for path in files]
     size = sum(path.stat().st_size for path in files) / 2**20
-    log(f"{len(files):,} files, of {size:.1f} MiB, would go to {destination}.")
+    total = f"{len(files):,} files, of {size:.1f} MiB,"
+    if dry_run:
+        print(*map(_printable, names), sep="\n")
+        log(f"{total} would go to {destination}.")
+    else:
+        log(f"{total} are for {destination}. Apart from this runtime, they are:")
+        _show([name for name in names if not name.startswith(".openenv/runtime/")])
+
+
+def _show(names: list[str]) -> None:
+    for name in names[:_MOST_SHOWN]:
+        log(f"  {_printable(name)}")
+    if len(names) > _MOST_SHOWN:
+        log(f"  and {len(names) - _MOST_SHOWN:,} more")
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else ascii(name)

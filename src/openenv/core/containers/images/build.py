@@ -56,7 +56,6 @@ def build_image(
     dockerfile: _Path | None = None,
     context: _Path | None = None,
     no_cache: bool = False,
-    published: bool = False,
     log: Callable[[str], object] = lambda line: None,
 ) -> str:
     """Build the image of a folder or an installed environment, and return its tag.
@@ -64,15 +63,24 @@ def build_image(
     ``log`` gets each line of progress. The project's own files are not changed.
     """
     tag = tag or default_image(target)
-    docker = docker_command()
+    docker_command()  # Say that it is missing before anything is copied.
     with scratch_folder() as scratch:
-        export_context(
-            target, scratch, dockerfile=dockerfile, context=context, published=published, log=log
-        )
-        command = [docker, "build", "--force-rm", f"--tag={tag}"]
-        command += [f"--build-arg={name}={value}" for name, value in (build_args or {}).items()]
-        run_builder([*command, *(["--no-cache"] if no_cache else []), str(scratch)], log)
+        export_context(target, scratch, dockerfile=dockerfile, context=context, log=log)
+        build_context(scratch, tag, build_args or {}, no_cache, log)
     return tag
+
+
+def build_context(
+    folder: Path,
+    tag: str,
+    build_args: Mapping[str, str],
+    no_cache: bool,
+    log: Callable[[str], object],
+) -> None:
+    """Build the image of a folder that ``export_context`` wrote."""
+    command = [docker_command(), "build", "--force-rm", f"--tag={tag}"]
+    command += [f"--build-arg={name}={value}" for name, value in build_args.items()]
+    run_builder([*command, *(["--no-cache"] if no_cache else []), str(folder)], log)
 
 
 def export_context(

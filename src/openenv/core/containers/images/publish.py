@@ -11,7 +11,7 @@ import yaml
 from openenv.core._util.text_files import read_text
 from openenv.core.containers.images import dockerfile as dockerfiles
 from openenv.core.containers.images.build import docker_command, run_builder
-from openenv.core.containers.images.project import replace_file
+from openenv.core.containers.images.project import STAGING_FOLDER, replace_file
 from openenv.core.loading.hub import hub_api, hub_url
 from openenv.core.loading.manifest import load_manifest
 from openenv.errors import InvalidRequest, ProviderError
@@ -19,6 +19,8 @@ from openenv.errors import InvalidRequest, ProviderError
 _HOST = r"(localhost|[\w-]+(\.[\w-]+)+|[\w-]+(?=:))(:\d+)?"
 _PATH = r"(/[a-z0-9]+([._-]+[a-z0-9]+)*)"
 _SPACE_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_OUR_MARK = f"{STAGING_FOLDER}/runtime/pyproject.toml"
+_OF_A_NEW_SPACE = {".gitattributes", "README.md"}
 _CARD = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 
 
@@ -75,24 +77,48 @@ def make_space(context: Path) -> None:
     replace_file(context / ".gitignore", "# `openenv push` has left out what was ignored.\n")
 
 
-def push_space(context: Path, space_id: str, private: bool) -> str:
-    """Make the Space hold just the files of ``context``, in one commit. Return that commit."""
+def push_space(
+    context: Path, space_id: str, public: bool, may_replace: Callable[[list[str]], bool]
+) -> tuple[str, bool]:
+    """Make the Space hold just the files of ``context``, in one commit.
+
+    ``may_replace`` is asked about the files of a Space that no push of ours made.
+
+    Returns:
+        The commit, and whether the Space is private.
+    """
     api = hub_api("Pushing a Space")
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+
+    files = {
+        one.relative_to(context).as_posix(): one for one in context.rglob("*") if one.is_file()
+    }
     try:
         api.create_repo(
-            space_id, repo_type="space", space_sdk="docker", private=private or None, exist_ok=True
+            space_id, repo_type="space", space_sdk="docker", private=not public, exist_ok=True
         )
-        if private and not api.space_info(space_id).private:
+        space = api.space_info(space_id)
+        if not (public or space.private):
             raise InvalidRequest(
-                f"The Space {space_id} exists and is public, so nothing was sent. Make it private "
-                "in its settings, or leave out --private."
+                f"The Space {space_id} exists and is public, so nothing was sent. Add --public, "
+                "or make it private in its settings."
             )
-        done = api.upload_folder(
-            repo_id=space_id,
+        there = set(api.list_repo_files(space_id, repo_type="space", revision=space.sha))
+        if _OUR_MARK not in there and there - _OF_A_NEW_SPACE and not may_replace(sorted(there)):
+            raise InvalidRequest(
+                f"The Space {space_id} has files that `openenv push` did not put there, so nothing "
+                "was sent. To replace them, add --yes."
+            )
+        # Not upload_folder: with hf_xet it makes several commits, and the Hub builds each.
+        done = api.create_commit(
+            space_id,
+            [
+                *map(CommitOperationDelete, sorted(there - {*files, ".gitattributes"})),
+                *(CommitOperationAdd(name, files[name]) for name in sorted(files)),
+            ],
             repo_type="space",
-            folder_path=context,
-            delete_patterns="*",
             commit_message="Publish with openenv push",
+            parent_commit=space.sha,
         )
     except InvalidRequest:
         raise
@@ -101,4 +127,4 @@ def push_space(context: Path, space_id: str, private: bool) -> str:
         status = getattr(getattr(error, "response", None), "status_code", None)
         fix = " Run `hf auth login`, with a token that may write there." * (status in (401, 403))
         raise ProviderError(f"The Hub did not take the Space {space_id}.{fix} ({said})") from error
-    return str(done.oid)
+    return str(done.oid), bool(space.private)

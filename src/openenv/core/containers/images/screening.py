@@ -1,0 +1,123 @@
+"""Keeps credentials, and the results of runs, out of a build context that others will get."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path, PurePosixPath
+
+from openenv.core._util.text_files import decode_unicode
+from openenv.core.containers.images.project import STAGING_FOLDER
+from openenv.errors import InvalidRequest
+
+_SEARCHED_BYTES = 16 << 20
+_MOST_NAMED = 20
+_CREDENTIALS_FILE = re.compile(
+    r"""(.*/)?(
+        id_(rsa|dsa|ecdsa|ed25519)(_sk)? | [._]netrc | \.(git-credentials|pgpass|pypirc|s3cfg)
+        | \.\w+_history | kubeconfig | kaggle\.json | client_secrets?[^/]*\.json
+        | ([^/]*[._-])?credentials\.(json|csv|toml|ya?ml) | \.?secrets\.(json|toml|ya?ml)
+        | [^/]*\.(p12|pfx|ppk|jks|keytab|tfstate) | \.docker/config\.json
+        | \.(aws|azure|gnupg|huggingface|kube|ssh|config/gcloud|config/gh)/.*
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Each begins with fixed text, which makes its search fast.
+_SECRETS = [
+    (kind, re.compile(pattern, re.ASCII))
+    for kind, pattern in [
+        ("a private key", r"PRIVATE KEY( BLOCK)?-----(?s:.){0,200}?[A-Za-z0-9+/]{40}"),
+        ("an AWS key", r"AKIA(?<!\w{5})[A-Z2-7]{16}\b(?<!EXAMPLE)"),
+        ("a Hugging Face token", r"hf_(?<!\w{4})[A-Za-z]{34}\b"),
+        ("a GitHub token", r"gh(?<!\w{3})[opsu]_[A-Za-z0-9]{36}\b"),
+        ("a GitHub token", r"github_pat_\w{82}\b"),
+        ("a GitLab token", r"glpat-[\w-]{20,}"),
+        ("a model's API key", r"sk-(?<!\w...)((ant|proj|or|svcacct)-[\w-]{40,}|[^\W_]{32,})"),
+        ("a Google API key", r"AIza(?<![\w-]{5})[\w-]{35}(?![\w-])"),
+        ("a Slack token", r"xox[abp]-\d+-[\w-]{20,}"),
+        ("a PyPI token", r"pypi-AgE[\w-]{50,}"),
+        ("an npm token", r"_authToken\s*=\s*[\w-]{20,}"),
+    ]
+]
+# Only where installers read it. In code and data, such an address is mostly an example.
+_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:(?![$<{])[^\s/@]+@")
+_INSTALLERS_FILE = re.compile(
+    r"(.*requirements.*|constraints.*)\.(txt|in)|(pyproject|uv)\.toml|.*\.lock|pip\.(conf|ini)"
+    r"|Dockerfile.*|\.(npmrc|condarc|gitmodules)"
+)
+_SECRET_ARGUMENT = re.compile(
+    r"(.*_)?(TOKEN|SECRET|PASSWORD|(API|ACCESS|PRIVATE|SECRET)_?KEY)", re.I
+)
+_RUN_FILES = ("rollouts.jsonl", "events.out.tfevents.*")
+#: A folder that has all the files of one of these is an evaluation's, a recording's or W&B's.
+_RUN_FOLDERS = (("evaluation.json", "rollouts.jsonl"), ("recording.json",), ("*run-*/*.wandb",))
+
+
+def screen(context: Path, allowed: Collection[str], log: Callable[[str], object]) -> None:
+    """Remove the runs from ``context``, and refuse it if it holds a credential.
+
+    ``allowed`` are paths in it, of files or folders, that go as they are.
+    """
+    exempt = {PurePosixPath(one) for one in (*allowed, f"{STAGING_FOLDER}/runtime")}
+    found = []
+
+    def visit(folder: Path) -> None:
+        for path in sorted(folder.iterdir()):
+            name = PurePosixPath(path.relative_to(context).as_posix())
+            if name in exempt:
+                continue
+            if _is_run(path) and not any(name in one.parents for one in exempt):
+                log(f"Left out {_shown(name)}, the result of a run. --allow would send it.")
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            elif path.is_dir():
+                visit(path)
+            elif kind := _credential_in(path, name):
+                found.append(f"  {_shown(name)}: {kind}")
+
+    visit(context)
+    if found:
+        more = [f"  and {len(found) - _MOST_NAMED:,} more"] * (len(found) > _MOST_NAMED)
+        raise InvalidRequest(
+            "\n".join(["Nothing was sent, as these look secret:", *found[:_MOST_NAMED], *more])
+            + "\nTake each out, or list it in .gitignore. If it is no secret, add --allow PATH."
+        )
+
+
+def screen_arguments(build_args: Mapping[str, str], allowed: Collection[str]) -> None:
+    """Refuse a secret among them, since an image's history shows their values."""
+    for name, value in build_args.items():
+        secret = _SECRET_ARGUMENT.fullmatch(name) or _secret_in(value, urls=True)
+        if secret and value and name not in allowed:
+            raise InvalidRequest(
+                f"Nothing was sent, as --build-arg {name} looks secret, and whoever pulls an image "
+                f"can read its arguments. If it is no secret, add --allow {name}."
+            )
+
+
+def _shown(name: PurePosixPath) -> str:
+    return str(name) if str(name).isprintable() else ascii(str(name))
+
+
+def _is_run(path: Path) -> bool:
+    if not path.is_dir():
+        return any(map(path.match, _RUN_FILES))
+    marked = any(all(any(path.glob(one)) for one in files) for files in _RUN_FOLDERS)
+    return marked and not any(path.glob("*.py"))
+
+
+def _credential_in(path: Path, name: PurePosixPath) -> str | None:
+    if _CREDENTIALS_FILE.fullmatch(str(name)):
+        return "credentials are kept under that name"
+    with path.open("rb") as file:
+        text = decode_unicode(file.read(_SEARCHED_BYTES))
+    return _secret_in(text, urls=bool(_INSTALLERS_FILE.fullmatch(path.name)))
+
+
+def _secret_in(text: str, urls: bool) -> str | None:
+    for kind, pattern in [*_SECRETS, *[("a password in a URL", _PASSWORD_IN_URL)] * urls]:
+        for found in pattern.finditer(text):
+            if "xxxxxxxx" not in found[0].lower():  # A manual's placeholder.
+                line = text.count("\n", 0, found.start()) + 1
+                return f"{kind}, at line {line:,}"
+    return None
