@@ -114,3 +114,35 @@ def test_a_recording_that_does_not_repeat_needs_its_observations(url, tmp_path, 
     else:
         assert "--record-observations" in capsys.readouterr().err
         assert not (tmp_path / "minari/mine/random-v0").exists()
+
+
+def test_an_episode_starts_again_from_its_seed_and_options(url):
+    with openenv.make(url) as env, record(env, "run"):
+        for options in ({"low": 0.1, "high": 0.15}, None):
+            env.reset(seed=0, options=options)
+            env.step(0)
+    assert export("--target", url) == 0
+    dataset = minari.load_dataset("mine/random-v0")
+    facts = list(dataset.storage.get_episode_metadata([0, 1]))
+    assert [one.get("options") for one in facts] == [{"low": 0.1, "high": 0.15}, None]
+    first, _ = gymnasium.make("CartPole-v1").reset(seed=0, options=facts[0]["options"])
+    np.testing.assert_array_equal(dataset[0].observations[0], first)
+    assert list(minari.list_local_datasets()) == ["mine/random-v0"]
+
+
+def test_an_option_that_minari_cannot_hold_is_refused_by_name(url, capsys):
+    with openenv.make(url) as env, record(env, "run"):
+        env.reset(seed=0, options={"walls": [[1, 2], [3]]})
+        env.step(0)
+    assert export("--target", url) == 1
+    assert "reset option walls of episode 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "better"),
+    [("mine/random", "mine/random-v0"), ("run 1.5-v0", "run_1_5-v0"), ("a/b-v0", "cartpole/")],
+)
+def test_a_name_that_minari_would_not_list_is_refused(capsys, name, better):
+    assert export(name=name) == 1
+    assert f"minari/{better}" in capsys.readouterr().err.partition("such as")[2]
+    assert minari.list_local_datasets() == {}

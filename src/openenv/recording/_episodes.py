@@ -32,6 +32,8 @@ class Episode:
     #: One for the reset, then one for each action.
     transitions: list[Transition] = dataclasses.field(default_factory=list)
     actions: list[Any] = dataclasses.field(default_factory=list)
+    #: What Gymnasium's ``reset`` takes as ``options`` to start it again.
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def total(self) -> float:
@@ -89,6 +91,9 @@ def _episodes_of(player: Player, target: str | None) -> Iterator[Episode]:
                 name = _shareable(player.report, target, layout)
                 first = _transition(layout, row, fields)
                 episode = Episode(row.episode, row.seed, layout, name, [first])
+                given = row.options or {}
+                whole = "options" in layout.description.episode_options
+                episode.options = (given.get("options") or {}) if whole else given
     if episode is not None and is_new:
         yield episode
 

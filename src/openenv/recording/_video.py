@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import importlib
 import math
 import os
@@ -104,7 +105,10 @@ class VideoWriter:
         try:
             yield
         except OSError as error:
-            raise OpenEnvError(f"Cannot write {self.path}: {error.strerror or error}.") from error
+            problem = f"Cannot write {self.path}: {error.strerror or error}."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                problem += " Delete it, and free some space or name a file on another disk."
+            raise OpenEnvError(problem) from error
 
 
 def _checked_fps(fps: float) -> float:

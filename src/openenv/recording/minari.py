@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -20,9 +21,11 @@ from openenv.recording._episodes import Episode, read_episodes
 
 try:
     import gymnasium
-    import h5py  # noqa: F401  Minari imports it only once it writes.
+    import h5py
     import minari
     from minari.data_collector import EpisodeBuffer
+    from minari.dataset._storages.hdf5_storage import flatten_dict
+    from minari.dataset.minari_dataset import DATASET_ID_RE
     from minari.dataset.minari_storage import MinariStorage
     from minari.storage import get_dataset_path
 except ImportError as error:
@@ -49,6 +52,7 @@ def write_minari(
     """
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise InvalidRequest(f"{out} already exists. Give --out a new folder.")
+    dataset_id = _dataset_id(out)
     with contextlib.closing(read_episodes(directory, target, ignore, token)) as recorded:
         kept = (one for one in recorded if min_return is None or one.total >= min_return)
         if (first := next(kept, None)) is None:
@@ -59,7 +63,7 @@ def write_minari(
             with tempfile.TemporaryDirectory(prefix=".minari-", dir=out.parent) as scratch:
                 draft = Path(scratch, "draft").absolute()  # Minari fails on a relative path.
                 draft.mkdir()
-                count = _write(draft / "data", _dataset_id(out), first, kept)
+                count = _write(draft / "data", dataset_id, first, kept)
                 draft.replace(out)
         except OSError as error:
             raise InvalidRequest(f"Cannot write {out}: {error.strerror or error}.") from None
@@ -94,9 +98,35 @@ def _write(folder: Path, dataset_id: str, first: Episode, rest: Iterator[Episode
 def _dataset_id(out: Path) -> str:
     """Under Minari's own folder, the path is the id. An id has to end in a version."""
     path, home = out.resolve(), Path(get_dataset_path()).resolve()
-    name = path.relative_to(home).as_posix() if path.is_relative_to(home) else path.name
-    name = re.sub(r"[^\w/-]", "_", name)
-    return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+    inside = path.is_relative_to(home)
+    given = path.relative_to(home).as_posix() if inside else path.name
+    name = re.sub(r"[^\w/-]", "_", given)
+    name = name if re.search(r"[^/]-v\d+$", name) else f"{name}-v0"
+    if inside and not (name == given and DATASET_ID_RE.fullmatch(name)):
+        example = name if DATASET_ID_RE.fullmatch(name) else "cartpole/random-v0"
+        raise InvalidRequest(
+            f"Minari would not list {out}, as {given!r} is no id of a data set. Give --out a "
+            f"name such as {home / example}."
+        )
+    return name
+
+
+def _options(episode: Episode) -> dict[str, Any] | None:
+    """Return the reset options that are set. Minari keeps each as an attribute in HDF5."""
+    options = {name: value for name, value in episode.options.items() if value is not None}
+    if not options:
+        return None
+    with h5py.File(io.BytesIO(), "w") as trial:
+        for name, value in flatten_dict(options, "options").items():
+            try:
+                trial.attrs[name] = value
+            except (TypeError, ValueError, OSError, RuntimeError):
+                raise Unsupported(
+                    f"Minari cannot hold the reset option {name.partition('/')[2]} of episode "
+                    f"{episode.number}, which is {value!r:.60}. It takes text, numbers, "
+                    "arrays of up to 64 KB, and dicts of them."
+                ) from None
+    return options
 
 
 def _buffer(episode: Episode) -> EpisodeBuffer:
@@ -105,6 +135,7 @@ def _buffer(episode: Episode) -> EpisodeBuffer:
     truncations[-1] |= not steps[-1].terminated  # The recording may stop before the episode does.
     return EpisodeBuffer(
         seed=episode.seed,
+        options=_options(episode),
         observations=_columns(episode.layout.observation_space, [one.observation for one in seen]),
         actions=_columns(episode.layout.action_space, episode.actions),
         rewards=[one.reward for one in steps],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
@@ -9,16 +10,73 @@ from openenv.core.rubrics.base import Rubric
 
 __all__ = ["LLMJudge"]
 
+#: OpenEnv's default, which saved states hold. It stands for the reading below.
+_ANY_NUMBER = r"(\d+(?:\.\d*)?)"
+_NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)(?:e-?\d+)?"
+#: A number with its scale, which is no part of a range or of a longer word.
+_SCORE = (
+    rf"(?P<number>-?(?>{_NUMBER}))(?>[ *]*(?:/|out of) *(?P<top>{_NUMBER})| ?(?P<percent>%))?+"
+    r"(?!\w|[./]\d| ?(?:-|to|or) ?\d)"
+)
+_LABEL = r"(?:score|rating|grade)(?: ?\([^()\n]{1,30}\))?(?:\W{1,4}(?:is|of|be|would|should))*"
+#: What stands between a label and its score, unless a numbered list follows.
+_GAP = r"""(?![*: ]*\s*\n *\d[.)] )[\s*_"'`:=>\[]{0,9}"""
+#: Where a score may stand, the surest place first. "Step 1 is wrong" has none.
+_PLACES = (
+    rf"\b(?:final|overall|total)[ _]{_LABEL}{_GAP}{_SCORE}",
+    rf"(?<![a-z]){_LABEL}{_GAP}{_SCORE}",
+    rf"\b(?:rate|give|score|grade) (?:it|this|that)(?: \w+)??(?: an?| as| at)?{_GAP}{_SCORE}",
+    rf"^[ *_`\[(]*{_SCORE}[ *_`\]).\r]*$",
+    rf"\A[\s*]*(?=\d+[./]\d){_SCORE}",
+    rf"(?<![\w.-])(?=0\.\d){_SCORE}",
+)
+_SCALE_ASKED = re.compile(
+    r"(?:\b(?:scale|score|rate|rating|grade)\b[^.\n]{0,40}?\b[01](?:\.0)? ?(?:-|to|and) ?"
+    r"|\b(?:score|rate|rating|grade)\b[^.\n]{0,40}?\bout of )(\d+)\b(?! (?:sentence|word|line))"
+)
+
+
+def _plain(text: str) -> str:
+    return text.lower().replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+
+
+def _read_score(answer: str) -> tuple[float, float | None] | None:
+    """Return the score and the top of its scale, or None if the answer has no number."""
+    for place in _PLACES:
+        scores = {
+            (
+                float(one["number"].replace(",", ".")),
+                100.0 if one["percent"] else one["top"] and float(one["top"].replace(",", ".")),
+            )
+            for one in re.finditer(place, _plain(answer), re.MULTILINE)
+        }
+        if len(scores) == 1:
+            number, top = scores.pop()
+            return number, None if top is None else float(top)
+        if scores:
+            break
+    if re.search(r"\d", answer):
+        raise ValueError(
+            f"The judge's answer has no one clear score: {answer!r:.200}. Ask it to end with "
+            "'Score: X', or give LLMJudge a score_pattern."
+        )
+    return None
+
 
 class LLMJudge(Rubric):
-    """Scores by the first number in a language model's answer. The call must be awaited.
+    """Scores by a language model's answer. The call must be awaited.
+
+    The score is the number that the answer labels as one, or that stands alone. ``2/10`` and
+    ``20%`` are 0.2. What the model thinks between ``<think>`` tags does not count. An answer
+    with numbers but no one clear score raises ``ValueError``.
 
     Args:
         prompt_template: The prompt, which may hold ``{action}`` and ``{observation}``.
         client: Anything with ``async def complete(prompt) -> str``.
         score_pattern: A regular expression that finds the number, in its first group.
         default_score: The score of an answer with no number.
-        normalize: Clamp the number to between 0 and 1.
+        normalize: Divide the number by the scale that the answer gives, and clamp it to between 0
+            and 1. If only the prompt names a larger scale, the call raises ``ValueError``.
     """
 
     def __init__(
@@ -31,7 +89,7 @@ class LLMJudge(Rubric):
         normalize: bool = True,
     ) -> None:
         self.prompt_template, self._client = prompt_template, client
-        self.score_pattern = score_pattern or r"(\d+(?:\.\d*)?)"
+        self.score_pattern = score_pattern or _ANY_NUMBER
         self.default_score, self.normalize = default_score, normalize
 
     async def forward(self, action: Any, observation: Any) -> float:
@@ -43,12 +101,30 @@ class LLMJudge(Rubric):
         return self.prompt_template.format(action=action, observation=observation)
 
     def _parse_score(self, response: str) -> float:
-        found = re.search(self.score_pattern, response)
+        answer = response.rpartition("</think>")[2].partition("<think>")[0]
+        read = _read_score if self.score_pattern == _ANY_NUMBER else self._read_by_pattern
+        if (found := read(answer)) is None:
+            return self.default_score
+        score, top = found
+        if not self.normalize:
+            return score
+        asked = _SCALE_ASKED.search(_plain(self.prompt_template))
+        if top is None and score > 0 and asked and int(asked[1]) > 1:
+            raise ValueError(
+                f"The judge answered {score:g} on a scale up to {asked[1]}, and LLMJudge gives "
+                f"scores up to 1. Ask for 'Score: X/{asked[1]}', or pass normalize=False."
+            )
+        if top is not None and not (top and score <= top):
+            raise ValueError(f"The judge's score is past its own scale: {answer!r:.200}.")
+        return min(max(score / (top or 1), 0.0), 1.0)
+
+    def _read_by_pattern(self, answer: str) -> tuple[float, None] | None:
+        found = re.search(self.score_pattern, answer)
         try:
             score = float(found[1 if found.lastindex else 0] if found else "")
         except ValueError:
-            return self.default_score
-        return min(max(score, 0.0), 1.0) if self.normalize else score
+            return None
+        return (score, None) if math.isfinite(score) else None
 
     def state_dict(self) -> dict[str, Any]:
         """Return the arguments of the constructor, except ``client``."""
