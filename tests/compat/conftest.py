@@ -47,7 +47,7 @@ def generated(reference, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def chess():
-    with running_server("chess_env") as server:
+    with running_server("chess_env", "--mcp-allow", "state,seed,fen") as server:
         yield server.url
 
 

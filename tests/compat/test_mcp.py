@@ -1,5 +1,6 @@
 """Any environment as a standard MCP server, and tool environments beyond what OpenEnv does."""
 
+import base64
 import contextlib
 import json
 
@@ -156,6 +157,10 @@ def test_a_stateless_client_cannot_reset_in_production_mode(production):
     assert "full" in call("openenv_start")["content"][0]["text"]
     for total in (2, 4):
         assert call("step", add=2, **handle)["structuredContent"]["observation"]["total"] == total
+        again = {"mcp-session-id": handle["openenv_session"], **token}
+        assert stateless(production, "tools/call", again, name="openenv_start").json()["result"][
+            "isError"
+        ]
         assert call("reset", **handle)["isError"] and call("state", **handle)["isError"]
     for arguments in ({"stunt": "exit"}, {}):
         lost = call("step", **arguments, **handle)
@@ -189,6 +194,82 @@ def test_a_request_is_held_to_its_revision(shelf, method, keywords, status, code
     if code == -32022:
         assert error["data"]["requested"] == "2099-01-01"
         assert STATELESS in error["data"]["supported"]
+
+
+@pytest.fixture(scope="module")
+def routed():
+    with running_server("tests.compat.routed_env:app", "--mcp-allow", "state") as server:
+        yield server.url
+
+
+def wrapped(text):
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+@pytest.mark.parametrize(
+    ("arguments", "headers", "agrees"),
+    [
+        ({"region": "eu"}, [("Mcp-Param-Region", "eu")], True),
+        ({"region": "eu"}, [("mcp-param-region", "eu"), ("Mcp-Param-Unknown", "x")], True),
+        ({"region": " é"}, [("Mcp-Param-Region", wrapped(" é"))], True),
+        ({"size": 42, "dry": True}, [("Mcp-Param-Size", "42.0"), ("Mcp-Param-Dry", "true")], True),
+        ({}, [], True),
+        ({"region": "eu"}, [], False),
+        ({"region": "eu"}, [("Mcp-Param-Region", "EU")], False),
+        ({"region": "eu"}, [("Mcp-Param-Region", "eu"), ("Mcp-Param-Region", "us")], False),
+        ({"region": "é"}, [("Mcp-Param-Region", b"\xe9")], False),
+        ({"region": "=?base64?!?="}, [("Mcp-Param-Region", "=?base64?!?=")], False),
+        ({}, [("Mcp-Param-Region", "eu")], False),
+        ({"size": 42}, [("Mcp-Param-Size", "4_2")], False),
+        ({"dry": True}, [("Mcp-Param-Dry", "1")], False),
+    ],
+    ids=str,
+)
+def test_a_call_runs_only_if_its_parameters_headers_agree(routed, arguments, headers, agrees):
+    opened = stateless(routed, "tools/call", name="reset").json()["result"]["structuredContent"]
+    handle = {"openenv_session": opened["openenv_session"]}
+    meta = {f"{META}protocolVersion": STATELESS, f"{META}clientCapabilities": {}}
+    params = {"_meta": meta, "name": "send", "arguments": arguments | handle}
+    named = {"mcp-protocol-version": STATELESS, "mcp-method": "tools/call", "mcp-name": "send"}
+    response = rpc(routed, "tools/call", [*named.items(), *headers], **params)
+    code = response.json().get("error", {}).get("code")
+    assert (response.status_code, code) == ((200, None) if agrees else (400, -32020))
+    state = stateless(routed, "tools/call", name="state", arguments=handle).json()["result"]
+    assert state["structuredContent"]["step_count"] == agrees
+    stateless(routed, "tools/call", name="close", arguments=handle)
+
+
+async def test_the_official_client_sends_the_headers_that_we_check(routed):
+    async with Client(f"{routed}/mcp") as client:
+        assert (await tools_of(client))["send"]["properties"]["region"]["x-mcp-header"] == "Region"
+        handle = handle_in(await client.call_tool("reset"))
+        sent = await client.call_tool("send", {"region": "é\n", "size": 7, "dry": False, **handle})
+        assert sent.structured_content == {"result": "é\n"}
+
+
+@pytest.mark.parametrize(
+    ("target", "offered", "withheld"),
+    [
+        ("chess_env", {"opponent": "random"}, {"seed": 1, "fen": "8/8", "pgn": "e4"}),
+        ("gym:FrozenLake-v1", {}, {"seed": 1, "desc": ["SG"], "options": {}}),
+    ],
+)
+async def test_state_and_the_choice_of_an_episode_are_the_owners_to_allow(
+    target, offered, withheld
+):
+    with running_server(target) as server:
+        async with connected(server.url) as session:
+            schemas = await tools_of(session)
+            assert list(schemas) == ["reset", "step"]
+            assert not withheld.keys() & schemas["reset"]["properties"].keys()
+            for name, value in withheld.items():
+                refused = await session.call_tool("reset", {name: value})
+                assert refused.is_error and f"--mcp-allow {name}" in refused.content[0].text
+            assert not (await session.call_tool("reset", offered)).is_error
+            refused = await session.call_tool("state")
+            assert refused.is_error and "--mcp-allow state" in refused.content[0].text
+        with MCPToolClient(server.url).sync() as env, pytest.raises(EnvError, match="allow seed"):
+            env.call_tool("reset", seed=1)
 
 
 async def test_the_tools_schemas_come_from_the_models(chess):
@@ -272,7 +353,7 @@ def test_bad_messages_get_json_rpc_errors(chess, body, code):
 
 async def test_a_standard_client_gets_a_tool_environments_own_tools(shelf):
     async with connected(shelf) as session:
-        assert list(await tools_of(session))[:3] == ["reset", "state", "put"]
+        assert list(await tools_of(session))[:2] == ["reset", "put"]
         assert (await session.call_tool("put", {"item": "a"})).structured_content == {"result": 1}
         toppled = await session.call_tool("topple")
         assert toppled.is_error and "it fell over" in toppled.content[0].text

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from openenv.core.client_types import StepResult
+from openenv.core.env.description import ServedDescription
+from openenv.core.seats import action_schema
 from openenv.core.sync_client import SyncEnvClient
 
 EPISODE_OVER = "The episode is over."
@@ -32,6 +34,12 @@ class Tool:
         return {"type": "call_tool", "tool_name": self.name, "arguments": arguments}
 
 
+def player_action(description: ServedDescription) -> dict[str, Any]:
+    """Return the JSON Schema of what one player does: in a game of several, a seat's action."""
+    agents = description.agents
+    return description.schemas["action"] if agents is None else action_schema(agents)
+
+
 def list_tools(client: SyncEnvClient, action: dict[str, Any]) -> list[Tool]:
     """Return one tool, ``step``, with the fields of ``action``, or a tool environment's own."""
     if action.get("title") in ("CallToolAction", "ListToolsAction"):
@@ -46,20 +54,52 @@ def list_tools(client: SyncEnvClient, action: dict[str, Any]) -> list[Tool]:
     return [Tool("step", about, action | {"properties": fields}, is_step=True)]
 
 
+def _of_seat(view: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a model reads of its seat's view: the game's words where it has any."""
+    part = view["agents"][view["seat"]]
+    if part.get("text") is not None:
+        seen = {"text": part["text"]}
+    else:
+        seen = {name: _without_mask(part.get(name)) for name in ("observation", "info")}
+    legal = view.get("legal_actions")
+    if legal and part.get("action_names"):
+        legal = dict(zip(legal, part["action_names"], strict=False))
+    choices = {"legal_actions": legal, "action_space": view.get("action_space")}
+    return {"seat": view["seat"], **seen, **choices}
+
+
+def _without_mask(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name: one for name, one in value.items() if name != "action_mask"}
+
+
+def _laid_out(fields: Mapping[str, Any]) -> str:
+    """Write JSON, but text of several lines after it and as it is, since code would be escaped."""
+    lines = {name: one for name, one in fields.items() if isinstance(one, str) and "\n" in one}
+    rest = {name: one for name, one in fields.items() if name not in lines}
+    blocks = [json.dumps(rest, ensure_ascii=False)] if rest else []
+    return "\n\n".join([*blocks, *(f"{name}:\n{text}" for name, text in lines.items())])
+
+
 def as_text(result: StepResult[dict[str, Any]]) -> str:
     """Show a tool's own words, or else the observation as JSON without its empty fields.
 
     Raises:
         ValueError: The text is too long for a model.
     """
-    fields = {key: one for key, one in result.observation.items() if one not in (None, {})}
+    seated = result.observation.keys() >= {"seat", "agents", "to_act"}
+    fields = _of_seat(result.observation) if seated else result.observation
+    fields = {key: one for key, one in fields.items() if one not in (None, {})}
     outcome = fields.get("result")
     if "tool_name" in fields and isinstance(fields.get("error"), dict):
         text = f"Error: {fields['error']['message']}"
     elif "tool_name" in fields and isinstance(outcome, dict) and "content" in outcome:
         text = "\n".join(block.get("text") or f"[{block['type']}]" for block in outcome["content"])
+    elif seated and fields.keys() == {"seat", "text"}:
+        text = fields["text"]
     else:
-        text = json.dumps(fields, ensure_ascii=False) if fields else ""
+        text = _laid_out(fields)
     if len(text) > _MAX_TEXT:
         raise ValueError(
             f"An observation is {len(text):,} characters as text, past the limit of "

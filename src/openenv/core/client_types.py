@@ -30,3 +30,18 @@ class StepResult(Generic[ObservationT]):
     def terminated(self) -> bool:
         """The episode reached an end of its own, such as a win, rather than a limit."""
         return self.done and not self.truncated
+
+
+class Fields(dict[str, Any]):
+    """An observation as a policy sees it: its fields are keys and attributes both."""
+
+    @classmethod
+    def of(cls, result: StepResult[dict[str, Any]]) -> Fields:
+        """Return a result's observation, with its ``reward`` and ``done``."""
+        return cls({"reward": result.reward, "done": result.done, **result.observation})
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"The observation has no field {name!r}") from None

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def run_through(work: Coroutine[Any, Any, _T]) -> _T:
+    """Run a coroutine that never suspends. With no event loop, what it calls may start its own."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        value: _T = end.value
+        return value
+    raise AssertionError("A blocking episode awaited something.")
 
 
 class Awaiter:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from openenv.core._util.assignments import parse_assignments
+from openenv.core.loading.manifest import OBJECT_NAME
 from openenv.core.protocol.messages import MIB
 from openenv.errors import InvalidRequest
 
@@ -48,6 +49,14 @@ class ServerConfig(BaseModel):
     )
     handover: bool = Field(True, description="false relays every step through the front")
     expose: list[str] = Field([], description="attributes that clients may use, with commas")
+    mcp_allow: list[str] = Field(
+        [], description="state, and reset options such as seed, that MCP clients may use"
+    )
+    seat: str | None = Field(None, description="the agent that an MCP client plays in a game")
+    others: str = Field(
+        "random",
+        description="who plays an MCP client's other seats: random, self or MODULE:FUNCTION",
+    )
     #: Defaults for reset options. The flag is --set, and the variable OPENENV_SET.
     settings: dict[str, Any] = {}
 
@@ -56,10 +65,19 @@ class ServerConfig(BaseModel):
     def _split_names(cls, names: Any) -> Any:
         return names.replace(",", " ").lower().split() if isinstance(names, str) else names
 
-    @field_validator("expose", mode="before")
+    @field_validator("expose", "mcp_allow", mode="before")
     @classmethod
     def _split_attributes(cls, names: Any) -> Any:
         return names.replace(",", " ").split() if isinstance(names, str) else names
+
+    @field_validator("others")
+    @classmethod
+    def _check_others(cls, who: str) -> str:
+        if who not in ("random", "self") and not OBJECT_NAME.fullmatch(who):
+            raise ValueError("it must be random, self or MODULE:FUNCTION")
+        if who.startswith("model:"):
+            raise ValueError("a server asks no model. Name a MODULE:FUNCTION that does")
+        return who
 
     @field_validator("token")
     @classmethod

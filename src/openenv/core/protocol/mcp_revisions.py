@@ -11,6 +11,9 @@ WITH_HANDSHAKE = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS = "2026-07-28"
 SUPPORTED = (STATELESS, *reversed(WITH_HANDSHAKE))
 
+#: The tool that starts a stateless client's episode in production mode, which has no reset.
+START_TOOL = "openenv_start"
+
 HEADER_MISMATCH = -32020
 UNSUPPORTED_REVISION = -32022
 

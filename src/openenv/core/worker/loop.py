@@ -52,7 +52,9 @@ class Worker:
         self._status_table = status_table
         self._own_process = own_process
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)
-        self._runner = Runner(definition, config.defaults, config.exposed, config.max_message_bytes)
+        self._runner = Runner(
+            definition, config.defaults, config.exposed, config.max_message_bytes, config.mcp
+        )
         self._copy_operations = CopyOperations(
             self._runner,
             status_table,

@@ -14,7 +14,7 @@ from openenv.core.env_server.routes.mcp_headers import REVISION_HEADER, check_he
 from openenv.core.env_server.routes.sessions import named_session, relaying
 from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.sessions.record import Session
-from openenv.core.protocol import jsonrpc, mcp_revisions
+from openenv.core.protocol import jsonrpc, mcp_params, mcp_revisions
 from openenv.core.protocol.jsonrpc import Call, JsonRpcErrorCode, RpcError
 from openenv.core.protocol.messages import too_large
 from openenv.core.protocol.plain import dump_json, parse_json
@@ -59,7 +59,11 @@ def _needs_a_session() -> RpcError:
 
 def _status_of(answer: dict[str, Any]) -> int:
     """The HTTP status that the stateless revision gives an answer."""
-    statuses = {JsonRpcErrorCode.METHOD_NOT_FOUND: 404, JsonRpcErrorCode.INVALID_PARAMS: 400}
+    statuses = {
+        JsonRpcErrorCode.METHOD_NOT_FOUND: 404,
+        JsonRpcErrorCode.INVALID_PARAMS: 400,
+        mcp_revisions.HEADER_MISMATCH: 400,
+    }
     return statuses.get(answer["error"]["code"], 200) if "error" in answer else 200
 
 
@@ -174,6 +178,10 @@ def mcp_router(runtime: Runtime) -> APIRouter:
         if standard and not stateless and unnamed and call.method == "tools/call":
             # In OpenEnv's dialect it would run on a new environment, and seem to succeed.
             return json_response(_failure(message, _needs_a_session()), 400)
+        if stateless:
+            message[mcp_params.PARAM_HEADERS] = [
+                one for one in request.headers.items() if one[0].startswith(mcp_params.PARAM_PREFIX)
+            ]
         answer = await answer_mcp(runtime, session, message)
         return json_response(answer, _status_of(answer) if stateless else 200)
 

@@ -8,19 +8,18 @@ from openenv.core.env_server.runtime import Runtime
 from openenv.core.env_server.sessions.record import Session
 from openenv.core.protocol import jsonrpc, mcp_revisions
 from openenv.core.protocol.jsonrpc import Call, JsonRpcErrorCode, RpcError
-from openenv.core.protocol.mcp_revisions import STATELESS, tool_result
+from openenv.core.protocol.mcp_revisions import START_TOOL, STATELESS, tool_result
 from openenv.core.protocol.plain import dump_json
 from openenv.errors import InvalidRequest, OpenEnvError
 
-# These two are prefixed, as an author's tools may well have a "session_id" or a "start".
+# It is prefixed, as an author's tools may well have a "session_id".
 _HANDLE = "openenv_session"
-_START = "openenv_start"
 _CLOSE = "close"
 
 
 def _opener(runtime: Runtime) -> str:
     """The tool that opens a session. Production mode has no reset, which could undo steps."""
-    return _START if runtime.definition.production else "reset"
+    return START_TOOL if runtime.definition.production else "reset"
 
 
 def _with_handle(tool: dict[str, Any], about: str, required: bool) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def _offered(runtime: Runtime, tools: list[dict[str, Any]]) -> list[dict[str, An
     bare = {"type": "object", "properties": {}}
     if runtime.definition.production:
         about = f"Start an episode, and return its first observation. {opens}"
-        first = {"name": _START, "description": about, "inputSchema": bare}
+        first = {"name": START_TOOL, "description": about, "inputSchema": bare}
     else:
         reset, *tools = tools
         reset["description"] += f" {opens}"
@@ -54,7 +53,10 @@ def _offered(runtime: Runtime, tools: list[dict[str, Any]]) -> list[dict[str, An
 
 
 async def _forward(runtime: Runtime, session: Session, message: Any) -> dict[str, Any]:
-    result: dict[str, Any] = (await runtime.call(session, "mcp", message)).data["result"]
+    answer = (await runtime.call(session, "mcp", message)).data
+    if "error" in answer:
+        raise RpcError(**answer["error"])
+    result: dict[str, Any] = answer["result"]
     return result
 
 
@@ -71,10 +73,7 @@ async def _reset(runtime: Runtime, session: Session, message: Any) -> dict[str, 
 async def _open(runtime: Runtime, message: Any) -> dict[str, Any]:
     session, result = await runtime.open(http_only=True), None
     try:
-        if runtime.definition.production:
-            result = _naming(session, (await runtime.call(session, "reset")).data)
-        else:
-            result = await _reset(runtime, session, message)
+        result = await _reset(runtime, session, message)
         return result
     finally:
         if result is None or result["isError"]:  # Its client never learns the handle.
@@ -86,7 +85,7 @@ async def _call_tool(runtime: Runtime, message: Any, call: Call) -> dict[str, An
     arguments, opener = dict(given), _opener(runtime)
     handle = arguments.pop(_HANDLE, None)
     message = {**message, "params": {**call.params, "arguments": arguments}}
-    if name == opener and (handle in (None, "") or name == _START):
+    if name == opener and (handle in (None, "") or name == START_TOOL):
         return await _open(runtime, message)
     if not handle or not isinstance(handle, str):
         raise InvalidRequest(

@@ -26,6 +26,7 @@ from openenv.core.protocol.messages import MIB, Reply, error_from_wire, error_to
 from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS, Channel, Kind, Message
 from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, PID, STEP_SINCE, StatusTable
 from openenv.core.worker.ipc.worker_config import WorkerConfig
+from openenv.core.worker.session.mcp_rules import McpRules
 from openenv.errors import CapacityReached, OpenEnvError, SessionLost, StepTimeout
 
 logger = logging.getLogger("openenv")
@@ -192,6 +193,7 @@ class Supervisor:
             max_snapshot_bytes=int(self.config.max_snapshot_mb * MIB),
             max_copy_bytes=int(self.config.max_copy_mb * MIB),
             exposed=self.config.expose,
+            mcp=McpRules(self.config.mcp_allow, self.config.seat, self.config.others),
         )
         session = Session(worker_config, self.status_table.row(worker_config.row), **traits)  # type: ignore[arg-type]
         session.row.cells[BUSY] = 1  # Until its environment is built.

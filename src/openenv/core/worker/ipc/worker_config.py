@@ -8,6 +8,7 @@ import msgspec
 
 from openenv.core.protocol import codec, values
 from openenv.core.worker import server_port
+from openenv.core.worker.session.mcp_rules import McpRules
 
 
 class WorkerConfig(msgspec.Struct):
@@ -27,6 +28,7 @@ class WorkerConfig(msgspec.Struct):
     counts_every_snapshot: bool = False
     #: The attributes that clients may use.
     exposed: list[str] = []
+    mcp: McpRules = McpRules()
     #: ``encode`` takes these from ``server_port.known``, and ``decode`` adds them there.
     server_ports: list[int] = []
 

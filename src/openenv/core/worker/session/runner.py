@@ -29,6 +29,7 @@ from openenv.core.worker.session.attributes import access_attribute
 from openenv.core.worker.session.exports import Exports
 from openenv.core.worker.session.latest import LatestResult, result_of
 from openenv.core.worker.session.mcp import McpSession, takes_a_step
+from openenv.core.worker.session.mcp_rules import McpRules
 from openenv.core.worker.session.options import ResetOptions
 from openenv.core.worker.session.tasks import ask_about_tasks
 from openenv.errors import EnvError, InvalidRequest, Unsupported
@@ -53,10 +54,12 @@ class Runner:
         defaults: Mapping[str, Any],
         exposed: Collection[str] = (),
         max_message_bytes: int = 100 * MIB,
+        mcp_rules: McpRules | None = None,
     ) -> None:
         self.awaiter = Awaiter()
         self._definition = definition
         self._defaults, self._exposed = defaults, exposed
+        self._mcp_rules = mcp_rules or McpRules()
         self._env: Any = None
         self.max_message_bytes = max_message_bytes
         self.latest = LatestResult()
@@ -89,7 +92,7 @@ class Runner:
             tools = None
             if isinstance(env, HasTools):
                 tools = SessionTools(env, self.awaiter, self._definition.production)
-            self._mcp = McpSession(tools, self._definition, self.operations)
+            self._mcp = McpSession(self, tools, self._definition, self._mcp_rules)
             settings_cls: type[Settings] | None
             if isinstance(env, Bridge):
                 settings_cls = env.prepare(self._defaults, self._exposed)
@@ -110,7 +113,9 @@ class Runner:
 
     def sibling(self) -> Runner:
         """Return a runner for another environment of the same kind, on the same event loop."""
-        runner = Runner(self._definition, self._defaults, self._exposed, self.max_message_bytes)
+        runner = Runner(
+            self._definition, self._defaults, self._exposed, self.max_message_bytes, self._mcp_rules
+        )
         runner.awaiter = self.awaiter
         return runner
 
