@@ -132,7 +132,7 @@ class _Seat:
         """Return the seat's turn, or else its ending. Nothing outside its own part is copied."""
         reward, self._reward = self._reward, 0.0
         part = {**(self._part or {}), "reward": reward}
-        fields = {
+        fields: dict[str, Any] = {
             "seat": self.name,
             "agents": {self.name: part if acts else _without_masks(part)},
             "to_act": [self.name] if acts else [],
