@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from openenv._hints import unknown_name
+from openenv.adapters.endings import MAX_REFUSALS
 from openenv.cli.arguments import count
 from openenv.core._util.assignments import parse_assignments
 from openenv.core.containers import runtime
@@ -19,7 +20,7 @@ from openenv.evaluation import Model, evaluate
 from openenv.evaluation.folder import REPORT_NAME
 from openenv.evaluation.summary import figures
 
-_MODEL_FLAGS = ("model_url", "request", "system", "no_tools", "extract", "images")
+_MODEL_FLAGS = ("model_url", "model_key_env", "request", "system", "no_tools", "extract", "images")
 _PROVIDERS = {
     "process": "LocalProcessProvider",
     "uv": "UVProvider",
@@ -51,9 +52,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("who plays (by default, random legal actions)")
     add = group.add_mutually_exclusive_group().add_argument
     add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
-    add("--model", metavar="NAME", help="a language model; its key is OPENAI_API_KEY")
+    add("--model", metavar="NAME", help="a language model")
     add = group.add_argument
     add("--model-url", metavar="URL", help="an OpenAI-compatible base, ending in /v1")
+    add("--model-key-env", metavar="NAME", help="the variable that holds the endpoint's key")
     add("--request", action="append", default=[], metavar="KEY=VALUE", help="as in temperature=1")
     add("--system", metavar="TEXT", help="the system message, or @FILE")
     add("--no-tools", action="store_true", help="offer no tools: each reply is the action")
@@ -84,6 +86,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("how it is scored").add_argument
     add("--pass-threshold", type=_number, default=1.0, metavar="X", help="the least return (1)")
+    add("--max-refusals", type=count, default=MAX_REFUSALS, metavar="N", help="in a row (5)")
     add("--step-timeout", type=_number, metavar="SECONDS", help="for a server that is started")
     add("--reward-on-timeout", type=_number, metavar="X", help="(the rewards so far)")
     add("--reward-on-error", type=_number, metavar="X", help="score the environment's exceptions")
@@ -102,6 +105,7 @@ def _model(args: argparse.Namespace) -> Model | None:
     return Model(
         args.model,
         args.model_url,
+        key_env=args.model_key_env,
         request=parse_assignments(args.request),
         system=system,
         tools=not args.no_tools,
@@ -147,6 +151,7 @@ def run(args: argparse.Namespace) -> int:
         seed=args.seed,
         options=parse_assignments(args.set),
         max_steps=args.max_steps,
+        max_refusals=args.max_refusals,
         pass_threshold=args.pass_threshold,
         step_timeout=args.step_timeout,
         reward_on_timeout=args.reward_on_timeout,
@@ -158,8 +163,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(summary))
     else:
-        for name, value, remark in figures(summary):
-            print(f"{name:<17}{value:>9}  {remark}".rstrip())
+        shown = figures(summary)
+        width = max(9, *(len(value) for _, value, _ in shown))
+        for name, value, remark in shown:
+            print(f"{name:<17}{value:>{width}}  {remark}".rstrip())
         print(f"See {Path(args.out, REPORT_NAME)}")
     if not summary["errors"]:
         return 0

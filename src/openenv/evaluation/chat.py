@@ -6,23 +6,32 @@ import base64
 import collections
 import dataclasses
 import io
-import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from openenv.adapters.endings import OLLAMA, ContextFull, EndpointError, UnreadableReply, is_cut
 from openenv.adapters.model_tools import EPISODE_OVER, Tool, as_text
 from openenv.core.env.arrays import NDArray
 from openenv.core.protocol.plain import to_plain
 from openenv.errors import InvalidRequest
 from openenv.evaluation.episodes import Player, Result
-from openenv.evaluation.model import ContextFull, Message, Model, ModelClient, ToolCall
+from openenv.evaluation.model import Model, ModelClient
+from openenv.evaluation.replies import (
+    Completion,
+    Message,
+    encodable,
+    parse_arguments,
+    sendable,
+    without_thinking,
+)
 from openenv.evaluation.tasks import typed_value
 
 #: Beside a picture, a larger array is left out of the text: it is most likely that picture.
 _LARGEST_ARRAY_AS_TEXT = 1024
+_CUT_OFF = "The reply was cut off before its end, so it holds no action. Be briefer."
 
 
 class Interface:
@@ -50,6 +59,8 @@ class Interface:
                 "This environment's action is not one field, so plain text cannot fill it. Let "
                 "the model use tools."
             )
+        #: A tool environment need not end its episodes, so a plain reply may say that it is done.
+        self.may_stop = not any(tool.is_step for tool in tools)
         #: The tools as a request lists them.
         self.offered = [_declared(tool) for tool in tools] if model.tools else []
 
@@ -70,14 +81,18 @@ class Interface:
             known = ", ".join(self._tools)
             raise InvalidRequest(f"There is no tool {function['name']!r}. Call one of: {known}.")
         try:
-            return tool.action({**json.loads(function["arguments"] or "{}")})
-        except (ValueError, TypeError, RecursionError):
-            raise InvalidRequest("The arguments must be one JSON object.") from None
+            return tool.action(parse_arguments(function["arguments"]))
+        except ValueError as error:
+            raise InvalidRequest(
+                f"The arguments must be one JSON object. {error}: {function['arguments']:.500}"
+            ) from None
 
-    def action_of_text(self, text: str) -> dict[str, Any] | None:
-        """Return the action that a plain reply stands for, if the action is one field."""
+    def action_of_text(self, text: str) -> dict[str, Any]:
+        """Return the action that a plain reply stands for, or raise ``InvalidRequest``."""
         if self._field is None:
-            return None
+            raise InvalidRequest(f"Act by calling one of the tools: {', '.join(self._tools)}.")
+        if not (text := without_thinking(text)).strip():
+            raise InvalidRequest("The reply holds no answer.")
         if found := list(re.finditer(self._model.extract or "(?!)", text, re.DOTALL)):
             text = found[-1][min(1, found[-1].re.groups)] or ""
         name, schema = self._field
@@ -96,6 +111,32 @@ def _declared(tool: Tool) -> dict[str, Any]:
     schema = {key: one for key, one in tool.schema.items() if key not in ("title", "description")}
     function = {"name": tool.name, "description": tool.description, "parameters": schema}
     return {"type": "function", "function": function}
+
+
+class _Growth:
+    """Notices an endpoint that drops old messages to fit its context, and does not say so."""
+
+    def __init__(self) -> None:
+        self._tokens, self._provider, self._role = 0, None, ""
+        #: Some endpoints report a made-up count, which never grows.
+        self._counts = False
+        self._has_thought = False
+
+    def check(self, completion: Completion, last_role: str) -> None:
+        """Raise ``ContextFull`` if a longer conversation was read as no more tokens."""
+        facts, text = completion.facts(), completion.choices[0].message.text
+        before, now = self._tokens, facts.get("prompt_tokens", 0)
+        # At a user's message, chat templates drop the thinking that led to earlier tool calls.
+        may_shrink = self._has_thought and (self._role, last_role) == ("tool", "user")
+        if before and now and completion.provider == self._provider and not may_shrink:
+            if now <= before and (self._counts or completion.system_fingerprint == OLLAMA):
+                raise ContextFull(
+                    f"The endpoint dropped messages to fit its context: it read {before:,} tokens, "
+                    f"and then {now:,} of a longer conversation."
+                )
+            self._counts |= now > before
+        self._tokens, self._provider, self._role = now, completion.provider, last_role
+        self._has_thought |= "reasoning" in facts or without_thinking(text) != text
 
 
 class ChatPlayer(Player):
@@ -118,30 +159,31 @@ class ChatPlayer(Player):
         self._client, self._interface, self._render = client, interface, render
         self._prompt = interface.prompt(prompt)
         self._messages: list[Message] = []
+        #: The model's messages as the endpoint gets them back, by their place.
+        self._sent_back: dict[int, Message] = {}
+        self._growth = _Growth()
+        self._has_acted = False
         self._completions: list[dict[str, Any]] = []
         #: The calls of the last reply that have no result yet. The first is under way.
         self._calls: collections.deque[Message] = collections.deque()
-        #: Why the model stopped before the episode's end, if it did.
-        self.end: str | None = None
 
     async def act(self, result: Result) -> dict[str, Any] | None:
         if not self._messages:
-            await self.see(result)
+            await self._show(result)
         if not self._calls:
-            try:
-                reply = await self._ask()
-            except ContextFull:
-                if not self._completions:  # The model has had no part in that.
-                    raise
-                self.end = "context_full"
-                return None
+            text = await self._ask()
             if not self._calls:
-                action = self._interface.action_of_text(reply)
-                self.end = "no_action" if action is None else None
-                return action
+                if self._interface.may_stop and self._has_acted:
+                    self.end = "no_action"
+                    return None
+                return self._interface.action_of_text(text)
         return self._interface.action_of_call(self._calls[0]["function"])
 
     async def see(self, result: Result) -> None:
+        self._has_acted = True
+        await self._show(result)
+
+    async def _show(self, result: Result) -> None:
         images = self._client.model.images
         fields = _without_large_arrays(result.observation) if images else result.observation
         self._tell(as_text(dataclasses.replace(result, observation=to_plain(fields))))
@@ -170,21 +212,31 @@ class ChatPlayer(Player):
         }
 
     async def _ask(self) -> str:
-        completion = await self._client.complete(self._messages, self._interface.offered)
-        reply = completion.choices[0].message
+        """Return the next reply's text and queue its calls, or raise ``InvalidRequest``."""
+        history = [self._sent_back.get(place, one) for place, one in enumerate(self._messages)]
+        try:
+            completion = await self._client.complete(history, self._interface.offered)
+        except UnreadableReply:
+            raise InvalidRequest("The reply could not be parsed. Mind a call's format.") from None
+        except ContextFull as error:
+            if self._completions:
+                raise
+            raise EndpointError(str(error)) from None  # The model has had no part in that.
+        self._growth.check(completion, history[-1]["role"])
         self._completions.append(completion.facts())
-        message: Message = {"role": "assistant", "content": _encodable(reply.content or "")}
-        if reply.tool_calls:
-            message["tool_calls"] = [
-                _as_sent(call, f"call_{len(self._completions)}_{index}")
-                for index, call in enumerate(reply.tool_calls)
-            ]
-            self._calls.extend(message["tool_calls"])
+        choice = completion.choices[0]
+        message = choice.message.as_sent(len(self._completions))
+        self._sent_back[len(self._messages)] = sendable(message)
         self._messages.append(message)
-        return str(message["content"])
+        self._calls.extend(message.get("tool_calls", ()))
+        if is_cut(choice.finish_reason):
+            while len(self._calls) > 1:  # The refusal answers the last.
+                self._tell(f"Error: {_CUT_OFF}")
+            raise InvalidRequest(_CUT_OFF)
+        return str(encodable(choice.message.text))
 
     def _tell(self, text: str) -> None:
-        text = _encodable(text)
+        text = encodable(text)
         if self._calls:
             call = self._calls.popleft()
             self._messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
@@ -207,18 +259,6 @@ def _parts(content: str | list[Message]) -> list[Message]:
     if isinstance(content, list):
         return content
     return [{"type": "text", "text": content}] if content else []
-
-
-def _encodable(text: str) -> str:
-    """A reply that was cut off may end in half of a surrogate pair."""
-    return text.encode(errors="replace").decode()
-
-
-def _as_sent(call: ToolCall, spare_id: str) -> Message:
-    arguments = call.function.arguments
-    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-    function = {"name": _encodable(call.function.name), "arguments": _encodable(text)}
-    return {"id": call.id or spare_id, "type": "function", "function": function}
 
 
 def _without_large_arrays(value: Any) -> Any:

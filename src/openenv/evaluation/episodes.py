@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from openenv.adapters.endings import Refusals
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
 from openenv.core.sync_client import SyncEnvClient
@@ -40,6 +41,9 @@ class Session(Protocol):
 
 class Player:
     """Chooses the actions of one episode."""
+
+    #: The episode's end, if the player stops before it.
+    end: str | None = None
 
     async def act(self, result: Result) -> Any:
         """Return the next action, or None to stop. ``InvalidRequest`` counts as a refusal."""
@@ -84,17 +88,21 @@ async def play_episode(
     episode: Episode,
     max_steps: int | None = None,
     on_step: Callable[[], object] | None = None,
+    refusals: Refusals | None = None,
 ) -> None:
     """Play from ``result`` to the end, and keep ``episode`` current, also if a call fails.
 
-    A refused action is no step, but counts toward ``max_steps``.
+    An action that is refused with ``InvalidRequest`` is no step. ``refusals`` stops the episode at
+    a forfeit, which ``max_steps`` of those also are.
 
     Raises:
         OpenEnvError: The player failed, or a call to the server did.
     """
     started, refused = time.perf_counter(), 0
     try:
-        while episode.steps + refused != max_steps and not _is_over(result, description):
+        while episode.steps != max_steps and not _is_over(result, description):
+            if refusals and refusals.forfeited:
+                break
             if result.done:
                 result = await env.reset(**description.continue_options)
                 await player.see(result)
@@ -106,9 +114,14 @@ async def play_episode(
             except InvalidRequest as error:
                 player.hear_refusal(error)
                 refused += 1
+                if refusals:
+                    refusals.refuse(error)
+                    refusals.forfeited |= refused == max_steps
                 continue
             episode.steps += 1
             episode.total_reward += result.reward or 0.0
+            if refusals:
+                refusals.see(result)
             await player.see(result)
             if on_step is not None:
                 on_step()

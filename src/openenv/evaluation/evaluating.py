@@ -16,6 +16,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from openenv.adapters.endings import MAX_REFUSALS
 from openenv.adapters.model_tools import list_tools
 from openenv.core.client import flow
 from openenv.core.client.pending import finish
@@ -54,6 +55,7 @@ def evaluate(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
+    max_refusals: int = MAX_REFUSALS,
     pass_threshold: float = 1.0,
     step_timeout: float | None = None,
     reward_on_timeout: float | None = None,
@@ -81,6 +83,7 @@ def evaluate(
         seed: Task ``i`` has the seed ``seed + i``, unless it has its own.
         options: Reset options for every task. A task's own win.
         max_steps: Stop a rollout there. The default is 100 for a model, and otherwise a million.
+        max_refusals: So many refused actions in a row are a forfeit.
         pass_threshold: The least return that passes, for pass@k.
         step_timeout: Seconds until a server that is started here kills a step.
         reward_on_timeout: The return after a step's timeout. The default is the rewards so far.
@@ -103,8 +106,8 @@ def evaluate(
     concurrency = (16 if model else 1) if concurrency is None else concurrency
     max_steps = (100 if model else 1_000_000) if max_steps is None else max_steps
     options, directory = dict(options or {}), Path(out).expanduser()
-    if min(rollouts, concurrency, max_steps) < 1:
-        raise InvalidRequest("rollouts, concurrency and max_steps must each be 1 or more.")
+    if min(rollouts, concurrency, max_steps, max_refusals) < 1:
+        raise InvalidRequest("rollouts, concurrency, max_steps and max_refusals must be 1 or more.")
     if "seed" in options:
         raise InvalidRequest("Every task would have that seed. Give the first one, as --seed.")
     if tasks is not None and split is not None:
@@ -139,6 +142,7 @@ def evaluate(
             "rollouts": rollouts,
             "seed": seed,
             "max_steps": max_steps,
+            "max_refusals": None if max_refusals == MAX_REFUSALS else max_refusals,
             "step_timeout": step_timeout,
             "reward_on_timeout": reward_on_timeout,
             "reward_on_error": reward_on_error,
@@ -152,6 +156,7 @@ def evaluate(
             rollouts=rollouts,
             concurrency=concurrency,
             max_steps=max_steps,
+            max_refusals=max_refusals,
             policy=None if isinstance(policy, Model) else policy,
             model=(client, interface) if client and interface else None,
             reward_on_timeout=reward_on_timeout,

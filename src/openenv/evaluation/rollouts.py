@@ -15,12 +15,20 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from openenv.adapters.endings import (
+    ContextFull,
+    EndpointError,
+    EndpointRefused,
+    PlayerFailed,
+    Refusals,
+    fault_of,
+    reward_for,
+)
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.protocol.plain import to_plain
 from openenv.errors import (
     CapacityReached,
-    EnvError,
     InvalidRequest,
     OpenEnvError,
     StepTimeout,
@@ -30,7 +38,7 @@ from openenv.evaluation.chat import ChatPlayer, Interface
 from openenv.evaluation.episodes import Episode, Player, PolicyPlayer, Result, play_episode
 from openenv.evaluation.folder import Row
 from openenv.evaluation.groups import Group, Sessions, Start
-from openenv.evaluation.model import EndpointRefused, ModelClient
+from openenv.evaluation.model import ModelClient
 from openenv.evaluation.policies import Policy, policy_generator, random_policy
 from openenv.evaluation.tasks import Task
 
@@ -51,6 +59,7 @@ class Plan:
     rollouts: int
     concurrency: int
     max_steps: int
+    max_refusals: int
     policy: Policy | None
     model: tuple[ModelClient, Interface] | None
     reward_on_timeout: float | None
@@ -62,15 +71,28 @@ class _Misconfigured(OpenEnvError):
     """The options or the tasks' columns are wrong for this environment."""
 
 
-class _ThreadedPlayer(PolicyPlayer):
-    """Asks a policy in a thread, so that it may block, or run an event loop of its own."""
+class _ScoredPolicy(PolicyPlayer):
+    """Asks a policy, and again after a refusal. In ``threads`` it may block, or run a loop."""
 
-    def __init__(self, policy: Policy, description: ServedDescription, threads: Executor) -> None:
+    def __init__(
+        self, policy: Policy, description: ServedDescription, threads: Executor | None = None
+    ) -> None:
         super().__init__(policy, description)
         self._threads = threads
 
     async def act(self, result: Result) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.choose, result)
+        try:
+            if self._threads is None:
+                return self.choose(result)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, self.choose, result)
+        except EndpointError:
+            raise
+        except OpenEnvError as error:
+            raise PlayerFailed(str(error)) from error
+
+    def hear_refusal(self, error: InvalidRequest) -> None:
+        pass
 
 
 def fingerprint(value: Any) -> str:
@@ -142,23 +164,33 @@ class Rollouts:
                     self._ignored.add(name)
 
     async def _rollout(self, group: Group, index: int, number: int, task: Task) -> None:
-        episode, start, player = Episode(None), None, None
+        episode, start, player, refusals = Episode(None), None, None, None
         outcome: Row
         try:
             start = await group.start()
             episode.seed = self._options(index, task).get("seed")
             player = self._player(start, task, episode.seed, number)
-            outcome = await self._outcome(start, player, episode)
+            refusals = Refusals(start.description, self._plan.max_refusals)
+            outcome = await self._outcome(start, player, episode, refusals)
         except Exception as error:
             hopeless = _Misconfigured, EndpointRefused, Unauthorized
             if isinstance(error, hopeless) or (isinstance(error, CapacityReached) and not start):
                 raise
             outcome = {"status": "error", "return": None, "error": _worded(error)}
+            of_no_action = isinstance(error, InvalidRequest | StepTimeout)  # Such as a reset's.
+            outcome["fault"] = "environment" if of_no_action else fault_of(error)
+            if start and outcome["fault"] == "player":
+                outcome |= _forfeit(start)
         row = {"task": index, "rollout": number, **outcome, "steps": episode.steps}
         row |= {
+            "refused_actions": refusals.count if refusals else 0,
             "seconds": round(episode.seconds, 4),
             "options": to_plain(self._options(index, task)),
         }
+        if start is not None:
+            row["bounds"] = [start.description.lowest_return, start.description.highest_return]
+        if ignored := self._ignored.intersection(task):
+            row["ignored_columns"] = sorted(ignored)
         if episode.score is not None:
             row |= to_plain({"score": episode.score, "normalised_score": episode.normalised_score})
         if isinstance(player, ChatPlayer):
@@ -180,39 +212,58 @@ class Rollouts:
         if plan.model:
             return ChatPlayer(*plan.model, task.get("prompt"), start.client.render)
         if plan.policy:
-            return _ThreadedPlayer(plan.policy, start.description, self._threads)
+            return _ScoredPolicy(plan.policy, start.description, self._threads)
         # The first rollout draws what `openenv run` does, and each other one differently.
         generator = policy_generator(seed)
         if number:
             generator = random.Random(f"{generator.random()} {number}")
-        return PolicyPlayer(random_policy(start.description, generator), start.description)
+        return _ScoredPolicy(random_policy(start.description, generator), start.description)
 
-    async def _outcome(self, start: Start, player: Player, episode: Episode) -> Row:
+    async def _outcome(
+        self, start: Start, player: Player, episode: Episode, refusals: Refusals
+    ) -> Row:
         """Play, and tell what counts against the player from what is raised as a broken run."""
         plan = self._plan
         first = copy.deepcopy(start.result)  # Forks share it, and a policy may change it.
         seen = {name: one for name, one in first.observation.items() if name not in _INCIDENTAL}
         row: Row = {"status": "ok", "start": fingerprint(seen)}
+        chosen = None
         try:
             await play_episode(
-                start.client, first, start.description, player, episode, plan.max_steps
+                start.client,
+                first,
+                start.description,
+                player,
+                episode,
+                plan.max_steps,
+                refusals=refusals,
             )
+        except ContextFull as error:
+            row |= {"end": "context_full", "error": str(error)}
         except StepTimeout as error:
-            reward = plan.reward_on_timeout
-            reward = episode.total_reward if reward is None else reward
-            row |= {"status": "timeout", "return": reward, "end": "timeout", "error": str(error)}
-        except EnvError as error:
-            if plan.reward_on_error is None:
+            chosen = plan.reward_on_timeout
+            row |= {"status": "timeout", "end": "timeout", "error": str(error)}
+        except OpenEnvError as error:
+            if (chosen := reward_for(error, None, plan.reward_on_error)) is None:
                 raise
-            row |= {"return": plan.reward_on_error, "end": "exception", "error": str(error)}
+            row |= {"end": "exception", "error": str(error)}
         else:
-            end = player.end if isinstance(player, ChatPlayer) else None
-            row |= {"return": episode.total_reward, "end": end or episode.end}
-            if plan.keep_state:
-                row["state"] = to_plain(await start.client.state())
+            row["end"] = player.end or episode.end
+            if refusals.forfeited:
+                row |= {"end": "forfeit", "error": refusals.reason}
+        if plan.keep_state and row["end"] not in ("timeout", "exception"):
+            row["state"] = to_plain(await start.client.state())
+        row["return"] = episode.total_reward if chosen is None else chosen
         if not math.isfinite(row["return"]):
             raise OpenEnvError(f"The rewards add up to {row['return']}.")
+        stopped_early = chosen is None and row["end"] in ("context_full", "no_action", "timeout")
+        if refusals.forfeited or (stopped_early and refusals.stopping_could_pay):
+            row |= _forfeit(start)
         return row
+
+
+def _forfeit(start: Start) -> Row:
+    return {"forfeit": True, "return": start.description.lowest_return}
 
 
 def _worded(error: Exception) -> str:
