@@ -20,7 +20,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from chess_env.elo import estimate_elo
+from chess_env.elo import elo_of, estimate_elo
 from chess_env.models import ChessSettings
 from chess_env.server.contests import POLICY_VARIABLE
 from chess_env.server.game import with_headers
@@ -35,6 +35,7 @@ _APPS = "chess_env.server.contests"
 _COLORS = ("white", "black")
 _RATING_BAND = 400
 _MATCH_FLAGS = ("opponent", "engine", "opponent_policy", "openings", "games")
+_FROM_SUMMARY = ("refused_actions", "cut_replies", "errors", "commonest_errors")
 
 Figures = dict[str, Any]
 
@@ -85,6 +86,12 @@ def _settings(options: dict[str, Any]) -> ChessSettings:
         raise InvalidRequest(": ".join([*map(str, fault["loc"]), reason])) from None
 
 
+def _refusal_limit(options: dict[str, Any]) -> int:
+    """A cut reply or a broken call never reaches the game, and has the same limit as its moves."""
+    settings = _settings(options)
+    return settings.max_refused_moves or settings.max_moves
+
+
 def _match(arguments: argparse.Namespace, run: Any, options: dict[str, Any]) -> Figures:
     games = arguments.games or 100
     if games % 2:
@@ -93,18 +100,25 @@ def _match(arguments: argparse.Namespace, run: Any, options: dict[str, Any]) -> 
         raise InvalidRequest("--limit is for --puzzles. A match takes --games.")
     opponent, variables = _opponent(arguments, options)
     openings = _choose_openings(arguments.openings, games // 2, arguments.seed)
+    options = {"max_refused_moves": 10, **options}
     summary = run(
         f"{_APPS}:match",
         tasks=[{**opening, "agent_color": color} for opening in openings for color in _COLORS],
-        options={"max_refused_moves": 10, **options, "opponent_name": opponent},
+        options={**options, "opponent_name": opponent},
+        max_refusals=_refusal_limit(options),
         keep_state=True,
         env_vars=variables,
     )
-    states = {row["task"]: row["state"] for row in read_rollouts(arguments.out) if "state" in row}
+    states, points, forfeits = {}, {}, 0
+    for row in read_rollouts(arguments.out):
+        if "state" in row:
+            states[row["task"]] = row["state"]
+        if row["return"] is not None:
+            points[row["task"]] = row["return"]
+            forfeits += "state" not in row or _is_forfeit(row["state"])
     with (arguments.out / "games.pgn").open("w", encoding="utf-8") as file:
         for number, state in states.items():
             print(_game(number, state, summary["player"], opponent), end="\n\n", file=file)
-    points = {number: state["points"] for number, state in states.items()}
     counts = collections.Counter(points.values())
     figures = {
         "player": summary["player"],
@@ -113,15 +127,22 @@ def _match(arguments: argparse.Namespace, run: Any, options: dict[str, Any]) -> 
         "wins": counts[1],
         "draws": counts[0.5],
         "losses": counts[0],
-        "forfeits": sum(map(_is_forfeit, states.values())),
+        "forfeits": forfeits,
         "distinct_games": len({(one["fen"], *one["move_history"]) for one in states.values()}),
-        "errors": summary["errors"],
     }
     pairs = [(points[n], points[n + 1]) for n in range(0, games, 2) if points.keys() >= {n, n + 1}]
     if pairs:
         elo = estimate_elo(pairs)
         figures |= {"elo": elo.difference, "elo_interval": [elo.low, elo.high]}
-    return figures | {"commonest_errors": summary["commonest_errors"]}
+    if summary["mean_return_range"]:
+        figures["elo_range"] = [elo_of(share) for share in _share_range(summary)]
+    return figures | {name: summary[name] for name in _FROM_SUMMARY}
+
+
+def _share_range(summary: Figures) -> list[float]:
+    """The share of the points if every broken game was lost, and if every one was won."""
+    low, high = summary["mean_return_range"]
+    return [low or 0.0, 1.0 if high is None else high]
 
 
 def _is_forfeit(state: dict[str, Any]) -> bool:
@@ -146,31 +167,34 @@ def _game(number: int, state: dict[str, Any], player: str, opponent: str) -> str
 def _puzzles(arguments: argparse.Namespace, run: Any, options: dict[str, Any]) -> Figures:
     if given := [name for name in _MATCH_FLAGS if getattr(arguments, name)]:
         raise InvalidRequest(f"--{given[0].replace('_', '-')} is for a match, not for --puzzles.")
-    _settings(options)
+    options = {"max_refused_moves": 1, **options}
+    limit = _refusal_limit(options)
     next(read_puzzles(arguments.puzzles), None)  # Refused here, before any process starts.
     summary = run(
         f"{_APPS}:puzzles",
         tasks=functools.partial(read_puzzles, arguments.puzzles),
         limit=arguments.limit,
-        options={"max_refused_moves": 1, **options},
+        options=options,
+        max_refusals=limit,
     )
     bands: dict[int, list[bool]] = collections.defaultdict(list)
     solved = 0
     for row in read_rollouts(arguments.out):
         solved += row["return"] == 1
-        if row["status"] != "error" and (rating := row["options"].get("rating")) is not None:
+        if row["return"] is not None and (rating := row["options"].get("rating")) is not None:
             bands[rating - rating % _RATING_BAND].append(row["return"] == 1)
     return {
         "player": summary["player"],
-        "puzzles": summary["rollouts"] - summary["errors"],
+        "puzzles": summary["planned_rollouts"] - summary["open_rollouts"],
         "solved": solved,
         "accuracy": summary["mean_return"],
         "by_rating": [
             {"from": low, "puzzles": len(band), "accuracy": statistics.fmean(band)}
             for low, band in sorted(bands.items())
         ],
-        "errors": summary["errors"],
-        "commonest_errors": summary["commonest_errors"],
+        **({"accuracy_range": _share_range(summary)} if summary["mean_return_range"] else {}),
+        "forfeits": summary["forfeits"],
+        **{name: summary[name] for name in _FROM_SUMMARY},
     }
 
 
@@ -178,6 +202,10 @@ def _as_text(figures: Figures) -> str:
     if "puzzles" in figures:
         share = f" ({figures['accuracy']:.1%})" if figures["puzzles"] else ""
         lines = ["{player} solved {solved:,} of {puzzles:,} puzzles".format_map(figures) + share]
+        if "accuracy_range" in figures:
+            lines.append(
+                "With those that broke, it is {:.1%} to {:.1%}".format(*figures["accuracy_range"])
+            )
         for band in figures["by_rating"]:
             ratings = f"{band['from']}-{band['from'] + _RATING_BAND - 1}"
             lines.append(f"  rated {ratings:>9}: {band['accuracy']:6.1%} of {band['puzzles']:,}")
@@ -188,6 +216,12 @@ def _as_text(figures: Figures) -> str:
         low, high = figures["elo_interval"]
         lines.append(
             f"Elo difference {figures['elo']:+.0f}, 95% interval {low:+.0f} to {high:+.0f}"
+        )
+    if "elo_range" in figures:
+        lines.append(
+            "With the games that broke, the difference is {:+.0f} to {:+.0f}".format(
+                *figures["elo_range"]
+            )
         )
     if figures["distinct_games"] < figures["games"]:
         lines.append(
@@ -213,6 +247,7 @@ def _player(arguments: argparse.Namespace) -> Model | str | None:
     return Model(
         arguments.model,
         arguments.model_url,
+        key_env=arguments.model_key_env,
         request=parse_assignments(arguments.request),
         system=arguments.system,
         tools=not arguments.no_tools,
@@ -236,10 +271,11 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     figures = (_puzzles if arguments.puzzles else _match)(arguments, run, options)
     as_json = json.dumps({name: _finite(value) for name, value in figures.items()})
     (arguments.out / "rating.json").write_text(as_json + "\n")
-    print(as_json if arguments.json else f"{_as_text(figures)}\nSee {arguments.out}")
+    lost = "Refused moves: {refused_actions}; cut replies: {cut_replies}".format_map(figures)
+    print(as_json if arguments.json else f"{_as_text(figures)}\n{lost}\nSee {arguments.out}")
     if figures["errors"]:
         raise OpenEnvError(
-            f"{figures['errors']:,} broke and are left out. The same command plays them again. "
+            f"{figures['errors']:,} broke, and the same command plays them again. "
             f"The commonest cause: {next(iter(figures['commonest_errors']))}"
         )
     return 0
@@ -261,6 +297,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", metavar="NAME", help="a language model, as for `openenv eval`")
     add = parser.add_argument
     add("--model-url", metavar="URL", help="an OpenAI-compatible base, ending in /v1")
+    add("--model-key-env", metavar="NAME", help="the variable that holds the endpoint's key")
     add("--request", action="append", default=[], metavar="KEY=VALUE", help="as in temperature=1")
     add("--system", metavar="TEXT", help="the model's system message")
     add("--no-tools", action="store_true", help="offer no tools: each reply is the move")

@@ -67,7 +67,7 @@ def test_an_empty_export_is_refused_and_keeps_the_earlier_file(tmp_path, capsys)
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "Upgrade openenv-runtime"), ({"settings": {}}, "holds no conversations")],
+    [({"version": 3}, "Upgrade openenv-runtime"), ({"settings": {}}, "holds no conversations")],
 )
 def test_what_cannot_be_exported_says_why(tmp_path, capsys, change, cause):
     header = json.loads((VERSION_1 / "evaluation.json").read_text())

@@ -90,10 +90,10 @@ def test_the_model_reads_its_mistakes_and_every_call_gets_a_result(quiz, endpoin
     assert all(cause in text for cause, text in zip(causes, told, strict=True)), told
 
 
-def test_refusals_count_toward_the_limit_of_steps(quiz, endpoint, tmp_path):
+def test_as_many_refusals_as_the_limit_of_steps_are_a_forfeit(quiz, endpoint, tmp_path):
     endpoint.answer = lambda request: says("refuse")
     summary = evaluate(quiz, tmp_path, Model("m", endpoint.url), max_steps=3)
-    assert (summary["mean_turns"], summary["ends"]) == (3, {"stopped": 1})
+    assert (summary["mean_turns"], summary["ends"]) == (3, {"forfeit": 1})
 
 
 def test_pictures_follow_the_results_as_images(quiz, endpoint, tmp_path):

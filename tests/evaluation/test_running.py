@@ -74,10 +74,11 @@ def test_a_wrong_answer_a_timeout_and_a_broken_run_differ(quiz, tmp_path):
     tasks = [{"note": note} for note in (None, "wrong", "hang", "crash", "raise", "refuse")]
     summary = evaluate(quiz, tmp_path, as_noted, tasks=tasks, concurrency=6)
     rows = list(read_rollouts(tmp_path))
-    expected = [("ok", 1), ("ok", 0), ("timeout", 0), *[("error", None)] * 3]
+    expected = [("ok", 1), ("ok", 0), ("timeout", 0), *[("error", None)] * 2, ("ok", None)]
     assert [(row["status"], row["return"]) for row in rows] == expected
     assert "status 3" in rows[3]["error"] and "the grader broke" in rows[4]["error"]
-    assert (summary["timeouts"], summary["errors"]) == (1, 3)
+    assert (summary["timeouts"], summary["errors"], summary["forfeits"]) == (1, 2, 1)
+    assert summary["faults"] == {"environment": 2} and rows[5]["error"] == "not that one"
     assert summary["mean_return"] == pytest.approx(1 / 3)
 
 

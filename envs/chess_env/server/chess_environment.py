@@ -165,7 +165,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
     def describe(self) -> Description:
         """Return the settings, legal actions and spaces that tools play by."""
         # At worst, every refusal that does not end the game is followed by a loss.
-        refusals = self._game and self._game.max_refused_moves - 1
+        refusals = None if self._game is None else self._game.max_refused_moves - 1
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),

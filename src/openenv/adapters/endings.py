@@ -69,7 +69,8 @@ class Refusals:
     def __init__(self, description: ServedDescription, limit: int = MAX_REFUSALS) -> None:
         self._field, self._limit = description.refusal_field, limit
         self._in_a_row = 0
-        self._has_played = self._steps_cost = False
+        #: Whether an action was taken, and whether one that was taken had a negative reward.
+        self.has_played = self.steps_cost = False
         self.count = 0
         #: Why the latest action was refused, if it was.
         self.reason: str | None = None
@@ -88,13 +89,8 @@ class Refusals:
             self.refuse(reason)
             self.forfeited |= result.done  # The environment's own limit of refusals.
         else:
-            self._in_a_row, self.reason, self._has_played = 0, None, True
-            self._steps_cost |= (result.reward or 0) < 0
-
-    @property
-    def stopping_could_pay(self) -> bool:
-        """Whether the rewards so far would flatter a player that gets no further."""
-        return self._steps_cost or not self._has_played
+            self._in_a_row, self.reason, self.has_played = 0, None, True
+            self.steps_cost |= (result.reward or 0) < 0
 
 
 def _any_of(*phrases: str) -> re.Pattern[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import urllib.parse
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ __all__ = [
 Json = dict[str, Any]
 
 #: OpenAI's reasoning models, which refuse `temperature` and `max_tokens`.
-_REASONING_MODELS = ("gpt-5-mini", "o1", "o3", "o4-mini")
+_REASONING_MODEL = re.compile(r"(ft:)?(gpt-[5-9]|o[1-9])\b")
 
 
 @dataclass
@@ -30,6 +31,8 @@ class ToolCall:
     id: str
     name: str
     args: Json
+    #: What else the endpoint sent with it, and wants back, such as a signature.
+    extra: Json = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass
@@ -38,18 +41,21 @@ class LLMResponse:
 
     content: str
     tool_calls: list[ToolCall] = field(default_factory=list)
+    #: What else the endpoint sent with it, and wants back, such as the reasoning.
+    extra: Json = field(default_factory=dict, compare=False, repr=False)
 
     def to_message_dict(self) -> Json:
         """Return it as the assistant's message of a chat completion request."""
         calls = [
             {
+                **call.extra,
                 "id": call.id,
                 "type": "function",
                 "function": {"name": call.name, "arguments": json.dumps(call.args)},
             }
             for call in self.tool_calls
         ]
-        message: Json = {"role": "assistant", "content": self.content}
+        message: Json = {**self.extra, "role": "assistant", "content": self.content}
         return message | ({"tool_calls": calls} if calls else {})
 
 
@@ -102,7 +108,7 @@ class OpenAIClient(LLMClient):
         super().__init__(endpoint, port)
         self.model, self.system_prompt = model, system_prompt
         self.temperature, self.max_tokens = temperature, max_tokens
-        self._reasons = use_max_completion_tokens
+        self._reasons = use_max_completion_tokens or bool(_REASONING_MODEL.match(model))
         # Never the default, OPENAI_API_KEY: this endpoint may be anybody's.
         self._api_key = api_key or "none"
         url = urllib.parse.urlsplit(self.base_url)
@@ -121,7 +127,9 @@ class OpenAIClient(LLMClient):
 
     async def _ask(self, messages: list[Json], tools: list[Json], given: Json) -> LLMResponse:
         # Here, since `from openenv.core import *` and environments import this module.
-        from openenv.evaluation.model import EndpointError, Model, ModelClient
+        from openenv.adapters.endings import UnreadableReply
+        from openenv.evaluation.model import Model, ModelClient
+        from openenv.evaluation.replies import parse_arguments
 
         request = {key: given.get(key, getattr(self, key)) for key in ("temperature", "max_tokens")}
         if self._reasons:
@@ -134,14 +142,14 @@ class OpenAIClient(LLMClient):
             await client.close()
         reply, calls = completion.choices[0].message, []
         for index, call in enumerate(reply.tool_calls or ()):
-            name, sent = call.function.name, call.function.arguments or {}
+            sent = call.as_sent(f"call_{len(messages)}_{index}")
+            name, text = call.function.name, sent["function"]["arguments"]
             try:
-                arguments = {**(json.loads(sent) if isinstance(sent, str) else sent)}
-            except (ValueError, TypeError):
-                problem = f"The model called {name!r} with {sent!r:.200}, which is no JSON object."
-                raise EndpointError(problem) from None
-            calls.append(ToolCall(call.id or f"call_{len(messages)}_{index}", name, arguments))
-        return LLMResponse(reply.content or "", calls)
+                calls.append(ToolCall(sent["id"], name, parse_arguments(text), call.extra))
+            except ValueError:
+                problem = f"The model called {name!r} with {text!r:.200}, which is no JSON object."
+                raise UnreadableReply(problem) from None
+        return LLMResponse(reply.text, calls, reply.extra)
 
 
 class AnthropicClient(OpenAIClient):
@@ -167,8 +175,7 @@ def create_llm_client(
     shared = (443, model, api_key, system_prompt, temperature, max_tokens)
     match provider.lower():
         case "openai":
-            reasons = model.startswith(_REASONING_MODELS)
-            return OpenAIClient("https://api.openai.com", *shared, reasons)
+            return OpenAIClient("https://api.openai.com", *shared)
         case "anthropic":
             return AnthropicClient("https://api.anthropic.com", *shared)
     raise ValueError(

@@ -29,12 +29,13 @@ from openenv.core.protocol.plain import to_plain
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.evaluation import folder
 from openenv.evaluation.chat import Interface
+from openenv.evaluation.code import code_digests
 from openenv.evaluation.model import Model, ModelClient, api_key
 from openenv.evaluation.policies import Policy, load_policy
 from openenv.evaluation.report import report_lines
 from openenv.evaluation.rollouts import Plan, Rollouts, fingerprint
 from openenv.evaluation.summary import summarise
-from openenv.evaluation.tasks import Task, read_tasks, split_tasks
+from openenv.evaluation.tasks import Task, matched, read_tasks, split_tasks
 
 Target = str | os.PathLike[str] | Sequence[str] | GenericEnvClient
 Tasks = int | str | os.PathLike[str] | Iterable[Task] | Callable[[], Iterable[Task]]
@@ -142,7 +143,7 @@ def evaluate(
             "rollouts": rollouts,
             "seed": seed,
             "max_steps": max_steps,
-            "max_refusals": None if max_refusals == MAX_REFUSALS else max_refusals,
+            "max_refusals": max_refusals,
             "step_timeout": step_timeout,
             "reward_on_timeout": reward_on_timeout,
             "reward_on_error": reward_on_error,
@@ -164,7 +165,8 @@ def evaluate(
             keep_state=keep_state,
         )
         secrets = _secrets(model, token or getattr(provider, "token", None))
-        writer = folder.FolderWriter(directory, settings, secrets)
+        code = code_digests(target, policy=player)
+        writer = folder.FolderWriter(directory, settings, secrets, code)
         with contextlib.closing(writer):
             try:
                 _play(env.async_client, plan, writer, settings["tasks"]["count"] * rollouts)
@@ -230,7 +232,8 @@ def _task_source(
     def source() -> Iterator[Task]:
         if isinstance(given, int):
             return itertools.islice(itertools.repeat({}, given), limit)
-        return itertools.islice(given() if callable(given) else given, limit)
+        chosen = itertools.islice(given() if callable(given) else given, limit)
+        return (matched(task, description) for task in chosen)
 
     return source
 

@@ -27,7 +27,7 @@ REPORT_NAME = "report.html"
 _FILES = (HEADER_NAME, ROWS_NAME, SUMMARY_NAME, REPORT_NAME)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _LOCK_NAME = ".lock"
-_FORMAT, _VERSION = "openenv-evaluation", 1
+_FORMAT, _VERSION = "openenv-evaluation", 2
 _STATUSES = ("ok", "timeout", "error")
 #: A shorter key is a placeholder, such as vLLM's EMPTY, and may well be a word of a transcript.
 _SHORTEST_SECRET = 8
@@ -84,10 +84,10 @@ def read_header(folder: Path) -> dict[str, Any]:
         raise InvalidRequest(f"{folder} holds no evaluation: it has no {HEADER_NAME}.") from None
     except (ValueError, KeyError, TypeError):
         raise InvalidRequest(f"{path} is not the header of an evaluation.") from None
-    if (kind, version) != (_FORMAT, _VERSION):
+    if kind != _FORMAT or version not in range(1, _VERSION + 1):
         raise InvalidRequest(
             f"{path} has the format {kind!r} in version {version!r}, and this release reads "
-            f"{_FORMAT!r} in version {_VERSION}. Upgrade openenv-runtime."
+            f"{_FORMAT!r} up to version {_VERSION}. Upgrade openenv-runtime."
         )
     return header
 
@@ -120,7 +120,11 @@ def _is_row(row: Any) -> bool:
         isinstance(row, dict)
         and type(row.get("task")) is type(row.get("rollout")) is int
         and row.get("status") in _STATUSES
-        and (row["status"] == "error" or isinstance(row.get("return"), int | float))
+        and (
+            row["status"] == "error"
+            or isinstance(row.get("return"), int | float)
+            or (row.get("forfeit") is True and row.get("return", 0) is None)
+        )
     )
 
 
@@ -208,6 +212,8 @@ class FolderWriter:
                 draft.unlink()
         header = read_header(folder) if (folder / HEADER_NAME).exists() else None
         if header is not None and any(row["status"] != "error" for row in read_rollouts(folder)):
+            if header["version"] == 1:  # It had no forfeits, and so no such setting.
+                header["settings"]["max_refusals"] = settings.get("max_refusals")
             if changes := list(_changes(header["settings"], settings)):
                 raise InvalidRequest(
                     f"{folder} holds an evaluation with other settings: {'; '.join(changes)}. "
@@ -223,6 +229,7 @@ class FolderWriter:
         else:  # With no result yet, a corrected command may take the folder over.
             header = {"format": _FORMAT, "version": _VERSION, "runtime_version": __version__}
             header["settings"] = settings
+        header["version"] = _VERSION  # The rows that follow are of this version.
         with replacing(folder / HEADER_NAME) as file:
             print(json.dumps(header | {"code": header.get("code") or code}, indent=2), file=file)
         with replacing(folder / ROWS_NAME) as file:

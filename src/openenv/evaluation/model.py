@@ -137,7 +137,7 @@ class ModelClient:
         path = url.path.rstrip("/").removesuffix("/chat/completions")
         self._host = url.netloc.rpartition("@")[2]
         certificates = _certificates(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
-        hooks = {
+        hooks: dict[str, list[Any]] = {
             "request": [] if _is_trusted(model.url) else [self._strip],
             "response": [self._judge],
         }

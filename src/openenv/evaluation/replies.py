@@ -109,7 +109,9 @@ class Reply(_Whole):
         """Its content, without the parts that are not text."""
         if not isinstance(self.content, list):
             return self.content or ""
-        return "".join(str(one.get("text", "")) for one in self.content if one.get("type") == "text")
+        return "".join(
+            str(one.get("text", "")) for one in self.content if one.get("type") == "text"
+        )
 
     def as_sent(self, turn: int) -> Message:
         """Return the message as a request has it. ``turn`` names the calls that have no id."""

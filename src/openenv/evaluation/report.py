@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from openenv.evaluation.folder import Row
-from openenv.evaluation.summary import TaskScores, figures
+from openenv.evaluation.summary import TaskScores, figures, standing
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _PICTURE = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]+")
 _BARS = 20
-_MARKS = {"passed": "●", "failed": "○", "timeout": "◔", "error": "✕"}
+_MARKS = {"passed": "●", "failed": "○", "forfeit": "⊘", "timeout": "◔", "error": "✕"}
 
 
 def report_lines(
@@ -80,29 +80,24 @@ def _bars(returns: Sequence[float]) -> Iterator[str]:
         yield f"<div><small>{count:,}</small>{bar}<small>{label}</small></div>"
 
 
-def _kind(row: Row, threshold: float) -> str:
-    if row["status"] != "ok":
-        return str(row["status"])
-    return "passed" if row["return"] >= threshold else "failed"
-
-
 def _mark(kind: str) -> str:
     return f'<b class="{kind}" title="{kind}">{_MARKS[kind]}</b>'
 
 
 def _task(number: int, scores: TaskScores, rows: list[Row], threshold: float) -> Iterator[str]:
     mean = f"{statistics.fmean(scores.returns):,.4g}" if scores.returns else "none"
-    marks = " ".join(_mark(_kind(row, threshold)) for row in rows)
+    marks = " ".join(_mark(standing(row, threshold)) for row in rows)
     yield (
         f'<details class="task"><summary><span>Task {number}</span><span>mean {mean}</span>'
-        f"<span>{scores.passed} of {len(scores.returns)} passed</span> {marks}</summary>"
+        f"<span>{scores.passed} of {scores.scored} passed</span> {marks}</summary>"
     )
     yield _text(json.dumps(_shortened(rows[0]["options"]), ensure_ascii=False))
     for row in rows:
-        facts = [f"return {row['return']:g}", row["end"]] if row["status"] != "error" else ["error"]
+        facts = [] if row["return"] is None else [f"return {row['return']:g}"]
+        facts.append(row.get("end", "error"))
         facts.append(f"steps: {row['steps']}")
         yield (
-            f'<details class="rollout"><summary>{_mark(_kind(row, threshold))} '
+            f'<details class="rollout"><summary>{_mark(standing(row, threshold))} '
             f"Rollout {row['rollout']} &nbsp; {escape(', '.join(facts))}</summary>"
         )
         completions = iter(row.get("completions", ()))

@@ -40,12 +40,14 @@ from openenv.evaluation.folder import Row
 from openenv.evaluation.groups import Group, Sessions, Start
 from openenv.evaluation.model import ModelClient
 from openenv.evaluation.policies import Policy, policy_generator, random_policy
-from openenv.evaluation.tasks import Task
+from openenv.evaluation.tasks import NAME_COLUMNS, Task, task_name
 
 #: So many errors in a row mean that the endpoint or the server is gone.
 _MAX_ERRORS_IN_A_ROW = 100
 #: Fields that differ between episodes which start alike.
 _INCIDENTAL = ("metadata", "episode_id")
+#: Columns that serve as a name even if `reset` does not take them. An `id` may be meant for it.
+_ONLY_NAMES = {*NAME_COLUMNS} - {"id"}
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ class Rollouts:
 
     async def _reset(self, index: int, task: Task, client: GenericEnvClient) -> Result:
         while True:
-            if task and self._ignored.issuperset(task):
+            if task.keys() - _ONLY_NAMES and self._ignored.issuperset(task):
                 raise _Misconfigured(
                     f"Task {index} has no reset option and no prompt, only {', '.join(task)}. "
                     "Name the columns as the environment's options."
@@ -159,9 +161,9 @@ class Rollouts:
                     raise
                 if name in self._plan.options or name not in task:
                     raise _Misconfigured(str(error)) from None
-                if name not in self._ignored:
+                if name not in self._ignored and name not in _ONLY_NAMES:
                     warnings.warn(f"The tasks' {name!r} is left out. {error}", stacklevel=1)
-                    self._ignored.add(name)
+                self._ignored.add(name)
 
     async def _rollout(self, group: Group, index: int, number: int, task: Task) -> None:
         episode, start, player, refusals = Episode(None), None, None, None
@@ -187,6 +189,8 @@ class Rollouts:
             "seconds": round(episode.seconds, 4),
             "options": to_plain(self._options(index, task)),
         }
+        if (name := task_name(task)) is not None:
+            row["name"] = name
         if start is not None:
             row["bounds"] = [start.description.lowest_return, start.description.highest_return]
         if ignored := self._ignored.intersection(task):
@@ -257,7 +261,9 @@ class Rollouts:
         if not math.isfinite(row["return"]):
             raise OpenEnvError(f"The rewards add up to {row['return']}.")
         stopped_early = chosen is None and row["end"] in ("context_full", "no_action", "timeout")
-        if refusals.forfeited or (stopped_early and refusals.stopping_could_pay):
+        # There, the rewards so far would beat those of a player that went on.
+        it_pays = refusals.steps_cost or (row["end"] == "context_full" and not refusals.has_played)
+        if refusals.forfeited or (stopped_early and it_pays):
             row |= _forfeit(start)
         return row
 
