@@ -8,7 +8,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from openenv.core._util.addresses import is_loopback
-from openenv.core.env_server.access import warn_if_exposed
+from openenv.core.env_server.access import protect_if_exposed
+from openenv.core.env_server.config import ServerConfig
 from openenv.errors import ConnectionFailed, InvalidRequest, Unauthorized
 from tests.support import counter
 from tests.support.counter import TARGET, CounterEnv
@@ -98,12 +99,13 @@ def test_only_a_host_that_no_resolver_can_move_counts_as_loopback():
     assert not any(map(is_loopback, ["", "0.0.0.0", "::", "::ffff:192.0.2.1", "pong.localhost"]))
 
 
-def test_listening_widely_with_no_token_warns(caplog):
-    warn_if_exposed("127.0.0.1", None)
-    warn_if_exposed("0.0.0.0", "token")
+def test_listening_widely_with_no_token_warns(caplog, monkeypatch):
+    monkeypatch.setattr("openenv.core.env_server.access._runs_submitted_code", lambda: False)
+    protect_if_exposed("127.0.0.1", ServerConfig())
+    protect_if_exposed("0.0.0.0", ServerConfig(token="token"))
     assert not caplog.text
-    warn_if_exposed("0.0.0.0", None)
-    assert "Set --token" in caplog.text
+    protect_if_exposed("0.0.0.0", config := ServerConfig())
+    assert "Set --token" in caplog.text and config.token is None
 
 
 def test_tls_is_relayed_and_verified(tmp_path, monkeypatch):

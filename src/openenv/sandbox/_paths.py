@@ -6,7 +6,7 @@ import functools
 import glob
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from openenv.errors import Unsupported
 from openenv.sandbox._landlock import LIST, READ, WRITE
@@ -14,6 +14,8 @@ from openenv.sandbox._landlock import LIST, READ, WRITE
 # Parts, never a whole prefix: a project may live in /usr/src, or be its own virtual environment.
 _PROGRAMS = ["bin", "sbin", "lib", "lib32", "lib64", "libexec", "include"]
 _PYTHON = [*_PROGRAMS, "pyvenv.cfg", "ssl", "share/zoneinfo"]
+# People export their keys in a virtual environment's scripts.
+_PRIVATE = ["bin/*[Aa]ctivate", "bin/[Aa]ctivate.*", "ssl/private"]
 # Named one by one, as /etc also holds passwords and keys, which root's commands could read.
 _SETTINGS = """
     alternatives ca-certificates crypto-policies fonts gai.conf group host.conf hosts java-*
@@ -37,6 +39,13 @@ def _system() -> list[str]:
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
 
 
+@functools.cache
+def _private() -> list[str]:
+    prefixes = map(glob.escape, {sys.prefix, sys.base_prefix})
+    patterns = [f"{prefix}/{part}" for prefix in prefixes for part in _PRIVATE]
+    return [os.path.realpath(path) for pattern in patterns for path in glob.glob(pattern)]
+
+
 def is_beneath(path: str, folder: str) -> bool:
     """Return whether one real path lies strictly inside another."""
     return path != folder and path.startswith(folder.rstrip("/") + "/")
@@ -58,9 +67,11 @@ def _all_but(path: str, hidden: Sequence[str]) -> Iterator[tuple[str, int]]:
 
 
 def grants(
-    writable: Sequence[str], readable: Sequence[str], hidden: Sequence[str]
+    writable: Sequence[str], readable: Sequence[str], hidden: Sequence[str], served: Collection[str]
 ) -> list[tuple[str, int]]:
     """Return each path that a command may use, with its rights. All paths must be real ones.
+
+    What is ``served`` is hidden too, unless ``readable`` names it or a part of it.
 
     Raises:
         Unsupported: A readable folder holds the workspaces, and so other sessions' files.
@@ -75,6 +86,8 @@ def grants(
             )
         # A virtual environment may well be inside a hidden folder, and Python needs it.
         unseen = [one for one in hidden if one == path or is_beneath(one, path)]
+        if not (path in readable and path in served):
+            unseen += [one for one in (*served, *_private()) if is_beneath(one, path)]
         if path not in readable and is_beneath(home, path):
             unseen.append(home)
         found += _all_but(path, unseen)

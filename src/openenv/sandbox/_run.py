@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 from openenv.core.worker import server_port
 from openenv.core.worker.files import tree
 from openenv.errors import Unsupported
-from openenv.sandbox import _landlock, _paths, _ptrace, _seccomp
+from openenv.sandbox import _copies, _landlock, _paths, _ptrace, _seccomp
 from openenv.sandbox._launch import Job
 from openenv.sandbox._workspace import workspace
 
@@ -63,7 +63,8 @@ def run(
     """Run a command in this session's workspace, confined, and wait until nothing of it is left.
 
     It can write only to the workspace and to a temporary folder of its own, and read only those,
-    the system's programs and the Python installation. Passing a limit is a result, not an error.
+    the system's programs and the Python installation, less every copy of the served environment.
+    Passing a limit is a result, not an error.
 
     Args:
         command: The program and its arguments. No shell reads them.
@@ -112,7 +113,8 @@ def run(
         os.mkdir(writable[1], 0o700)
         stack.callback(tree.remove, writable[1])
         closed_ports = server_port.known if network else set()
-        ruleset = _landlock.ruleset(_paths.grants(writable, shown, unseen), closed_ports)
+        grants = _paths.grants(writable, shown, unseen, _copies.of_what_is_served(unseen))
+        ruleset = _landlock.ruleset(grants, closed_ports)
         stack.callback(os.close, ruleset)
         job = Job(
             command=words,

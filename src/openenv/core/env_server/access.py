@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import hashlib
 import hmac
 import logging
 import os
+import re
+import secrets
+import sys
+from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
@@ -21,17 +26,51 @@ from openenv.errors import Unauthorized
 
 logger = logging.getLogger("openenv")
 
+#: An import of the sandbox for more than its workspace, or a use of OpenEnv's interpreter.
+_RUNS_CODE = re.compile(
+    rb"from openenv\.sandbox import (?!workspace\s*(#.*)?$)|import openenv\.sandbox"
+    rb"|from openenv import (\([^)]*|.*)\bsandbox\b|openenv\.sandbox\.run\(|\bPyExecutor\b",
+    re.MULTILINE,
+)
+#: These define or describe those, and call neither.
+_RUNTIME = ("openenv.core", "openenv.compat", "openenv.sandbox", "openenv._", "openenv_core")
+
 
 def _is_local(name: str) -> bool:
     """Browsers keep ``NAME.localhost`` on loopback, so no other site can have such a name."""
     return is_loopback(name) or name.endswith(".localhost")
 
 
-def warn_if_exposed(host: str, token: str | None) -> None:
-    if token is None and not is_loopback(host):
+def protect_if_exposed(host: str, config: ServerConfig) -> None:
+    """Beyond loopback and with no token, make one if clients can run code, and otherwise warn."""
+    if config.token is not None or config.allow_anonymous or is_loopback(host):
+        return
+    if not _runs_submitted_code():
         logger.warning(
             "Listening on %s with no token: anyone who can reach it can use it. Set --token.", host
         )
+        return
+    config.token = secrets.token_hex(24)
+    print(  # Not to the log, whose level may hide it and whose handlers may send it elsewhere.
+        f"This environment runs submitted code and listens on {host}, so clients need this token:\n"
+        f"    {config.token}\n"
+        "Set OPENENV_TOKEN to choose your own, or --allow-anonymous true to need none.",
+        file=sys.stderr,
+        flush=True,
+    )
+
+
+def _runs_submitted_code() -> bool:
+    """Read the loaded modules' sources, as a function may import the sandbox only when called."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in sys.stdlib_module_names or name.startswith(_RUNTIME):
+            continue
+        with contextlib.suppress(OSError, TypeError):
+            if (file := vars(module).get("__file__") or "").endswith(".py"):
+                source = Path(file).read_bytes()
+                if b"openenv" in source and _RUNS_CODE.search(source):
+                    return True
+    return False
 
 
 def offered_value(scope: Scope, name: str) -> str | None:
@@ -95,7 +134,7 @@ class AccessGuard:
         listening_on = self._runtime.bound_host or (scope.get("server") or ("",))[0]
         if self._runtime.bound_host is None and not self._warned and listening_on[:1].isdigit():
             self._warned = not is_loopback(listening_on)
-            warn_if_exposed(listening_on, config.token)
+            protect_if_exposed(listening_on, config)
 
         proxies = {_hostname(name) for name in config.allowed_hosts}
         proxies.update(os.environ.get("SPACE_HOST", "").lower().replace(",", " ").split())

@@ -32,6 +32,7 @@ class ServerConfig(BaseModel):
         30, ge=0, description="seconds that running steps get to finish on SIGTERM"
     )
     token: str | None = Field(None, repr=False, description="the bearer token that clients need")
+    allow_anonymous: bool = Field(False, description="true needs no token, even to run code")
     allowed_hosts: list[str] = Field([], description="names of proxies, separated by commas")
     allowed_origins: list[str] = Field([], description="other web origins, separated by commas")
     max_message_mb: float = Field(100, gt=0, description="the largest request, in MiB")

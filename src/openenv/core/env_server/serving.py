@@ -19,7 +19,7 @@ from fastapi import FastAPI
 
 from openenv.core._util import polling
 from openenv.core._util.addresses import http_url
-from openenv.core.env_server.access import AccessGuard, warn_if_exposed
+from openenv.core.env_server.access import AccessGuard, protect_if_exposed
 from openenv.core.env_server.config import add_flags, read_flags, resolve_config
 from openenv.core.env_server.handover import DeadlineProtocol, HandoverProtocol
 from openenv.core.env_server.runtime import Runtime
@@ -27,7 +27,7 @@ from openenv.core.worker.ipc.channel import MORE_DESCRIPTORS
 from openenv.core.worker.template import early_fork
 from openenv.errors import InvalidRequest, OpenEnvError
 
-_ABOUT_ACCESS = ("host", "port", "token", "allowed_hosts", "allowed_origins")
+_ABOUT_ACCESS = ("host", "port", "token", "allow_anonymous", "allowed_hosts", "allowed_origins")
 
 
 def serve(app: FastAPI, argv: Sequence[str] | None = None) -> None:
@@ -91,7 +91,7 @@ def _run_own_routes(app: FastAPI, flags: Mapping[str, Any]) -> None:
         access = SimpleNamespace(config=config, bound_host=host, open_paths=["/health"])
         guarded = AccessGuard(app, access)
         server = uvicorn.Server(uvicorn.Config(guarded, log_level="warning", access_log=False))
-        warn_if_exposed(host, config.token)
+        protect_if_exposed(host, config)
         listener.listen(server.config.backlog)
         how = "its own routes, without this runtime's sessions"
         print(f"Serving {app.title} at {http_url(host, port)} ({how})", flush=True)
@@ -125,7 +125,7 @@ async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket
         if runtime.config.settings:
             await runtime.ask_once("describe")  # Refuses a bad default now, not at each reset.
         host, port = listener.getsockname()[:2]
-        warn_if_exposed(host, runtime.config.token)
+        protect_if_exposed(host, runtime.config)
         listener.listen(server.config.backlog)
         url = http_url(host, port)
         lines = [f"Serving {runtime.definition.name} at {url} ({runtime.step_path})"]

@@ -12,6 +12,7 @@ from openenv.core._util import polling
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import Reply, Request, too_large
+from openenv.core.worker import served
 from openenv.core.worker.binding import SessionBinding
 from openenv.core.worker.copying import buffers
 from openenv.core.worker.copying.operations import CopyOperations, ResumeAsCopy
@@ -49,6 +50,7 @@ class Worker:
     ) -> None:
         """``cannot_fork`` says why this worker has no forks or snapshots, if it has none."""
         config = WorkerConfig.decode(control.receive().payload)
+        served.note(definition)
         self._status_table = status_table
         self._own_process = own_process
         self._waiter = polling.Waiter(quick_seconds=0.0005 if own_process else 0)

@@ -56,12 +56,15 @@ class LocalDockerProvider(DockerEngineProvider):
             self._require_token()
         self._host = remote or "127.0.0.1"
         options = self._options
+        # The server listens on all its container's addresses, and cannot see how it is published.
+        on_loopback = not (self.token or chosen or "ports" in self._run_options)
+        variables = {"OPENENV_ALLOW_ANONYMOUS": "true"} if on_loopback else {}
         for index in range(options.replicas):
             published = ("0.0.0.0" if remote else "127.0.0.1", options.port_of(index) or None)
             settings = {
                 "name": f"{self._group}-{index}",
                 "command": command,
-                "environment": dict(options.env_vars),
+                "environment": {**variables, **options.env_vars},
                 "ports": {f"{self._container_port}/tcp": published},
                 "cap_drop": ["ALL"],
                 "security_opt": ["no-new-privileges"],
