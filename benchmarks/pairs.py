@@ -36,12 +36,10 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
                 mixed=(them, "generic_pong", ours.url),
             )
         work = "Pong RGB, frame skip 4, one session"
-        yield ratio_row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 30)
-        yield ratio_row(
-            "The same", "Gymnasium's ALE in process", rates["ours"], rates["local"], 0.65
-        )
+        yield ratio_row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"])
+        yield ratio_row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"])
         mixed = "OpenEnv's client on our Pong server"
-        yield ratio_row(mixed, "The same client on its server", rates["mixed"], rates["theirs"], 2)
+        yield ratio_row(mixed, "The same client on its server", rates["mixed"], rates["theirs"])
         chart[f"{work} (steps/s)"] = [
             ("openenv-runtime, isolated", median(rates["ours"])),
             ("Gymnasium, in process", median(rates["local"])),
@@ -49,18 +47,16 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         ]
 
         rates = race(
-            grouped=(us, "our_vector", ours.url, "pong", "auto"),
-            ours=(us, "our_vector", ours.url),
-            envpool=(envpool, "envpool_vector"),
-            gymnasium=(us, "gymnasium_vector"),
+            grouped=(us, "our_vector", ours.url, 16, {"preset": "dqn"}),
+            ours=(us, "our_vector", ours.url, 16, {"preset": "dqn", "num_workers": 16}),
+            envpool=(envpool, "envpool_atari", "pong"),
+            gymnasium=(us, "gymnasium_atari"),
         )
-        work = '16 Pongs, preset dqn, num_workers="auto"'
-        yield ratio_row(work, "EnvPool", rates["grouped"], rates["envpool"], 1)
+        work = "16 Pongs, preset dqn"
+        yield ratio_row(work, "EnvPool", rates["grouped"], rates["envpool"])
         work = "The same, a process for each member"
-        yield ratio_row(work, "EnvPool", rates["ours"], rates["envpool"], 0.85)
-        yield ratio_row(
-            "The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"], 1.1
-        )
+        yield ratio_row(work, "EnvPool", rates["ours"], rates["envpool"])
+        yield ratio_row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"])
         chart["16 Pongs, 84x84 pipeline (steps/s)"] = [
             ("openenv-runtime, grouped", median(rates["grouped"])),
             ("openenv-runtime, a process each", median(rates["ours"])),
@@ -73,12 +69,12 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         rates = race(
             ours=(us, "generic_empty", ours.url), theirs=(them, "generic_empty", theirs.url)
         )
-    yield ratio_row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"], 4)
+    yield ratio_row("An empty environment", "OpenEnv 0.10.0", rates["ours"], rates["theirs"])
 
     with running_server("chess_env") as ours:
         rates = race(ours=(us, "our_chess", ours.url), local=(us, "chess_in_process"))
     work = "Chess against the random opponent"
-    yield ratio_row(work, "The same environment in process", rates["ours"], rates["local"], 0.6)
+    yield ratio_row(work, "The same environment in process", rates["ours"], rates["local"])
 
     rates = alternate(
         {
@@ -88,13 +84,13 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
         rounds=5,
     )
     yield ratio_row(
-        "Importing AtariEnv", "Importing OpenEnv's client", rates["ours"], rates["theirs"], 8
+        "Importing AtariEnv", "Importing OpenEnv's client", rates["ours"], rates["theirs"]
     )
 
 
 def peers() -> None:
     chart: dict[str, list[tuple[str, float]]] = {}
-    header = ("Work", "Against", "Ours, per s", "Theirs, per s", "Ratio (range)", "Target")
+    header = ("Work", "Against", "Ours, per s", "Theirs, per s", "Ratio (range)")
     table("Against peers", header, _comparisons(chart))
     draw_chart(ROOT / "docs/images/speed.svg", chart)
 

@@ -65,11 +65,12 @@ def _single_sessions() -> Iterator[list[str]]:
 
 
 def _processor_time() -> Iterator[list[str]]:
+    apart = {"preset": "dqn", "num_workers": 16}
     with running_server("atari_env") as server:
         for name, command in {
-            "16 Pongs in groups": (sys.executable, "our_vector", server.url, "pong", "auto"),
-            "16 Pongs, a process for each": (sys.executable, "our_vector", server.url),
-            "16 Pongs in EnvPool": (envpool_python(), "envpool_vector"),
+            "16 Pongs in groups": (sys.executable, "our_vector", server.url, 16, {"preset": "dqn"}),
+            "16 Pongs, a process for each": (sys.executable, "our_vector", server.url, 16, apart),
+            "16 Pongs in EnvPool": (envpool_python(), "envpool_atari", "pong"),
             "OpenEnv's client on our Pong server": (openenv_python(), "generic_pong", server.url),
         }.items():
             with Player(*command) as player:
