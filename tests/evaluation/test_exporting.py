@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 
 from openenv.cli import main
-from openenv.evaluation import Model, evaluate, read_rollouts
-from tests.support.endpoint import says
+from openenv.evaluation import Model, evaluate, exporting, read_rollouts
+from tests.support.endpoint import calls, says
 
 #: Never written again. Task 0's returns are 1, 0 and 0, the last with a malformed call. Task 1 has
 #: a wrong answer, a timeout and an error.
 VERSION_1 = Path(__file__).with_name("fixtures") / "version_1"
+#: Written by version 1. Task 0 has an answer with reasoning, an abort and a cut reply, which each
+#: earned 1. Task 1 has a wrong answer, and two rollouts whose every action was refused.
+REFUSALS = VERSION_1.with_name("version_1_refusals")
 TASKS = [{"prompt": "Say the number.", "number": 7}, {"number": 8, "note": "Größe"}]
 
 
@@ -80,3 +83,80 @@ def test_an_export_cannot_overwrite_its_source(tmp_path, capsys):
     folder = shutil.copytree(VERSION_1, tmp_path / "run")
     assert main(["export", str(folder), "--format=sft", f"--out={folder}/rollouts.jsonl"]) == 1
     assert "belongs to the evaluation" in capsys.readouterr().err
+
+
+def test_a_forfeit_an_abort_and_a_cut_reply_of_version_1_are_no_examples(tmp_path):
+    assert [row["return"] for row in read_rollouts(REFUSALS)] == [1, 1, 1, 0, 0, 0]
+    first, second = (one["messages"][-1] for one in export(tmp_path, "sft", source=REFUSALS))
+    assert (first["reasoning_content"], second["content"]) == ("It shows 7.", "1")
+
+
+def played(quiz, endpoint, folder, *replies, **keywords):
+    waiting = iter(replies)
+    endpoint.answer = lambda request: next(waiting)
+    model = Model("m", endpoint.url, retries=0)
+    evaluate(quiz, folder, model, tasks=[{"number": 7}], concurrency=1, **keywords)
+    return folder
+
+
+def test_only_play_is_exported(quiz, endpoint, tmp_path):
+    forfeit, cut = [says("refuse")] * 5, [says("7", finish_reason="length"), says("7")]
+    replies = [*forfeit, says("7", finish_reason="abort"), *cut, says("1")]
+    folder = played(quiz, endpoint, tmp_path / "run", *replies, rollouts=4)
+    assert [row["return"] for row in read_rollouts(folder)] == [None, None, 1, 0]
+    (example,) = export(tmp_path, "sft", source=folder)
+    assert example["messages"][-1] == {"role": "assistant", "content": "1"}
+    assert export(tmp_path, "dpo", source=folder) is None
+    assert len(export(tmp_path, "grpo", source=folder)) == 1
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        {"reasoning_content": "Hm."},
+        {"reasoning": "Hm."},
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}]},
+    ],
+)
+def test_reasoning_and_tool_messages_have_trls_form(quiz, endpoint, tmp_path, thinking):
+    first = calls(("guess", {"answer": "1"}), ("step", {"answer": "2"}))
+    first["choices"][0]["message"] |= thinking
+    folder = played(quiz, endpoint, tmp_path / "run", first, says("7"), options={"tries": 3})
+    (example,) = export(tmp_path, "sft", source=folder)
+    *_, reply, refused, taken, _ = example["messages"]
+    assert (reply["reasoning_content"], reply["content"]) == ("Hm.", "")
+    function = {"name": "step", "arguments": {"answer": "2"}}
+    assert reply["tool_calls"][1] == {"id": "id1", "type": "function", "function": function}
+    assert (refused["name"], refused["tool_call_id"]) == ("guess", "id0")
+    result = {"role": "tool", "name": "step", "tool_call_id": "id1", "content": '{"number": 7}'}
+    assert taken == result
+
+
+def test_a_preference_is_within_one_seat(tmp_path):
+    folder = shutil.copytree(VERSION_1, tmp_path / "run")
+    rows = [row | {"seat": f"player_{row['rollout']}"} for row in read_rollouts(folder)]
+    (folder / "rollouts.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    assert export(tmp_path, "dpo", source=folder) is None
+
+
+def test_two_exports_to_one_file_leave_one_whole(tmp_path, monkeypatch):
+    def with_another_halfway(folder):
+        monkeypatch.undo()
+        for row in read_rollouts(folder):
+            yield row
+            assert len(export(tmp_path, "sft", "--min-return", "1")) == 1
+
+    whole = export(tmp_path, "sft")
+    monkeypatch.setattr(exporting, "read_rollouts", with_another_halfway)
+    assert export(tmp_path, "sft") == whole
+    assert [one.name for one in (tmp_path / "data").iterdir()] == ["train.jsonl"]
+
+
+def test_resuming_version_1_plays_an_abort_again_and_marks_forfeits(quiz, endpoint, tmp_path):
+    folder = shutil.copytree(REFUSALS, tmp_path / "run")
+    endpoint.answer = lambda request: says("2")
+    tasks = [{"number": 7}, {"number": 8, "note": "def f():\n    return 8"}]
+    evaluate(quiz, folder, Model("stand-in", endpoint.url), tasks=tasks, rollouts=3, max_steps=6)
+    rows = list(read_rollouts(folder))
+    assert [row["return"] for row in rows] == [1, 0, 1, 0, None, None]
+    assert [row["rewards_earned"] for row in rows if row.get("forfeit")] == [0, 0]

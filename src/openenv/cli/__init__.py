@@ -16,6 +16,7 @@ from openenv.errors import OpenEnvError
 _COMMANDS = (
     "run",
     "eval",
+    "compare",
     "serve",
     "init",
     "validate",

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import sys
 from pathlib import Path
 
 from openenv._hints import unknown_name
 from openenv.adapters.endings import MAX_REFUSALS
-from openenv.cli.arguments import count
+from openenv.cli.arguments import count, number
 from openenv.core._util.assignments import parse_assignments
 from openenv.core.containers import runtime
 from openenv.core.containers.runtime.base import Provider
@@ -30,15 +29,6 @@ _PROVIDERS = {
     "ray": "RayProvider",
     "slurm": "SlurmProvider",
 }
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"needs a number, not {text!r}")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--extract", metavar="REGEX", help="finds the action in a plain reply")
     add("--images", action="store_true", help="show the model the environment's picture")
     add("--retries", type=int, default=Model.retries, metavar="N", help="after a 429 or 5xx (5)")
-    add("--model-timeout", type=_number, default=Model.timeout, metavar="SECONDS", help="(600)")
+    add("--model-timeout", type=number, default=Model.timeout, metavar="SECONDS", help="(600)")
 
     group = parser.add_argument_group("what is played")
     add = group.add_mutually_exclusive_group().add_argument
@@ -85,11 +75,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--provider-option", action="append", default=[], metavar="KEY=VALUE", help="as replicas=8")
 
     add = parser.add_argument_group("how it is scored").add_argument
-    add("--pass-threshold", type=_number, default=1.0, metavar="X", help="the least return (1)")
+    add("--pass-threshold", type=number, default=1.0, metavar="X", help="the least return (1)")
     add("--max-refusals", type=count, default=MAX_REFUSALS, metavar="N", help="in a row (5)")
-    add("--step-timeout", type=_number, metavar="SECONDS", help="for a server that is started")
-    add("--reward-on-timeout", type=_number, metavar="X", help="(the rewards so far)")
-    add("--reward-on-error", type=_number, metavar="X", help="score the environment's exceptions")
+    add("--step-timeout", type=number, metavar="SECONDS", help="for a server that is started")
+    add("--reward-on-timeout", type=number, metavar="X", help="(the rewards so far)")
+    add("--reward-on-error", type=number, metavar="X", help="score the environment's exceptions")
 
 
 def _model(args: argparse.Namespace) -> Model | None:

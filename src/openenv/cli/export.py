@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from openenv.cli.arguments import number
 from openenv.errors import InvalidRequest
 from openenv.evaluation import exporting
 
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("directory", metavar="DIR", help="the folder of an evaluation or a recording")
     add("--format", required=True, choices=FORMATS)
     add("--out", required=True, metavar="PATH", help="where to write")
-    add("--min-return", type=float, metavar="X", help="keep only what earned this much or more")
+    add("--min-return", type=number, metavar="X", help="keep only what earned this much or more")
     add("--target", help="for minari: what to replay on; by default what the recording names")
     add("--ignore", action="append", metavar="FIELD", help="for minari: do not compare this field")
     add("--token", help="for minari: the token of the server at a URL (or set OPENENV_TOKEN)")

@@ -1,6 +1,7 @@
 """Plays episodes of any environment from its description alone, and evaluates their player."""
 
 from openenv.core.connecting import connect
+from openenv.evaluation.comparing import compare
 from openenv.evaluation.episodes import Episode, play_episodes
 from openenv.evaluation.evaluating import evaluate
 from openenv.evaluation.folder import read_rollouts
@@ -12,6 +13,7 @@ __all__ = [
     "Fields",
     "Model",
     "Policy",
+    "compare",
     "connect",
     "evaluate",
     "load_policy",

@@ -19,6 +19,8 @@ from typing import Any, TextIO
 from openenv import __version__
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.evaluation.code import Digests, code_changes
+from openenv.evaluation.transcripts import Row as Row
+from openenv.evaluation.transcripts import judged
 
 HEADER_NAME = "evaluation.json"
 ROWS_NAME = "rollouts.jsonl"
@@ -31,8 +33,6 @@ _FORMAT, _VERSION = "openenv-evaluation", 2
 _STATUSES = ("ok", "timeout", "error")
 #: A shorter key is a placeholder, such as vLLM's EMPTY, and may well be a word of a transcript.
 _SHORTEST_SECRET = 8
-
-Row = dict[str, Any]
 
 
 @contextlib.contextmanager
@@ -233,7 +233,7 @@ class FolderWriter:
         with replacing(folder / HEADER_NAME) as file:
             print(json.dumps(header | {"code": header.get("code") or code}, indent=2), file=file)
         with replacing(folder / ROWS_NAME) as file:
-            for row in read_rollouts(folder):
+            for row in map(judged, read_rollouts(folder)):
                 if row["status"] != "error":
                     self.finished.add((row["task"], row["rollout"]))
                     print(json.dumps(row, ensure_ascii=False), file=file)

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import collections
-import importlib.resources
 import itertools
-import json
 import operator
-import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
@@ -15,13 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from openenv.evaluation import pages
 from openenv.evaluation.folder import Row
-from openenv.evaluation.summary import TaskScores, figures, standing
+from openenv.evaluation.summary import TaskScores, figures
+from openenv.evaluation.tasks import NAME_COLUMNS
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-_PICTURE = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]+")
-_BARS = 20
-_MARKS = {"passed": "●", "failed": "○", "forfeit": "⊘", "timeout": "◔", "error": "✕"}
+_BARS = 12
 
 
 def report_lines(
@@ -31,97 +27,87 @@ def report_lines(
     rows: Iterable[Row],
 ) -> Iterator[str]:
     """Yield the page piece by piece. ``rows`` come in the order of their tasks."""
-    title = escape(f"{summary['player']} on {summary['environment']}")
-    style = importlib.resources.files(__package__).joinpath("report.css").read_text("utf-8")
-    yield (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<title>{title}</title><style>{style}</style><h1>{title}</h1><div class="figures">'
-    )
+    plan = [f"tasks: {summary['tasks']:,}", f"rollouts of each: {settings['rollouts']:,}"]
+    if others := settings.get("others"):
+        plan.append(f"against {others['name'] if isinstance(others, dict) else others}")
+    yield pages.head(f"{summary['player']} on {summary['environment']}", " · ".join(plan))
+    yield '<div class="figures">'
     for name, value, remark in figures(summary):
-        yield f"<div>{name}<b>{value}</b><small>{escape(remark)}</small></div>"
+        yield f"<div>{escape(name)}<b>{escape(value)}</b><small>{escape(remark)}</small></div>"
     yield "</div>"
-    for message, count in summary["commonest_errors"].items():
-        yield f'<div class="card notice">{count:,} of the errors: {escape(message)}</div>'
-    if unlike := summary["tasks_with_different_starts"]:
-        yield f'<div class="card notice">Tasks whose rollouts began unalike: {len(unlike):,}</div>'
-    if returns := [value for task in tasks.values() for value in task.returns]:
-        yield f'<h2>Returns</h2><div class="card histogram">{"".join(_bars(returns))}</div>'
-    legend = " &nbsp; ".join(f"{_mark(kind)} {kind}" for kind in _MARKS)
-    yield f"<h2>Tasks &nbsp; <small>{legend}</small></h2>"
+    yield from map(pages.notice, _notices(summary))
+    returns = [value for task in tasks.values() for value in task.returns]
+    if bars := "".join(_bars(returns, summary)):
+        yield f'<h2>Returns</h2><div class="card histogram">{bars}</div>'
+    yield f'<section><div class="heading"><h2>Tasks</h2>{pages.legend()}{_filters(tasks)}</div>'
     for number, group in itertools.groupby(rows, operator.itemgetter("task")):
         yield from _task(number, tasks[number], list(group), summary["pass_threshold"])
-    shown = _text(json.dumps(_shortened(settings), indent=2, ensure_ascii=False))
-    yield f'<h2>Settings</h2><details class="card"><summary>Show</summary>{shown}</details></html>'
+    shown = pages.fields(pages.flattened(settings))
+    yield f'</section><details class="card settings"><summary>Settings</summary>{shown}</details>'
+    yield "</html>"
 
 
-def _text(text: object, kind: str = "") -> str:
-    return f'<pre class="{kind}">{escape(str(text))}</pre>'
+def _notices(summary: Mapping[str, Any]) -> Iterator[str]:
+    if unplayed := summary["planned_rollouts"] - summary["rollouts"]:
+        yield f"Rollouts not yet played: {unplayed:,}. The same command plays them."
+    for message, count in summary["commonest_errors"].items():
+        yield f"{count:,} of the errors: {message}"
+    if ignored := [one for one in summary["ignored_columns"] if one not in NAME_COLUMNS]:
+        yield f"Columns that the environment did not take: {', '.join(ignored)}"
+    if unlike := summary["tasks_with_different_starts"]:
+        yield f"Tasks whose rollouts began unalike: {len(unlike):,}"
 
 
-def _shortened(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _shortened(one) for key, one in value.items()}
-    return f"{value[:2000]}…" if isinstance(value, str) and len(value) > 2000 else value
-
-
-def _bars(returns: Sequence[float]) -> Iterator[str]:
+def _bars(returns: Sequence[float], summary: Mapping[str, Any]) -> Iterator[str]:
     """Draw a bar for each return where there are few, and otherwise equal bins."""
     counts = collections.Counter(float(f"{value:.6g}") for value in returns)
     if len(counts) <= _BARS:
-        bars = [(f"{value:g}", count) for value, count in sorted(counts.items())]
+        bars = [(f"{value:g}", count, "") for value, count in sorted(counts.items())]
     else:
         heights, edges = np.histogram(returns, _BARS)
-        bars = [(f"≥{edge:.3g}", count) for edge, count in zip(edges, heights, strict=False)]
-    tallest = max(count for _, count in bars)
-    for label, count in bars:
-        bar = f'<i style="height:{70 * count / tallest:.1f}%"></i>'
+        bars = [(f"≥{edge:,.4g}", count, "") for edge, count in zip(edges, heights, strict=False)]
+    if left_out := summary["forfeits_left_out"]:
+        bars.insert(0, ("forfeit", left_out, "forfeit"))
+    if unscored := summary["open_rollouts"]:
+        bars.append(("no score", unscored, "error"))
+    tallest = max((count for _, count, _ in bars), default=1)
+    for label, count, kind in bars:
+        bar = f'<i class="{kind}" style="height:{70 * count / tallest:.1f}%"></i>'
         yield f"<div><small>{count:,}</small>{bar}<small>{label}</small></div>"
 
 
-def _mark(kind: str) -> str:
-    return f'<b class="{kind}" title="{kind}">{_MARKS[kind]}</b>'
+def _groups(scores: TaskScores) -> list[str]:
+    """Return the filters that show a task."""
+    holds = {
+        "all": True,
+        "missed": scores.passed < scores.scored,
+        "forfeits": scores.forfeits,
+        "errors": scores.errors or scores.timeouts,
+    }
+    return [name for name, held in holds.items() if held]
+
+
+def _filters(tasks: Mapping[int, TaskScores]) -> str:
+    counts = collections.Counter(name for task in tasks.values() for name in _groups(task))
+    labels = {"all": "All", "missed": "Not passed", "forfeits": "Forfeits", "errors": "Broken"}
+    choices = [
+        f'<label><input type="radio" name="show" id="{name}"{" checked" * (name == "all")}>'
+        f"{label} <small>{counts[name]:,}</small></label>"
+        for name, label in labels.items()
+        if counts[name] and (name == "all" or counts[name] < counts["all"])
+    ]
+    return f'<div class="filters">{"".join(choices)}</div>' if len(choices) > 1 else ""
 
 
 def _task(number: int, scores: TaskScores, rows: list[Row], threshold: float) -> Iterator[str]:
-    mean = f"{statistics.fmean(scores.returns):,.4g}" if scores.returns else "none"
-    marks = " ".join(_mark(standing(row, threshold)) for row in rows)
+    mean = f"mean {statistics.fmean(scores.returns):,.4g}" if scores.returns else "no mean"
+    name = rows[0].get("name") or f"Task {number}"
     yield (
-        f'<details class="task"><summary><span>Task {number}</span><span>mean {mean}</span>'
-        f"<span>{scores.passed} of {scores.scored} passed</span> {marks}</summary>"
+        f'<details class="task {" ".join(_groups(scores))}"><summary>'
+        f'<span class="name">{escape(name)}</span>{pages.marks(rows, threshold)}'
+        f"<span>{mean}</span><span>{scores.passed} of {len(rows)} passed</span></summary>"
     )
-    yield _text(json.dumps(_shortened(rows[0]["options"]), ensure_ascii=False))
+    yield pages.fields(rows[0]["options"])
     for row in rows:
-        facts = [] if row["return"] is None else [f"return {row['return']:g}"]
-        facts.append(row.get("end", "error"))
-        facts.append(f"steps: {row['steps']}")
-        yield (
-            f'<details class="rollout"><summary>{_mark(standing(row, threshold))} '
-            f"Rollout {row['rollout']} &nbsp; {escape(', '.join(facts))}</summary>"
-        )
-        completions = iter(row.get("completions", ()))
-        own = len(row.get("prompt", ()))
-        for index, message in enumerate(row.get("messages", ())):
-            played = index >= own and message["role"] == "assistant"
-            yield _message(message, next(completions, {}) if played else {})
-        if "state" in row:
-            yield _text(json.dumps(row["state"], ensure_ascii=False))
-        yield f"{_text(row['error'], 'error') if row.get('error') else ''}</details>"
+        yield from pages.rollout(row, threshold, is_open=len(rows) == 1)
     yield "</details>"
-
-
-def _message(message: Row, completion: Row) -> str:
-    content = message.get("content") or []
-    parts = [_text(completion["reasoning"], "reasoning")] if "reasoning" in completion else []
-    given: list[Row] = [{"text": content}] if isinstance(content, str) else content
-    for part in given:
-        url = part.get("image_url", {}).get("url", "")
-        picture = f'<img alt="What the model was shown" src="{url}">'
-        parts.append(picture if _PICTURE.fullmatch(url) else _text(part.get("text", part)))
-    for call in message.get("tool_calls", ()):
-        parts.append(_text(f"{call['function']['name']}({call['function']['arguments']})"))
-    role = escape(message["role"])
-    cut = ", cut off at the limit of tokens" if completion.get("finish_reason") == "length" else ""
-    kind = "message assistant" if role == "assistant" else "message"
-    return f'<div class="{kind}"><div class="role">{role}{cut}</div>{"".join(parts)}</div>'

@@ -130,7 +130,7 @@ def summarise(
     groups = [task.returns for task in played if task.returns]
     returns = [value for group in groups for value in group]
     scored = sum(task.scored for task in played)
-    bounds, unscored = _bounds(declared, returns), count * each - scored
+    bounds, unscored = widest_returns(declared, returns), count * each - scored
     summary = {
         "environment": settings["environment"],
         "player": settings["model"]["name"] if settings["model"] else settings["policy"],
@@ -161,7 +161,9 @@ def summarise(
     return summary, tasks
 
 
-def _bounds(declared: set[tuple[float | None, ...]], returns: list[float]) -> tuple[float, float]:
+def widest_returns(
+    declared: set[tuple[float | None, ...]], returns: list[float]
+) -> tuple[float, float]:
     """Return the widest that any task declared, and wider still if a return lies outside."""
     declared = declared or {(None, None)}
     lows = [-math.inf if low is None else low for low, _ in declared]

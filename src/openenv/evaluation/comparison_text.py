@@ -1,0 +1,109 @@
+"""A comparison in words, for a terminal and for its page."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from openenv.evaluation.summary import figures
+
+Comparison = Mapping[str, Any]
+
+_TASKS_LISTED = 20
+
+
+def headline(one: Comparison) -> str:
+    """Return the verdict as a sentence."""
+    if one["verdict"] != "unclear":
+        return f"{one['run']} is {one['verdict']} than {one['baseline']}"
+    return f"No clear difference in return between {one['run']} and {one['baseline']}"
+
+
+def differences(one: Comparison) -> list[tuple[str, str, str]]:
+    """Return the paired figures, each as its name, its value and a remark."""
+    remarks = [_interval(one["difference_interval"], "+,.4g")]
+    remarks.append(f"paired tasks: {one['paired_tasks']:,}")
+    if (ends := one["difference_range"]) is not None:
+        low, high = (None if end is None else f"{end:+,.4g}" for end in ends)
+        left = f"{low} or more" if low else f"{high} or less" if high else "unknown"
+        remarks.append(f"errors leave it {f'between {low} and {high}' if low and high else left}")
+    if left_out := one["forfeits_left_out"]:
+        remarks.append(f"leaves out forfeits: {left_out:,}")
+    mean, rate = one["difference"], one["pass_difference"]
+    rate_remark = _interval(one["pass_difference_interval"], "+.1%")
+    if one["difference_range"] is not None:
+        rate_remark += "; over the scored rollouts"
+    return [
+        ("mean return", "none" if mean is None else f"{mean:+,.4g}", "; ".join(remarks)),
+        ("pass@1", "none" if rate is None else f"{rate:+.1%}", rate_remark),
+        (
+            "tasks",
+            f"{one['better_tasks']:,} better",
+            f"{one['worse_tasks']:,} worse; {one['equal_tasks']:,} the same",
+        ),
+    ]
+
+
+def _interval(ends: Sequence[float] | None, form: str) -> str:
+    return f"95% interval {ends[0]:{form}} to {ends[1]:{form}}" if ends else "no interval"
+
+
+def side_by_side(result: Comparison) -> dict[str, list[tuple[str, str]]]:
+    """Return each headline figure's value and remark in each run."""
+    shown = [{name: (value, note) for name, value, note in figures(run)} for run in result["runs"]]
+    names: list[str] = []
+    for run in shown:  # A figure that only a later run has keeps its place among the others.
+        for before, name in zip([None, *run], run, strict=False):
+            if name not in names:
+                names.insert(0 if before is None else names.index(before) + 1, name)
+    return {name: [run.get(name, ("", "")) for run in shown] for name in names}
+
+
+def outcome(task: Comparison, side: int) -> str:
+    """Return how one of the two runs did on a task on which they differ."""
+    mean, forfeits = task["mean_returns"][side], task["forfeits"][side]
+    if mean is None:
+        return "forfeit"
+    return f"{mean:,.4g}" + (f" (forfeits: {forfeits})" if forfeits else "")
+
+
+def setting(value: Any) -> str:
+    """Return a setting's value as text."""
+    return value if isinstance(value, str) else "unset" if value is None else json.dumps(value)
+
+
+def text_lines(result: Comparison) -> Iterator[str]:
+    """Yield what ``openenv compare`` prints."""
+    labels = [run["run"] for run in result["runs"]]
+    rows = [["", *labels], ["player", *(run["player"] for run in result["runs"])]]
+    rows += ([name, *(one for one, _ in cells)] for name, cells in side_by_side(result).items())
+    for name, values in result["different_settings"].items():
+        if name not in ("policy", "model.name") and None not in values:
+            rows.append([name, *map(setting, values)])
+    yield from _table(rows)
+    for one in result["comparisons"]:
+        yield from ("", f"{_printable(headline(one))}.")
+        yield from (f"  {name:<12}{value:>10}  {note}" for name, value, note in differences(one))
+        yield from (f"  {_printable(note)}" for note in one["notes"])
+        if tasks := one["different_tasks"]:
+            rows = [[task["name"], outcome(task, 0), outcome(task, 1)] for task in tasks]
+            yield ""
+            yield from _table([["task", one["baseline"], one["run"]], *rows[:_TASKS_LISTED]])
+            if more := len(rows[_TASKS_LISTED:]):
+                yield f"and {more:,} more, which --json and --out FILE.html list"
+
+
+def _printable(text: str) -> str:
+    """A task's or a model's name must not steer the terminal."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+
+
+def _table(rows: list[list[str]]) -> Iterator[str]:
+    cells = [
+        [_printable(one if len(one) <= 40 else f"{one[:37]}...") for one in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *values in cells:
+        aligned = (one.rjust(width) for one, width in zip(values, widths[1:], strict=True))
+        yield "   ".join([name.ljust(widths[0]), *aligned]).rstrip()
