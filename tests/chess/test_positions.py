@@ -167,6 +167,39 @@ def test_fen_and_pgn_together_are_refused(env):
         env.reset(fen=START, pgn=GAME)
 
 
+def headers_of(env):
+    return chess.pgn.read_game(io.StringIO(env.state.pgn)).headers
+
+
+@pytest.mark.parametrize(
+    ("pgn", "expected"),
+    [
+        (
+            '[white "A \\"B\\""] [ECO "C20"] [Année "1"] 1. e4 e5 0-1',
+            {"White": 'A "B"', "ECO": "C20"},
+        ),
+        ('[Result "½-½"] 1. e4 e5', {"White": "?", "Black": "?", "Result": "1/2-1/2"}),
+        ("1. e4 e5 (1... c5 0-1) 1-0", {"Result": "1-0"}),
+        ('[Result "1-0"] 1. f3 e5 2. g4 Qh4#', {"White": "?", "Result": "0-1"}),
+        ('[Result "soon"] 1. e4 e5', {"White": "agent", "Black": "random", "Result": "*"}),
+    ],
+)
+def test_a_loaded_pgn_keeps_its_headers(env, pgn, expected):
+    env.reset(pgn=pgn, opponent="random")
+    assert headers_of(env).items() >= expected.items()
+
+
+def test_headers_last_until_a_move_and_return_with_the_state(env):
+    env.reset(pgn='[White "Alice"] [ECO "C20"] 1. e4 e5 1-0', opponent="random")
+    loaded, saved = env.state.pgn, env.export_state()
+    play(env, "Nf3")
+    played = headers_of(env)
+    assert (played["White"], played["Result"], "ECO" in played) == ("agent", "*", False)
+    env.reset()
+    env.import_state(saved)
+    assert env.state.pgn == loaded
+
+
 def test_a_pgn_may_start_from_a_fen(env):
     fen = CASTLING.replace("w KQkq - 0 1", "b KQkq - 3 20")
     env.reset(pgn=f'[SetUp "1"]\n[FEN "{fen}"]\n\n20... O-O-O 21. O-O *', opponent=None)

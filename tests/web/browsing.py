@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
+from tests.support.servers import running_command
 from tests.web.browsers import BROWSER
 
 #: What Chromium and Firefox log when a server cannot be reached.
@@ -133,6 +134,22 @@ def paste(page, text, into):
     page.locator("#elsewhere").evaluate("source => source.remove()")
     into.click()
     page.keyboard.press("ControlOrMeta+v")
+
+
+def hold_enter(page):
+    """Press Enter until the key has repeated once."""
+    page.keyboard.down("Enter")
+    page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+
+
+def viewing(folder, *flags):
+    return running_command([sys.executable, "-m", "openenv", "view", folder, *flags])
+
+
+def slide(page, position, place):
+    page.locator("#position").fill(str(position))
+    expect(page.locator("#place")).to_have_text(place)
 
 
 def field(page, form, name):

@@ -3,13 +3,17 @@
 import pyspiel
 from playwright.sync_api import expect
 
+from openenv.core import GenericEnvClient
+from openenv.recording import record
 from tests.support.servers import running_server
 from tests.web.browsing import (
     actions_in_history,
     button,
     expect_steps,
     run_shown_code,
+    slide,
     submit,
+    viewing,
 )
 
 
@@ -55,3 +59,40 @@ def test_agents_that_act_together_are_chosen_for_by_name(visitor):
         expect(page.locator("#ending")).to_have_text("Done")
         expect_steps(page, 1)
         page.close()
+
+
+def test_each_reward_has_its_agents_name_here_and_in_the_viewer(visitor, tmp_path):
+    state, turns = pyspiel.load_game("tic_tac_toe").new_initial_state(), []
+    for cell in (0, 3, 1, 4, 8, 5):
+        turns.append((f"player_{state.current_player()}", cell, state.action_to_string(cell)))
+        state.apply_action(cell)
+
+    def expect_o_to_have_won(page):
+        names = [f"{agent}: {name}" for agent, _, name in reversed(turns)]
+        expect(actions_in_history(page)).to_have_text(names)
+        expect(page.locator("#history .gain")).to_have_text(["player_1 +1"])
+        expect(page.locator("#history .loss")).to_have_text(["player_0 -1"])
+        expect_returns(page, {"player_0": -1, "player_1": 1})
+        expect(page.locator("#plotted")).to_contain_text("The plot is player_0's.")
+        for unnamed in ("#last-reward", "#return"):
+            expect(page.locator(unnamed)).to_be_hidden()
+
+    with running_server("openspiel:tic_tac_toe") as server:
+        page = visitor.open(server.url)
+        for _, _, name in turns:
+            button(page, name).click()
+        expect_o_to_have_won(page)
+        page.close()
+
+        with GenericEnvClient(server.url).sync() as env, record(env, tmp_path):
+            env.reset(seed=1)
+            for agent, cell, _ in turns:
+                env.step({"actions": {agent: cell}})
+        with viewing(tmp_path, "--target", server.url) as viewer:
+            page = visitor.open(viewer.url)
+            slide(page, 6, "Step 6 of 6")
+            expect_o_to_have_won(page)
+            button(page, "Back").click()
+            expect(actions_in_history(page).first).to_have_text(f"player_0: {turns[4][2]}")
+            expect(page.locator("#history td:nth-child(3)").first).to_have_text("to_act=[player_1]")
+            page.close()

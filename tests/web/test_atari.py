@@ -12,8 +12,10 @@ from tests.web.browsing import (
     BROKEN_LINK,
     actions_in_history,
     button,
+    expect_steps,
     field,
     fill,
+    hold_enter,
     pixels,
     reset,
     run_script,
@@ -52,7 +54,8 @@ def hold_until(page, key, arrived):
 def test_pong_by_keyboard(visitor, server):
     page = visitor.open(server.url)
     expect(page.locator("[name=frameskip]")).to_have_value("1")
-    page.keyboard.press("Enter")
+    hold_enter(page)
+    assert page.locator(".banner").is_hidden()
     hold_until(page, "ArrowUp", lambda row: row < 20)
     hold_until(page, "ArrowDown", lambda row: row > 140)
     page.keyboard.press("Enter")
@@ -143,8 +146,25 @@ def test_settings_are_cleared_refused_and_emptied_in_plain_sight(visitor, server
     reset(page, 3, screen_size="(80, 60)", max_frames="null")
     expect(field(page, "reset", "screen_size")).to_have_value("[80, 60]")
     expect(field(page, "reset", "max_frames")).to_have_value("")
-    submit(page, "reset", game_name="pang")
+    submit(page, "reset", game_name="pang", preset="v5")
     expect(page.locator("[aria-invalid]")).to_have_attribute("name", "game_name")
+    notice, stage = (page.locator(one).bounding_box() for one in (".notice", "#stage"))
+    assert notice["x"] >= stage["x"] + stage["width"]
+    page.get_by_label("Game", exact=True).select_option(label="Breakout")
+    expect(field(page, "reset", "game_name")).to_have_value("breakout")
+    expect(page.locator("[aria-invalid]")).to_have_count(0)
+
+
+def test_a_games_name_is_typed_into_the_picker(visitor, server):
+    page = visitor.open(server.url)
+    picker = page.get_by_label("Game", exact=True)
+    picker.focus()
+    page.keyboard.type("break")
+    expect(field(page, "reset", "game_name")).to_have_value("breakout")
+    expect(picker).to_have_value("breakout")
+    expect(picker).to_be_focused()
+    expect(page.locator(".banner")).to_be_visible()
+    expect_enter_to_play(page)
 
 
 def test_a_script_copied_during_play_has_every_step(visitor, server):
@@ -165,18 +185,35 @@ def test_a_script_copied_during_play_has_every_step(visitor, server):
     expect(shown(page, "step_count", "#state-panel")).to_have_text(steps)
 
 
-def test_a_preset_outlasts_a_restart_of_the_server(visitor):
+def test_the_page_and_its_script_follow_a_server_through_restarts(visitor):
     visitor.expected = BROKEN_LINK
-    with running_server("atari_env") as first:
+    sticky = "--set", "repeat_action_probability=0.25"
+    with running_server("atari_env", *sticky) as first:
         page = visitor.open(first.url)
         reset(page, 1, preset="dqn")
-    with running_server("atari_env", "--port", first.port):
+    with running_server("atari_env", *sticky, "--port", first.port):
         button(page, "Start a new session").click()
-        expect(page.locator("#seed")).to_have_text(re.compile(r"seed (?!1$)"))
+        expect(page.locator("#seed")).to_have_text("seed 1")
         page.get_by_role("tab", name="State").click()
         for name, value in {"preset": "dqn", "frameskip": "4", "frame_stack": "4"}.items():
             expect(shown(page, name, "#state-panel")).to_have_text(value)
         expect(field(page, "reset", "frameskip")).to_have_value("4")
+
+        # The preset has cleared the server's own setting, and the script must do so too.
+        reset(page, 2, preset="None")
+        expect(field(page, "reset", "repeat_action_probability")).to_have_value("0")
+        for name in ("RIGHT", "LEFT") * 3:
+            button(page, name).click()
+        expect_steps(page, 6)
+        last = "print(env.state()['repeat_action_probability'], "
+        last += "result.observation['screen'].tobytes().hex())"
+        assert run_shown_code(page, f"    {last}") == f"0.0 {screen(page)[..., :3].tobytes().hex()}"
+    with running_server("gym:CartPole-v1", "--port", first.port):
+        button(page, "Start a new session").click()
+        expect(page.locator("#name")).to_contain_text("CartPole")
+        button(page, "1").click()
+        expect_steps(page, 1)
+        expect(page.locator(".atari, .notice")).to_have_count(0)
         page.close()
 
 

@@ -76,7 +76,7 @@ def save(page, downloads):
     def written():
         with contextlib.suppress(FileNotFoundError):  # A browser renames the file as it finishes.
             files = [path.read_bytes() for path in set(downloads.iterdir()) - earlier]
-            return next((one for one in files if one.endswith((b"*\n", b"0-1\n"))), None)
+            return next((one for one in files if one.endswith((b"*\n", b"-1\n", b"-0\n"))), None)
 
     return wait_until(written, what="the saved game")
 
@@ -280,6 +280,100 @@ def test_a_paste_replaces_the_game_and_the_wrong_box_points_to_the_right_one(pag
         expect(page.locator("#notices")).to_contain_text("Paste them into the PGN box")
     load(page, "FEN", "8/8/8/8/8/8/8/8 w - - 0 1")
     expect(page.locator("#notices")).to_contain_text("the board is empty")
+
+
+def test_a_good_paste_replaces_a_refused_one(page):
+    fen = "4k3/P7/8/8/8/8/8/4K2R b K - 0 30"
+    for kind, bad, good in [("PGN", "1. e4 e5 2. Ke3", "1. d4"), ("FEN", "8/8 w", fen)]:
+        box = page.get_by_label(kind, exact=True)
+        paste(page, bad, into=box)
+        button(page, f"Load {kind}").click()
+        expect(page.locator("#notices")).to_contain_text(kind)
+        paste(page, good, into=box)
+        expect(box).to_have_value(good)
+
+
+def test_enter_in_the_untouched_fen_box_loses_nothing(page):
+    click_moves(page, "e2e4")
+    expect_position(page, "e4")
+    page.locator("#fen").press("Enter")
+    click_moves(page, "e7e5")
+    expect(page.locator("#moves li")).to_have_text(["1e4e5"])
+    button(page, "Undo").click()
+    button(page, "Undo").click()
+    expect_position(page)
+
+
+def test_an_opened_game_keeps_its_players_and_its_result(page, downloads):
+    def saved_headers():
+        return dict(chess.pgn.read_game(io.StringIO(save(page, downloads).decode())).headers)
+
+    fill(page, "reset", opponent="random")
+    load(page, "PGN", "1. f3 e5 2. g4")
+    expect_to_play(page, "Black", "Random")
+    click_moves(page, "d8h4")
+    expect_position(page, "f3", "e5", "g4", "Qh4")
+    won = save(page, downloads)
+    button(page, "New game").click()
+    expect_position(page)
+    open_file(page, won)
+    expect_position(page, "f3", "e5", "g4", "Qh4")
+    expect(page.locator(".player strong")).to_have_text(["Random", "You"])
+    expect(page.locator("[data-square]").first).to_have_attribute("data-square", "h1")
+    assert save(page, downloads) == won
+
+    headers = {"White": "Réti <b>", "Black": "guest_7", "Date": "2024.03.09", "Result": "1-0"}
+    lines = "".join(f'[{name} "{value}"]\n' for name, value in headers.items())
+    open_file(page, f"{lines}\n1. Nf3 d5 {{Black resigns}} 1-0\n".encode())
+    expect(page.locator(".player strong")).to_have_text(["guest_7", "Réti <b>"])
+    expect(page.locator("#verdict")).to_have_text("White wins, says the PGN. White to move")
+    assert saved_headers().items() >= headers.items()
+    click_moves(page, "c2c4")
+    expect(page.locator("#moves li")).to_have_count(2)
+    expect_to_play(page, "White", "Random")
+    assert saved_headers().items() >= {"White": "agent", "Result": "*"}.items()
+
+    fen = "4k3/P7/8/8/8/8/8/4K2R b K - 0 30"
+    open_file(page, f"{fen}\r\n".encode("utf-16"))
+    expect_position(page, fen=fen)
+
+
+def test_a_limited_stockfish_shows_its_rating_and_warns_of_the_script(page):
+    page.get_by_role("tab", name="Python").click()
+    reset(page, 1, opponent="stockfish", opponent_elo=1500)
+    expect(page.locator(".player .note").first).to_have_text("elo 1500")
+    expect(page.locator("#may-differ")).to_be_visible()
+    expect(page.locator("#repeats")).to_be_hidden()
+    reset(page, 2, opponent_elo="")
+    expect(page.locator(".player .note").first).to_have_text("depth 1")
+    expect(page.locator("#may-differ")).to_be_hidden()
+
+
+#: Presses New game. Resolves to each state of the verdict and the moves, and to the calls made.
+WATCH_NEW_GAME = """() => new Promise(resolve => {
+    const seen = [], calls = [], { send } = WebSocket.prototype;
+    WebSocket.prototype.send = function (message) {
+        calls.push(/reset|describe|state|snapshot|release/.exec(String.fromCharCode(...message))[0]);
+        send.call(this, message);
+    };
+    new MutationObserver(() => {
+        const verdict = document.getElementById("verdict").textContent;
+        seen.push([verdict, document.querySelectorAll("#moves li").length]);
+        if (verdict === "Black to move") resolve({ seen: [...seen], calls: [...calls] });
+    }).observe(document.querySelector(".chess"), { childList: true, subtree: true });
+    document.querySelector(".tools button:last-child").click();
+})"""
+
+
+def test_a_new_game_shows_the_wait_and_then_comes_whole(page):
+    click_moves(page, "e2e4", "e7e5", "g1f3", "b8c6")
+    expect_position(page, "e4", "e5", "Nf3", "Nc6")
+    fill(page, "reset", opponent="moonfish", agent_color="black")
+    watched = page.evaluate(WATCH_NEW_GAME)
+    assert watched["seen"] == [["Moonfish is thinking…", 2], ["Black to move", 1]]
+    # The server is at its limit of three snapshots, and one has to make room.
+    assert watched["calls"].count("release") == 1
+    expect(button(page, "Undo")).to_be_disabled()
 
 
 def test_a_typed_setting_outlasts_undo(page):

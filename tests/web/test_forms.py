@@ -141,6 +141,11 @@ def test_bad_input_is_named_and_changes_nothing(visitor, showcase):
     submit(page, "action")
     expect(shown(page, "total")).to_have_text("1")
 
+    submit(page, "action", add="many")
+    expect(page.locator("#action-form [aria-invalid]")).to_have_count(1)
+    reset(page, 1, scale=1)
+    expect(page.locator("[aria-invalid], .problem")).to_have_count(0)
+
 
 def test_pictures_are_shown_as_pictures(visitor, showcase):
     page = visitor.open(showcase.url)

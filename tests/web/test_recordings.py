@@ -1,7 +1,5 @@
 """`openenv view`."""
 
-import sys
-
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -10,18 +8,17 @@ from atari_env import AtariEnv
 from openenv.core import GenericEnvClient
 from openenv.recording import record
 from tests.recording.support import command, edit_header, rows_of, save_rows
-from tests.support.servers import running_command
-from tests.web.browsing import actions_in_history, button, expect_steps, pixels, shown
+from tests.web.browsing import (
+    actions_in_history,
+    button,
+    expect_steps,
+    hold_enter,
+    pixels,
+    shown,
+    slide,
+    viewing,
+)
 from tests.web.showcase import MARKUP
-
-
-def viewing(folder, *flags):
-    return running_command([sys.executable, "-m", "openenv", "view", folder, *flags])
-
-
-def slide(page, position, place):
-    page.locator("#position").fill(str(position))
-    expect(page.locator("#place")).to_have_text(place)
 
 
 def record_branches(url, folder, **options):
@@ -54,9 +51,21 @@ def test_the_slider_shows_each_frame_of_an_installed_game(visitor, tmp_path):
             expect_steps(page, step)
             picture = np.frombuffer(pixels(page.locator(".rendered canvas")), np.uint8)
             assert np.array_equal(picture.reshape(210, 160, 4)[..., :3], frames[step])
+            changes = [f"frame_number={step - age}" for age in range(25)]
+            expect(page.locator("#history td:nth-child(3)")).to_contain_text(changes)
         expect(actions_in_history(page).first).to_have_text("RIGHT")
         expect(page.locator("#source")).to_be_empty()
 
+        page.set_viewport_size({"width": 360, "height": 640})
+        page.evaluate("scrollTo(0, 0)")
+        picture, slider = (
+            page.locator(one).bounding_box() for one in (".rendered canvas", "#position")
+        )
+        assert 0 < picture["y"] + picture["height"] < slider["y"] < 640 - slider["height"]
+
+        page.focus("#play")
+        hold_enter(page)
+        assert page.text_content("#play") == "Pause"
         slide(page, 297, "Step 297 of 300")
         button(page, "Play").click()
         expect_steps(page, 300)
@@ -102,6 +111,7 @@ def test_stored_observations_need_no_environment(visitor, showcase, tmp_path):
         expect(page.locator("#source")).to_contain_text("not an installed environment")
         slide(page, 2, "Step 2 of 2")
         expect(shown(page, "total")).to_have_text("22")
+        expect(page.locator("#history td:nth-child(3)")).to_contain_text(["total=22", "total=2,"])
         page.close()
     assert showcase.log().count("opened") == sessions
 

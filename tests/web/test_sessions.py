@@ -11,6 +11,7 @@ from tests.web.browsing import (
     BROKEN_LINK,
     button,
     expect_episode,
+    expect_steps,
     field,
     open_sessions,
     reset,
@@ -101,7 +102,7 @@ def test_a_silent_link_is_replaced_and_a_slow_step_is_not(visitor, showcase):
         page.close()
 
 
-def test_a_crash_is_explained_and_a_new_session_keeps_the_settings(visitor, showcase):
+def test_a_crash_is_explained_and_a_new_session_keeps_the_form(visitor, showcase):
     visitor.expected = BROKEN_LINK
     page = visitor.open(showcase.url)
     reset(page, 1, scale=4)
@@ -109,9 +110,10 @@ def test_a_crash_is_explained_and_a_new_session_keeps_the_settings(visitor, show
     expect(page.locator("#notices")).to_contain_text(re.compile("session has ended.*7"))
     expect(page.locator("#status")).to_have_text("Not connected")
     button(page, "Start a new session").click()
-    expect(page.locator("#seed")).not_to_have_text("seed 1")
     submit(page, "action", stunt="None")
     expect(shown(page, "total")).to_have_text("4")
+    expect_steps(page, 1)
+    expect(page.locator("#seed")).to_have_text("seed 1")
 
 
 def test_a_new_session_has_the_forms_of_the_restarted_server(visitor, tmp_path):
@@ -129,6 +131,40 @@ def test_a_new_session_has_the_forms_of_the_restarted_server(visitor, tmp_path):
         expect(field(page, "reset", "newer")).to_have_value("0")
         submit(page, "action", shove=3)
         expect(page.locator("#return")).to_have_text("3")
+        page.close()
+
+
+def test_a_restart_with_another_token_asks_for_it_and_the_servers_seed_holds(visitor):
+    visitor.expected = f"{BROKEN_LINK}|401"
+
+    def enter(token):
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+
+    # With this timeout, the page cannot have waited for the session to lapse.
+    flags = "--set", "seed=5", "--session-timeout", "3600"
+    with (
+        running_server(TARGET, *flags, "--token", "first") as first,
+        running_server(TARGET, *flags, "--token", "second") as second,
+        Relay(first.port) as relay,
+    ):
+        page = visitor.open(relay.url, ready=False)
+        enter("first")
+        expect(page.locator("#seed")).to_have_text("seed 5")
+        expect(field(page, "reset", "seed")).to_have_value("5")
+        submit(page, "reset", seed="")
+        expect(page.locator("#seed")).not_to_have_text("seed 5")
+        reset(page, 9)
+
+        relay.target = second.port  # A restart of which the page has had no word.
+        relay.cut()
+        expect(page.locator("#token-problem")).to_have_text("The server's token has changed.")
+        enter("second")
+        expect(page.locator("#status")).to_have_text("Connected")
+        page.get_by_role("tab", name="State").click()
+        expect(shown(page, "seed", "#state-panel")).to_have_text("9")
+        submit(page, "action")
+        expect_steps(page, 1)
         page.close()
 
 

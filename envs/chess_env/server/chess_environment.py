@@ -18,7 +18,7 @@ from chess_env.server.fen import read_fen
 from chess_env.server.game import Game
 from chess_env.server.moves import RefusedMove
 from chess_env.server.openings import Opening, OpeningFile, draw_opening, openings_in
-from chess_env.server.pgn import read_pgn
+from chess_env.server.pgn import read_game
 from chess_env.server.picture import draw_board
 from chess_env.server.planes import SPACES, action_mask
 from chess_env.server.saving import SavedGame
@@ -28,6 +28,7 @@ from openenv.core.env_server import (
     Environment,
     EnvironmentMetadata,
     LegalActions,
+    Limits,
     NDArray,
 )
 from openenv.core.inputs import settings_from_variables
@@ -70,19 +71,20 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         """Start from the usual position, ``fen``, the end of ``pgn``, or an opening.
 
         With ``agent_first``, the agent takes the side to move there, whatever ``agent_color`` says.
+        In a game that is over, it takes the side that the PGN names ``agent``, if there is one.
         """
         chosen = ChessSettings(**settings)
         seed = self._next_seed if seed is None else int(seed)
         openings = openings_in(chosen.openings) if chosen.openings else self._openings
         if openings is None or fen is not None or pgn is not None:
-            board = _starting_board(fen, pgn)
+            board, headers = _start(fen, pgn)
         else:
-            board = draw_opening(openings, seed)
-        if agent_first:
-            chosen.agent_color = _color_name(board.turn)
+            board, headers = draw_opening(openings, seed), None
         if chosen.opponent == "stockfish":
             self._stockfish.start(chosen.opponent_elo)
-        game = Game(board, chosen, seed, self._stockfish)
+        game = Game(board, chosen, seed, self._stockfish, headers)
+        if agent_first:
+            game.seat_agent()
         opening = game.let_opponent_move()
 
         # Nothing below can fail, so a refused reset leaves the running game alone.
@@ -166,11 +168,15 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         """Return the settings, legal actions and spaces that tools play by."""
         # At worst, every refusal that does not end the game is followed by a loss.
         refusals = None if self._game is None else self._game.max_refused_moves - 1
+        settings = ChessSettings() if self._game is None else self._game.settings
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
             spaces=SPACES,
             render_fps=2,
+            # A limited Stockfish draws its mistakes from the clock.
+            limits=Limits(nondeterministic=True) if settings.opponent_elo else None,
+            shares_process=settings.opponent != "stockfish",
             lowest_return=None if refusals is None else refusals * _REFUSED_MOVE_REWARD - 1,
             highest_return=1,
             refusal_field="error",
@@ -200,12 +206,14 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         self._stockfish.stop()
 
 
-def _starting_board(fen: str | bytes | None, pgn: str | bytes | None) -> chess.Board:
+def _start(
+    fen: str | bytes | None, pgn: str | bytes | None
+) -> tuple[chess.Board, dict[str, str] | None]:
     if fen is None:
-        return chess.Board() if pgn is None else read_pgn(pgn)
+        return (chess.Board(), None) if pgn is None else read_game(pgn)
     if pgn is not None:
         raise InvalidRequest('Give fen or pgn, not both. A PGN can have a [FEN "..."] header.')
-    return read_fen(fen)
+    return read_fen(fen), None
 
 
 def _color_name(color: chess.Color) -> Color:

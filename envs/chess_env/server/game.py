@@ -16,6 +16,7 @@ from chess_env.server.moves import RefusedMove, parse_move
 from chess_env.server.planes import Planes
 from chess_env.server.stockfish import Stockfish
 
+_AGENT = "agent"
 _LIMITS = ("max_moves", "max_refused_moves")
 _QUIET_HALF_MOVES_TO_DRAW = 100
 # A position cannot occur for the third time in fewer.
@@ -28,7 +29,12 @@ class Game:
     """``legal_moves`` (by UCI) and ``termination`` always describe ``board``."""
 
     def __init__(
-        self, board: chess.Board, settings: ChessSettings, seed: int, stockfish: Stockfish
+        self,
+        board: chess.Board,
+        settings: ChessSettings,
+        seed: int,
+        stockfish: Stockfish,
+        headers: dict[str, str] | None = None,
     ) -> None:
         self.board = board
         self.settings = settings
@@ -37,6 +43,8 @@ class Game:
         self.max_refused_moves = settings.max_refused_moves or settings.max_moves
         self._random = saving.CountingRandom(seed)
         self._stockfish = stockfish
+        #: Those of a loaded PGN. They tell of this game only until a move is played.
+        self._headers = headers
         self._last_ply = len(board.move_stack) + settings.max_moves
         # Drawn even when unused, so that naming the colour that was drawn gives the same game.
         drawn = self._random.choice(("white", "black"))
@@ -60,7 +68,8 @@ class Game:
     def export(self) -> list[Any]:
         """Return the fields of a ``SavedGame``."""
         counts = self._last_ply, self._random.words, self.refused_moves
-        return [*self.origin, self._packed_moves, *counts, self.termination]
+        headers = self._headers if self._headers and self._is_as_loaded else None
+        return [*self.origin, self._packed_moves, *counts, self.termination, headers]
 
     def load(self, saved: saving.SavedGame) -> None:
         """Go to a moment of a game with this ``origin``, through the last position they share.
@@ -82,7 +91,12 @@ class Game:
             self._random = saving.CountingRandom(self.seed, saved.random_words)
         self._packed_moves, self._last_ply = saved.moves, saved.last_ply
         self.refused_moves, self.termination = saved.refused_moves, saved.termination
+        self._headers = saved.headers
         self._moves = self._moves_by_uci = None
+
+    @property
+    def _is_as_loaded(self) -> bool:
+        return len(self.board.move_stack) == self._last_ply - self.settings.max_moves
 
     @property
     def truncated(self) -> bool:
@@ -97,6 +111,15 @@ class Game:
         if self.termination != "checkmate":
             return "1/2-1/2"
         return "0-1" if self.board.turn == chess.WHITE else "1-0"
+
+    def seat_agent(self) -> None:
+        """Give the agent the side to move. If the game is over, its headers may name the side."""
+        sides = self._headers or {}
+        is_white, is_black = (sides.get(side) == _AGENT for side in ("White", "Black"))
+        if self.agent_color is not None:
+            is_named = self.termination and is_white != is_black
+            self.agent_color = is_white if is_named else self.board.turn
+            self.settings.agent_color = "white" if self.agent_color else "black"
 
     def play(self, given: str | int) -> tuple[chess.Move, chess.Move | None]:
         """Play the agent's move and any answer. If either fails, the board stays as it was."""
@@ -127,9 +150,12 @@ class Game:
     def pgn(self) -> str:
         """Return the game so far as PGN."""
         record = chess.pgn.Game.from_board(self.board)
-        for color, header in ((chess.WHITE, "White"), (chess.BLACK, "Black")):
-            record.headers[header] = self._player(color)
-        record.headers["Result"] = self.result or "*"
+        loaded = (self._is_as_loaded and self._headers) or {}
+        result = self.result or loaded.get("Result", "*")
+        # Nobody here has played in a game that was over when it was loaded.
+        if result == "*" or not self._is_as_loaded:
+            record.headers.update(White=self._player(chess.WHITE), Black=self._player(chess.BLACK))
+        record.headers.update(loaded, Result=result)
         return record.accept(chess.pgn.StringExporter())
 
     @property
@@ -154,7 +180,7 @@ class Game:
         return move if self.board.is_legal(move := chess.Move(start, end)) else None
 
     def _player(self, color: chess.Color) -> str:
-        return "agent" if self.agent_color in (None, color) else self.settings.opponent_name
+        return _AGENT if self.agent_color in (None, color) else self.settings.opponent_name
 
     def _parse(self, given: str | int) -> chess.Move:
         try:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 import chess
+import chess.pgn
 
 from chess_env.server.fen import PLACEMENT, read_fen
 from chess_env.server.moves import ANNOTATION_MARKS, RefusedMove, parse_move
@@ -32,31 +33,49 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+#: A header's name, as the standard allows it.
+HEADER_NAME = r"\A[A-Za-z0-9][A-Za-z0-9_+#=:-]*\Z"
+_ROSTER = {name.lower(): name for name in chess.pgn.TAG_ROSTER}
+# A game that is written again gets these from its board.
+_SETUP_HEADERS = ("fen", "setup", "variant")
+_RESULTS = {"1-0": "1-0", "0-1": "0-1", "1/2": "1/2-1/2", "1/2-1/2": "1/2-1/2"}
 _STRAY = {"{": "a comment is never closed", "[": 'a header is not of the form [Name "value"]'}
 
 
 def read_pgn(source: str | bytes) -> chess.Board:
     """Return the board after the main line, or raise ``InvalidRequest`` with the cause."""
+    return read_game(source)[0]
+
+
+def read_game(source: str | bytes) -> tuple[chess.Board, dict[str, str]]:
+    """Like ``read_pgn``, and also return the headers that tell of the game."""
     if len(source) > _MAX_LENGTH:
         raise InvalidRequest(f"The PGN is longer than {_MAX_LENGTH:,} characters. Send one game.")
     text = plain(source)
     if PLACEMENT.match(text.lstrip()):
         raise InvalidRequest("The PGN starts with a FEN. Give a position as reset(fen=...).")
-    tags, movetext = _split(text)
+    headers, movetext, ending = _split(text)
+    tags = {name.lower(): value for name, value in headers.items()}
     variant = tags.get("variant", "")
     if variant.strip().lower() not in _STANDARD_VARIANTS:
         raise InvalidRequest(f"The PGN is of the variant {quoted(variant)}, not standard chess.")
     board = read_fen(tags["fen"]) if tags.get("fen") else chess.Board()
     _play(board, movetext)
-    return board
+    kept = {
+        _ROSTER.get(name.lower(), name): re.sub(r'\\(["\\])', r"\1", value)
+        for name, value in headers.items()
+        if name.lower() not in _SETUP_HEADERS and re.match(HEADER_NAME, name)
+    }
+    results = (_RESULTS.get(one.replace(" ", "")) for one in (tags.get("result", ""), ending))
+    return board, kept | {"Result": next(filter(None, results), "*")}
 
 
-def _split(text: str) -> tuple[dict[str, str], list[re.Match[str]]]:
-    """Return the headers, and the tokens that change the board."""
-    tags: dict[str, str] = {}
+def _split(text: str) -> tuple[dict[str, str], list[re.Match[str]], str]:
+    """Return the headers, the tokens that change the board, and the result that ends them."""
+    tags: dict[str, tuple[str, str]] = {}
     movetext: list[re.Match[str]] = []
     depth = moves = 0
-    finished = False
+    ending = ""
     for token in _TOKEN.finditer(text):
         kind = token.lastgroup
         if kind in ("skip", "mark"):
@@ -64,12 +83,13 @@ def _split(text: str) -> tuple[dict[str, str], list[re.Match[str]]]:
         if kind == "stray":
             raise _refusal(token, _STRAY.get(token[0], f"{quoted(token[0])} is out of place") + ".")
         if kind == "result":
-            finished = finished or depth == 0
-        elif finished or (kind == "tag" and movetext):
+            ending = ending or ("" if depth else token[0])
+        elif ending or (kind == "tag" and movetext):
             raise _refusal(token, f"{quoted(token[0])} follows the game's end. Send one game.")
         elif kind == "tag":
             name = token["name"].lower()
-            if tags.setdefault(name, token["value"]) != token["value"] and name == "fen":
+            _, first = tags.setdefault(name, (token["name"], token["value"]))
+            if first != token["value"] and name == "fen":
                 raise _refusal(token, "this is a second FEN header. Send one game.")
         else:
             depth += (kind == "open") - (kind == "close")
@@ -81,9 +101,9 @@ def _split(text: str) -> tuple[dict[str, str], list[re.Match[str]]]:
             movetext.append(token)
     if depth:
         raise InvalidRequest("The PGN has a variation that is never closed: a ')' is missing.")
-    if not (tags or movetext or finished):
+    if not (tags or movetext or ending):
         raise InvalidRequest("The PGN is empty: it has no headers and no moves.")
-    return tags, movetext
+    return dict(tags.values()), movetext, ending
 
 
 def _play(board: chess.Board, movetext: list[re.Match[str]]) -> None:

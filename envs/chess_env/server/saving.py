@@ -9,9 +9,12 @@ import chess
 import msgspec
 
 from chess_env.models import Termination
+from chess_env.server.pgn import HEADER_NAME
 
 MOVE_SIZE = 3
 _Count = Annotated[int, msgspec.Meta(ge=0)]
+_HeaderName = Annotated[str, msgspec.Meta(pattern=HEADER_NAME)]
+_Line = Annotated[str, msgspec.Meta(pattern=r"\A[^\r\n]*\Z")]
 
 
 class SavedGame(msgspec.Struct, array_like=True):
@@ -26,6 +29,8 @@ class SavedGame(msgspec.Struct, array_like=True):
     random_words: Annotated[int, msgspec.Meta(ge=0, le=2**24)]
     refused_moves: _Count
     termination: Termination | None
+    #: A loaded PGN's, until a move is played.
+    headers: dict[_HeaderName, _Line] | None = None
 
 
 def packed(move: chess.Move) -> bytes:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import os
 import tempfile
 import threading
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from fastapi import FastAPI
 from pydantic import Field
 
@@ -26,6 +28,9 @@ from openenv.recording._seeking import Seeker
 from openenv.recording._timeline import Call, Timeline
 from openenv.recording._transport import ReplayTransport
 
+#: The history's line gives no more of a list or an array, or of a text.
+_SHOWN_ITEMS, _SHOWN_CHARACTERS = 8, 120
+
 
 class _Seek(Action):
     position: int = Field(ge=0, description="An index into the outline's rows")
@@ -36,6 +41,8 @@ class _Frame(Observation):
     picture: Any = None
     state: Any = None
     notes: list[str] = []  # noqa: RUF012
+    #: The positions on the way here that the tab has not had yet, each with its `_summary`.
+    trail: list[tuple[int, dict[str, Any]]] = []  # noqa: RUF012
     #: After a reset: the episode's rows, its options and the environment's description.
     outline: dict[str, Any] | None = None
 
@@ -47,10 +54,24 @@ class _Source:
         self.episodes = timeline.episodes
         self._timeline, self._seeker, self._notes = timeline, seeker, notes
         self._lock = threading.Lock()
+        self._summaries: dict[Call, dict[str, Any]] = {}
 
     def frame(self, call: Call) -> _Frame:
         with self._lock:
             return self._frame(call)
+
+    def summaries(self, calls: list[Call]) -> list[dict[str, Any]]:
+        """Summarise the observation of each call, as far as the replay gets."""
+        found = []
+        with self._lock, contextlib.suppress(OpenEnvError):  # The frame's notes have the cause.
+            for call in calls:
+                if call not in self._summaries:
+                    fields = self._timeline.row(call).observation
+                    if fields is None and self._seeker is not None:
+                        fields = self._seeker.seek(call).observation
+                    self._summaries[call] = _summary(fields or {})
+                found.append(self._summaries[call])
+        return found
 
     def opening(self, number: int) -> _Frame:
         """Return the first frame of an episode, with the outline of the rest."""
@@ -60,6 +81,8 @@ class _Source:
             if self._seeker is not None:
                 with contextlib.suppress(OpenEnvError):  # The frame's notes have the cause.
                     description = self._seeker.env.describe().model_dump(mode="json")
+            elif {"agents", "to_act"} <= frame.fields.keys():
+                description = {"agents": {"spaces": {}}}
             frame.outline = {
                 "episodes": len(self.episodes),
                 "options": self._timeline.row(calls[0]).reset_options(),
@@ -92,6 +115,24 @@ class _Source:
         return frame
 
 
+def _summary(value: Any) -> Any:
+    """Cut an observation down to what the history says of it, and the names of its actions."""
+    if isinstance(value, dict):
+        return {
+            name: one if name in ("action_mask", "action_names") else _summary(one)
+            for name, one in value.items()
+        }
+    if isinstance(value, list):
+        return [None] * len(value) if len(value) > _SHOWN_ITEMS else list(map(_summary, value))
+    if isinstance(value, str) and len(value) > _SHOWN_CHARACTERS:
+        # The digest shows a change in the part that is cut off.
+        digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()
+        return value[:_SHOWN_CHARACTERS] + digest[:8]
+    if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.size > _SHOWN_ITEMS):
+        return "…"
+    return value
+
+
 def _rows(calls: list[Call]) -> list[dict[str, Any]]:
     """Give each call the position of the one that it follows, which a restore makes matter."""
     positions = {call: position for position, call in enumerate(calls)}
@@ -112,6 +153,8 @@ class _Viewer(Environment[_Seek, _Frame, State]):
     def __init__(self, source: _Source, metadata: EnvironmentMetadata) -> None:
         self._source, self._metadata = source, metadata
         self._calls = source.episodes[0]
+        #: For each position that has not been in a trail yet, the one that it follows.
+        self._unsent: dict[int, int | None] = {}
 
     def reset(
         self, seed: int | None = None, episode_id: str | None = None, episode: int = 1, **_: Any
@@ -119,12 +162,30 @@ class _Viewer(Environment[_Seek, _Frame, State]):
         if not 1 <= episode <= len(self._source.episodes):
             raise InvalidRequest(f"The episodes go from 1 to {len(self._source.episodes)}.")
         self._calls = self._source.episodes[episode - 1]
-        return self._source.opening(episode)
+        frame = self._source.opening(episode)
+        self._unsent = {at: row["previous"] for at, row in enumerate(_rows(self._calls))}
+        frame.trail = self._trail(0)
+        return frame
 
     def step(self, action: _Seek) -> _Frame:
         if action.position >= len(self._calls):
             raise InvalidRequest(f"The positions go from 0 to {len(self._calls) - 1}.")
-        return self._source.frame(self._calls[action.position])
+        trail = self._trail(action.position)  # First, as it takes the replay there.
+        frame = self._source.frame(self._calls[action.position])
+        frame.trail = trail
+        return frame
+
+    def _trail(self, position: int | None) -> list[tuple[int, dict[str, Any]]]:
+        way = []
+        while position in self._unsent:
+            way.append(position)
+            position = self._unsent[position]
+        way.reverse()
+        summaries = self._source.summaries([self._calls[at] for at in way])
+        trail = list(zip(way, summaries, strict=False))
+        for at, _ in trail:
+            del self._unsent[at]
+        return trail
 
     @property
     def state(self) -> State:

@@ -64,14 +64,22 @@ export default function mount(root, env) {
   /** Stands for the present run, so that one which was paused does not wake up again. */
   let run = null;
   let rendering = false;
+  let picking = false;
+  let typing = false;
 
+  /** Each letter typed into the picker changes it, so it keeps the focus and the last one wins. */
   async function pickGame() {
-    screen.focus({ preventScroll: true });
+    if (!typing) screen.focus({ preventScroll: true });
+    if (picking) return;
+    picking = true;
     try {
-      await env.newEpisode({ game_name: picker.value });
-    } catch (error) {
+      for (let game; game !== picker.value; ) {
+        game = picker.value;
+        await env.newEpisode({ game_name: game });
+      }
+    } finally {
+      picking = false;
       picker.value = env.description.settings.game_name;
-      throw error;
     }
   }
 
@@ -145,7 +153,7 @@ export default function mount(root, env) {
   }
 
   env.onResult(({ observation }, cause) => {
-    if (cause !== "step") picker.value = env.description.settings.game_name;
+    if (cause !== "step" && !picking) picker.value = env.description.settings.game_name;
     setText(score, observation.score);
     setText(lives, observation.lives || "–");
     if (!run) {
@@ -159,7 +167,16 @@ export default function mount(root, env) {
   joystick.listenTo(screen);
   screen.addEventListener("click", play);
   screen.addEventListener("blur", pause);
+  picker.addEventListener("pointerdown", () => (typing = false));
+  picker.addEventListener("blur", () => (typing = false));
+  picker.addEventListener("keydown", (event) => {
+    typing = true;
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    play();
+  });
   screen.addEventListener("keydown", (event) => {
+    if (event.repeat) return;
     if (event.key === "Escape" || (event.key === "Enter" && run)) pause();
     else if (event.key === "Enter") play();
   });

@@ -93,6 +93,11 @@ export class Board {
     this.#select(null);
   }
 
+  /** Take no move until the next `show`. */
+  freeze() {
+    this.show({ ...this.#position, legalMoves: [] });
+  }
+
   slide(move) {
     if (matchMedia("(prefers-reduced-motion: reduce)").matches) return;
     const [from, to] = squaresOf(move).map((square) => this.#squares.get(square));

@@ -2,6 +2,8 @@
 
 // The server takes a million characters, which UTF-16 doubles.
 const MAX_FILE_BYTES = 4_000_000;
+/** How the server refuses a PGN that is a position. */
+const IS_A_FEN = "The PGN starts with a FEN.";
 /** How each box can tell, of a text that was refused, that it was meant for the other. */
 const MISPLACED = {
   fen: {
@@ -21,13 +23,25 @@ export function mountExchange(env) {
   const pgn = element("textarea", { id: "pgn", spellcheck: "false", rows: 3 });
   const chooser = element("input", {
     type: "file",
-    accept: ".pgn,.txt",
+    accept: ".pgn,.fen,.epd,.txt",
     hidden: true,
     onchange: open,
   });
   /** What each box showed before the person touched it. */
   const shown = { fen: "", pgn: "" };
-  for (const box of [fen, pgn]) replaceOnEntry(box, () => box.value === shown[box.id]);
+  /** The text of each box that was last refused. */
+  const refused = {};
+  const isUntouched = (box) => box.value === shown[box.id];
+  for (const box of [fen, pgn]) {
+    selectOnEntry(box, () => isUntouched(box));
+    box.addEventListener("paste", () => {
+      if (isUntouched(box) || box.value === refused[box.id]) box.select();
+    });
+  }
+  fen.addEventListener("keydown", (event) => {
+    // Loading the position that is on the board would only lose its moves.
+    if (event.key === "Enter" && isUntouched(fen)) event.preventDefault();
+  });
 
   /** Whoever loads a position wants to play it, whichever colour the form names. */
   const load = (source) => env.newEpisode({ fen: null, pgn: null, agent_first: true, ...source });
@@ -41,7 +55,11 @@ export function mountExchange(env) {
       throw Object.assign(problem, { code: "VALIDATION_ERROR" });
     }
     // As bytes, since the server knows the encodings in which PGN files come.
-    await load({ pgn: new Uint8Array(await file.arrayBuffer()) });
+    const bytes = new Uint8Array(await file.arrayBuffer());
+    await load({ pgn: bytes }).catch((error) => {
+      if (!error.message.startsWith(IS_A_FEN)) throw error;
+      return load({ fen: bytes });
+    });
   }
 
   function save() {
@@ -60,6 +78,7 @@ export function mountExchange(env) {
         await load({ [box.id]: text });
         if (box.value === text) box.value = shown[box.id];
       } catch (error) {
+        refused[box.id] = text;
         const { pattern, advice } = MISPLACED[box.id];
         if (error.code === "VALIDATION_ERROR" && pattern.test(text)) error.message = advice;
         throw error;
@@ -76,7 +95,7 @@ export function mountExchange(env) {
     show(state) {
       for (const box of [fen, pgn]) {
         // What the person is typing outlasts a reply that arrives meanwhile.
-        const typing = box === document.activeElement && box.value !== shown[box.id];
+        const typing = box === document.activeElement && !isUntouched(box);
         shown[box.id] = state[box.id];
         if (!typing) box.value = state[box.id];
         if (!typing && box === document.activeElement) box.select();
@@ -86,13 +105,11 @@ export function mountExchange(env) {
   };
 }
 
-/** While a box shows the game, entering it selects all of it, and a paste replaces all of it. */
-function replaceOnEntry(box, isUntouched) {
-  const selectAll = () => {
+/** While a box shows the game, entering it selects all of it. */
+function selectOnEntry(box, isUntouched) {
+  box.addEventListener("focus", () => {
     if (isUntouched()) box.select();
-  };
-  box.addEventListener("focus", selectAll);
-  box.addEventListener("paste", selectAll);
+  });
   box.addEventListener("mousedown", (event) => {
     if (box === document.activeElement || !isUntouched()) return;
     event.preventDefault(); // Or the click would put the caret where it landed.

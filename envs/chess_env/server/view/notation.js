@@ -32,6 +32,12 @@ export function afterMove(pieces, move) {
   return next;
 }
 
+/** The headers of the server's PGN, by name. */
+export function headersOf(pgn) {
+  const lines = [...pgn.matchAll(/^\[(\S+) "(.*)"\]$/gm)];
+  return Object.fromEntries(lines.map(([, name, text]) => [name, text.replace(/\\(.)/g, "$1")]));
+}
+
 /** Rows of `{number, white, black}`, from the server's PGN, which has no comments or variations. */
 export function moveRows(pgn) {
   const rows = [];

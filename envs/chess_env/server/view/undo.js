@@ -1,6 +1,6 @@
 // Undo, from a snapshot after each step.
 
-// Each snapshot is a sleeping process on the server, so the oldest are let go.
+// An earlier game's snapshots go as this one needs their room, so a new game waits for none.
 const MAX_SNAPSHOTS = 64;
 
 export class Undo {
@@ -8,6 +8,8 @@ export class Undo {
   #onChange;
   /** Oldest first. The last is of the position on the board. */
   #handles = [];
+  /** How many positions this game has had. Any handles before theirs are of earlier games. */
+  #positions = 0;
   /** Why there is no undo, if the server takes no snapshots. */
   obstacle = null;
 
@@ -17,21 +19,22 @@ export class Undo {
     env.onResult((result, cause) => {
       if (cause === "restore") return;
       this.#exclusive(async (calls) => {
-        const kept = cause === "reset" ? 0 : MAX_SNAPSHOTS - 1;
-        await this.#forget(calls, this.#handles.length - kept);
+        if (cause === "reset") this.#positions = 0;
+        if (this.#handles.length === MAX_SNAPSHOTS) await calls.release(this.#handles.shift());
         await this.#keep(calls);
       });
     });
   }
 
   get possible() {
-    return this.#handles.length > 1;
+    return Math.min(this.#positions, this.#handles.length) > 1;
   }
 
   back() {
     return this.#exclusive(async (calls) => {
       if (!this.possible) return;
       await calls.restore(this.#handles.at(-2));
+      this.#positions -= 1;
       await calls.release(this.#handles.pop());
     });
   }
@@ -44,17 +47,14 @@ export class Undo {
   async #keep(calls) {
     try {
       this.#handles.push(await calls.snapshot());
+      this.#positions += 1;
     } catch (error) {
       if (error.code === "CAPACITY_REACHED" && this.#handles.length) {
-        await this.#forget(calls, 1); // The server's own limit is lower.
+        await calls.release(this.#handles.shift()); // The server's own limit is lower.
         return this.#keep(calls);
       }
       if (!["CAPACITY_REACHED", "UNSUPPORTED"].includes(error.code)) throw error;
       this.obstacle = error.message;
     }
-  }
-
-  async #forget(calls, count) {
-    for (const handle of this.#handles.splice(0, count)) await calls.release(handle);
   }
 }

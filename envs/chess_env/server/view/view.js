@@ -2,7 +2,7 @@
 
 import { Board } from "./board.js";
 import { mountExchange } from "./exchange.js";
-import { afterMove, moveRows, piecesOf, turnOf } from "./notation.js";
+import { afterMove, headersOf, moveRows, piecesOf, turnOf } from "./notation.js";
 import { drawPiece } from "./pieces.js";
 import { Undo } from "./undo.js";
 
@@ -16,9 +16,27 @@ const ENDINGS = {
   max_moves: "at the move limit",
   max_refused_moves: "after too many refused moves",
 };
+/** An opponent, as the server names it in a PGN. */
+const ENGINE = /^(moonfish|stockfish|random)(?: (\w+ \d+))?$/;
 
 const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
 const other = (color) => (color === "white" ? "black" : "white");
+
+/** A player's name and strength. A loaded game that is over keeps the players that it names. */
+function playerOf(state, color) {
+  const { opponent, opponent_depth: depth, opponent_elo: elo } = state;
+  const headers = headersOf(state.pgn);
+  if (headers.Result !== "*" && state.step_count === state.refused_moves) {
+    const named = headers[capitalised(color)];
+    const [, engine, strength] = ENGINE.exec(named) ?? [];
+    if (engine) return [capitalised(engine), strength];
+    if (named === "agent" && headers.White !== headers.Black) return ["You"];
+    return [["agent", "?", ""].includes(named) ? capitalised(color) : named];
+  }
+  if (!opponent) return [capitalised(color)];
+  if (color === state.agent_color) return ["You"];
+  return [capitalised(opponent), opponent !== "random" && (elo ? `elo ${elo}` : `depth ${depth}`)];
+}
 
 export default function mount(root, env) {
   const { element } = env;
@@ -39,7 +57,8 @@ export default function mount(root, env) {
     moves,
     element("div", { class: "tools" }, buttons),
   );
-  root.append(element("div", { class: "chess" }, top, board.node, bottom, side, exchange.node));
+  const table = element("div", { class: "chess" }, top, board.node, bottom, side, exchange.node);
+  root.append(table);
 
   let state = null;
   let thinking = false;
@@ -78,6 +97,7 @@ export default function mount(root, env) {
 
   function showPosition({ observation, done }) {
     const turn = turnOf(observation.fen);
+    table.classList.remove("leaving");
     board.show({
       pieces: piecesOf(observation.fen),
       legalMoves: done ? [] : observation.legal_moves,
@@ -93,22 +113,16 @@ export default function mount(root, env) {
 
   function showPlayers() {
     if (!state) return;
-    const { opponent, opponent_depth: depth, agent_color: own, current_player: turn } = state;
     for (const [strip, color] of [
       [bottom, board.bottom],
       [top, other(board.bottom)],
     ]) {
-      const isEngine = opponent && color !== own;
-      const name = isEngine ? capitalised(opponent) : opponent ? "You" : capitalised(color);
-      strip.classList.toggle("to-move", color === turn && !env.result.done);
+      const [name, strength] = playerOf(state, color);
+      strip.classList.toggle("to-move", color === state.current_player && !env.result.done);
       strip.replaceChildren(
         drawPiece(element, color === "white" ? "K" : "k"),
         element("strong", {}, name),
-        element(
-          "span",
-          { class: "note" },
-          isEngine && opponent !== "random" ? `depth ${depth}` : "",
-        ),
+        element("span", { class: "note" }, strength),
       );
     }
   }
@@ -122,12 +136,31 @@ export default function mount(root, env) {
     moves.scrollTop = moves.scrollHeight;
   }
 
+  env.onResetSent((options, outcome) => {
+    const { opponent, agent_color: own } = { ...env.description.settings, ...options };
+    const mayOpen = opponent && own !== "white" && !options.agent_first;
+    table.classList.add("leaving");
+    board.freeze();
+    verdict.className = "";
+    verdict.textContent = mayOpen ? `${capitalised(opponent)} is thinking…` : "Setting up…";
+    outcome.catch(() => {
+      if (env.result) showPosition(env.result);
+      else verdict.textContent = "";
+    });
+  });
+
   env.onResult(async (result, cause) => {
-    showPosition(result);
+    if (cause !== "reset") showPosition(result);
     const answer = result.observation.opponent_move;
     if (answer && cause === "step") board.slide(answer);
     state = await env.exclusive((calls) => calls.state());
-    if (cause === "reset" && state.agent_color) board.turnTo(state.agent_color);
+    if (cause === "reset") {
+      // Only now, so that the page never shows parts of two games.
+      showPosition(result);
+      if (state.agent_color) board.turnTo(state.agent_color);
+      const ending = RESULTS[headersOf(state.pgn).Result];
+      if (ending && !result.done) verdict.prepend(`${ending}, says the PGN. `);
+    }
     showPlayers();
     showMoves();
     exchange.show(state);

@@ -19,6 +19,14 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
+/** Make `button` a switch. A held Enter would click it again and again. */
+export function onToggle(button, listener) {
+  button.onclick = listener;
+  button.onkeydown = (event) => {
+    if (event.key === "Enter" && event.repeat) event.preventDefault();
+  };
+}
+
 /** Return a trigger that runs `task` at once, but no more often than every `pauseMs`. */
 export function throttled(pauseMs, task) {
   let running = false;

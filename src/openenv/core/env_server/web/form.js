@@ -19,7 +19,7 @@ export class InputError extends Error {
  * - `edited()`: whether it shows something other than its base value.
  * - `rebase(value)`: takes a new base value, and shows it unless the field is edited.
  * - `settle(all)`: what was last read, or with `all` whatever it shows, is no longer an edit.
- * - `mark(path, text)`: shows that it was refused, and why.
+ * - `mark(path, text)`: shows that it was refused, and why. `unmark()` takes that away.
  */
 export function buildFields(schema, values = {}, root = schema, depth = 0) {
   return Object.entries(schema.properties ?? {}).map(([name, declared]) => {
@@ -39,7 +39,7 @@ export function readFields(fields) {
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }
 
-/** Mark the fields that `error` is about. `sent` is what was read from them. */
+/** Mark the fields that `error` is about. `sent` is what it answered. */
 export function markRefused(fields, sent, error) {
   if (error.code !== "VALIDATION_ERROR") return;
   let problems = (error.problems ?? []).filter(({ path }) => path.length);
@@ -47,7 +47,11 @@ export function markRefused(fields, sent, error) {
     // An environment's own refusal is only a sentence.
     const words = error.message.toLowerCase().split(/[^\p{L}\p{N}_]+/u);
     const names = Object.keys(sent);
-    const named = names.filter((name) => words.includes(name.toLowerCase()));
+    const isQuoted = (value) =>
+      typeof value === "string" && error.message.includes(`'${value.trim()}'`);
+    const named = names.filter(
+      (name) => words.includes(name.toLowerCase()) || isQuoted(sent[name]),
+    );
     const suspects = named.length ? named : names.filter((name) => name !== "seed");
     if (named.length || suspects.length === 1) problems = suspects.map((one) => ({ path: [one] }));
   }
@@ -81,6 +85,7 @@ function group(name, schema, required, values, root, depth) {
     },
     settle: (all) => fields.forEach((field) => field.settle(all)),
     mark: (path, text) => markIn(fields, path, text),
+    unmark: () => fields.forEach((field) => field.unmark()),
   };
 }
 
@@ -132,7 +137,7 @@ export function buildField(name, schema, required, value) {
   input.addEventListener("input", unmark);
   const node = element("div", { class: kind }, label, input, hint || null);
   const settle = (all) => (base = all ? input[property] : lastRead);
-  return { node, read, edited, rebase, settle, mark };
+  return { node, read, edited, rebase, settle, mark, unmark };
 }
 
 /** Descriptions come from docstrings, which put names in backticks. */

@@ -20,6 +20,8 @@ let session = null;
 let token = keptToken();
 /** Starts play in a new session. It is null until the panels are mounted. */
 let begin = null;
+/** What the panels and the view were mounted for. */
+let mountedFor = null;
 
 // Every failure that nothing catches ends here, a view's too. One with a `code` is an answer
 // and not a fault of the page, so it stays out of the console.
@@ -33,13 +35,16 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 function onStatus(status, error) {
   showStatus(status);
-  if (error) showDeadEnd(error, "Start a new session", start);
+  if (error?.code === "UNAUTHORIZED") start();
+  else if (error) showDeadEnd(error, "Start a new session", start);
 }
 
 async function openSession(needsToken) {
   let problem = "";
   for (;;) {
-    if (problem || (needsToken && !token)) {
+    const isTyped = problem || (needsToken && !token);
+    if (isTyped) {
+      clearNotice();
       showStatus("locked");
       token = await askForToken(problem);
     }
@@ -51,7 +56,8 @@ async function openSession(needsToken) {
       return;
     } catch (error) {
       if (error.code !== "UNAUTHORIZED") throw error;
-      problem = token ? error.message : "The server now needs a token.";
+      if (!token) problem = "The server now needs a token.";
+      else problem = isTyped ? error.message : "The server's token has changed.";
     }
   }
 }
@@ -85,7 +91,7 @@ async function mountLive(config) {
     // Settings carry over from an earlier session, where the view's may have been replaced.
     const isDue = ([name]) => !player.result || !(name in player.description.settings);
     const options = Object.fromEntries(Object.entries(firstReset ?? {}).filter(isDue));
-    await player.calls.reset(options).finally(showWhetherRunning);
+    await newEpisode(options).finally(showWhetherRunning);
     if (viewFault) throw new Error(`This environment's view failed to load: ${viewFault.message}`);
   };
 }
@@ -109,7 +115,11 @@ async function start() {
     const config = await readConfig();
     player ??= config.is_recording ? new Recorded() : new Player();
     await openSession(config.needs_token);
-    await player.attach(session);
+    const { data: description } = await session.call("describe");
+    const served = JSON.stringify([description.name, config.has_view, config.is_recording]);
+    // Another environment has the address now, and a view cannot be unmounted.
+    if ((mountedFor ??= served) !== served) return location.reload();
+    player.attach(session, description);
     await showTitle();
     if (!begin) {
       byId("workspace").hidden = false;

@@ -4,7 +4,7 @@ import { stepEntry } from "./episode.js";
 import { brief, python } from "./literals.js";
 import { Queue } from "./queue.js";
 import { reworded } from "./refusals.js";
-import { Watched } from "./watched.js";
+import { Watched, tell } from "./watched.js";
 
 const SEED_RANGE = 1_000_000;
 
@@ -21,15 +21,19 @@ export class Player extends Watched {
   #queue = new Queue();
   #snapshots = new Map();
   #takeOverListeners = [];
+  #resetListeners = [];
   /** The settings of a session that has ended, until a reset has brought them into this one. */
   #inherited = null;
   #notes = [];
+  /** The value of each setting in a new session, such as that of the page's Python. */
+  #initial = {};
 
   /** Play in `session` from now on, with the settings of the one before. */
-  async attach(session) {
+  attach(session, description) {
     this.#session = session;
     this.#snapshots.clear();
-    this.description = await this.ask("describe");
+    this.description = description;
+    this.#initial = { ...description.settings };
     if (this.result) {
       const known = ([name]) => name in this.description.settings;
       const entries = Object.entries(this.settings);
@@ -72,6 +76,11 @@ export class Player extends Watched {
     this.#takeOverListeners.push(listener);
   }
 
+  /** Call `listener(options, outcome)` as each reset is sent. `outcome` rejects if it fails. */
+  onResetSent(listener) {
+    this.#resetListeners.push(listener);
+  }
+
   #callsIn(queue, beforePlay = () => {}) {
     const read = (run) => (argument) => queue().add(() => run(argument));
     const play = (run) => (argument) => {
@@ -95,16 +104,22 @@ export class Player extends Watched {
 
   async #reset(options) {
     const before = { chosen: this.settings, values: this.description.settings };
-    const { reply, sent } = await this.#sendReset(options).catch((error) => {
+    const sending = this.#sendReset(options);
+    tell(this.#resetListeners, options, sending);
+    const { reply, sent } = await sending.catch((error) => {
       if (error.code === "EXECUTION_ERROR") this.#loseEpisode();
       throw reworded(error, options);
     });
     this.#inherited = null;
     await this.#adopt(reply);
     const forEpisode = Object.entries(sent).filter(([name]) => !(name in this.settings));
+    // A preset may have cleared one of the server's own, which a new session would bring back.
+    const moved = Object.entries(this.description.settings).filter(
+      ([name, value]) => python(value) !== python(this.#initial[name]),
+    );
     const continues = sent.seed == null && "seed" in this.description.episode_options;
     this.episode = {
-      options: { ...this.settings, ...Object.fromEntries(forEpisode) },
+      options: { ...Object.fromEntries(moved), ...this.settings, ...Object.fromEntries(forEpisode) },
       steps: [],
       earlier: continues ? this.episode : null,
     };
@@ -120,13 +135,18 @@ export class Player extends Watched {
       reply: await this.#session.call("reset", sent, this.#inherited),
     });
     const continues = Object.keys(continuing).some((name) => options[name]);
-    if (!("seed" in accepted) || options.seed != null || continues) return send(options);
+    if (!("seed" in accepted) || options.seed != null) return send(options);
+    // The server's own seed holds, unless the person has emptied the field.
+    const own = accepted.seed.default;
+    const unseeded = own === undefined ? options : { ...options, seed: null };
+    if (continues) return send(unseeded);
+    const seed = ("seed" in options ? null : own) ?? Math.floor(Math.random() * SEED_RANGE);
     try {
-      return await send({ ...options, seed: Math.floor(Math.random() * SEED_RANGE) });
+      return await send({ ...options, seed });
     } catch (error) {
       // Another option may rule out a seed, and the person did not ask for this one.
       const hasOthers = Object.keys(accepted).some((name) => options[name] != null);
-      if (error.code === "VALIDATION_ERROR" && !error.errors && hasOthers) return send(options);
+      if (error.code === "VALIDATION_ERROR" && !error.errors && hasOthers) return send(unseeded);
       throw error;
     }
   }

@@ -16,11 +16,13 @@ export class Recorded extends Watched {
   #queue = new Queue();
   #frame = {};
   #options = null;
+  /** By position: the history's entry, and the observation's summary once it has come. */
   #entries = [];
+  #summaries = [];
 
-  async attach(session) {
+  attach(session, description) {
     this.#session = session;
-    this.description = (await session.call("describe")).data;
+    this.description = description;
   }
 
   async ask(op) {
@@ -37,8 +39,8 @@ export class Recorded extends Watched {
       Object.assign(this, { number: episode, episodes, rows });
       this.description = { ...description, name: this.description.name };
       this.#options = options;
-      this.#entries = [];
-      for (const row of rows) this.#entries.push(this.#entryOf(row, null, {}));
+      [this.#entries, this.#summaries] = [[], []];
+      for (const position of rows.keys()) this.#enter(position);
       this.#show(0, observation, "reset");
     });
   }
@@ -47,26 +49,25 @@ export class Recorded extends Watched {
     return this.#queue.add(async () => {
       if (position >= this.rows.length) return; // It was meant for the episode before.
       const { observation: frame } = (await this.#session.call("step", { position })).data;
-      const row = this.rows[position];
-      if (row.previous === this.position) {
-        // Only now are the observations on both sides of this step known.
-        this.#entries[position] = this.#entryOf(row, this.#frame.fields, frame.fields);
-      }
       this.#show(position, frame, "step");
     });
   }
 
   /** A restore's entry is that of the step to which it returns. */
-  #entryOf(row, before, observation) {
-    const last = this.#entries[row.previous];
-    if (row.op !== "step") return last;
-    const result = { observation, reward: row.reward };
-    // Each agent's reward is in the observations, of which some have been skipped.
-    return { ...stepEntry(this.description, row.action, before, result, last), totals: {} };
+  #enter(position) {
+    const { op, action, reward, previous } = this.rows[position];
+    const [before, last] = [this.#summaries[previous], this.#entries[previous]];
+    const result = { observation: this.#summaries[position] ?? {}, reward };
+    this.#entries[position] =
+      op === "step" ? stepEntry(this.description, action, before, result, last) : last;
   }
 
   #show(position, frame, cause) {
     [this.position, this.#frame] = [position, frame];
+    for (const [at, summary] of frame.trail) {
+      this.#summaries[at] = summary;
+      this.#enter(at);
+    }
     const steps = [];
     for (let at = position; at !== null; at = this.rows[at].previous) {
       if (this.rows[at].op === "step") steps.push(this.#entries[at]);

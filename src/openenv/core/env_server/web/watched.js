@@ -41,7 +41,7 @@ export class Watched {
   }
 }
 
-function tell(listeners, ...news) {
+export function tell(listeners, ...news) {
   for (const listener of listeners) {
     try {
       listener(...news);

@@ -48,6 +48,9 @@ class ActionForm {
   constructor(player) {
     this.#player = player;
     player.onChange(() => this.#build());
+    player.onResult(() => {
+      for (const field of this.#whole ? [this.#whole] : this.#fields) field.unmark();
+    });
     this.#build();
   }
 

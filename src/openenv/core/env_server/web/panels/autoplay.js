@@ -1,7 +1,7 @@
 // Random and Autoplay. An action is drawn only when its turn has come, so it is never stale.
 
 import { choicesOf } from "../choices.js";
-import { byId } from "../dom.js";
+import { byId, onToggle } from "../dom.js";
 import { pick, schemaSampler, spaceOf, spaceSampler } from "../random.js";
 
 const DEFAULT_STEPS_PER_SECOND = 4;
@@ -65,10 +65,7 @@ export function mountRandomPlay(player, form, newEpisode) {
     player.takeOver();
     player.exclusive(stepAtRandom);
   };
-  autoplay.onclick = () => {
-    if (run) setRun(null);
-    else play();
-  };
+  onToggle(autoplay, () => (run ? setRun(null) : play()));
   player.onTakeOver(() => setRun(null));
   player.onChange(() => {
     const possible = samplers() !== null;

@@ -29,6 +29,8 @@ export function mountInspector(player, { without, needsToken }) {
 
   function showCode() {
     const code = pythonCode(player.episode, needsToken(), Boolean(player.description.agents));
+    byId("may-differ").hidden = !player.description.limits?.nondeterministic;
+    byId("repeats").hidden = !byId("may-differ").hidden;
     if (code === byId("code").textContent) return;
     byId("code").replaceChildren(...coloured(code));
     byId("copy").textContent = "Copy";
@@ -68,18 +70,24 @@ export function mountInspector(player, { without, needsToken }) {
   select(selected);
 }
 
+function signed(reward, whose = "") {
+  const sign = reward > 0 ? "gain" : reward < 0 ? "loss" : null;
+  const amount = reward === null ? "–" : (reward > 0 ? "+" : "") + formatNumber(reward);
+  return element("div", { class: sign }, whose + amount);
+}
+
 function showHistory(steps, count) {
   const latest = steps.slice(-count).reverse();
-  const rows = latest.map(({ action, changes, reward }, age) => {
-    const sign = reward > 0 ? "gain" : reward < 0 ? "loss" : null;
-    const amount = reward === null ? "–" : (reward > 0 ? "+" : "") + formatNumber(reward);
+  const rows = latest.map(({ action, changes, reward, rewards }, age) => {
+    const paid = Object.entries(rewards).filter(([, amount]) => amount);
+    const amounts = paid.map(([agent, amount]) => signed(amount, `${agent} `));
     return element(
       "tr",
       {},
       element("td", {}, steps.length - age),
       element("td", { title: action }, action),
       element("td", { title: changes }, changes),
-      element("td", { class: sign }, amount),
+      element("td", {}, paid.length ? amounts : signed(reward)),
     );
   });
   byId("history").replaceChildren(...rows);

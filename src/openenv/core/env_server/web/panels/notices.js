@@ -12,6 +12,7 @@ const TITLES = {
   CONNECTION_FAILED: "No connection",
   SESSION_LOST: "The session has ended",
   STEP_TIMEOUT: "The session has ended",
+  UNAUTHORIZED: "The session has ended",
   UNSUPPORTED: "Not supported",
 };
 const STATUSES = {

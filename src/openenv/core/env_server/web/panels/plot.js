@@ -21,7 +21,7 @@ export function mountPlot(player) {
   new ResizeObserver(update).observe(box);
 }
 
-function showCounters({ episode, result }, steps) {
+function showCounters({ description, episode, result }, steps) {
   const last = steps.at(-1);
   byId("step-count").textContent = steps.length;
   byId("last-reward").textContent = last?.reward == null ? "–" : formatNumber(last.reward);
@@ -31,6 +31,12 @@ function showCounters({ episode, result }, steps) {
     element("div", {}, element("dt", {}, agent), element("dd", {}, formatNumber(total))),
   );
   byId("returns").replaceChildren(...returns);
+  const [plotted] = Object.keys(last?.totals ?? {});
+  byId("plotted").textContent = plotted ? `Each agent's return. The plot is ${plotted}'s.` : "";
+  // One number would not say whose it is.
+  for (const id of ["last-reward", "return"]) {
+    byId(id).parentElement.hidden = Boolean(description.agents);
+  }
   const ending = !episode ? "" : result?.truncated ? "Truncated" : result?.done ? "Done" : "";
   if (byId("ending").textContent !== ending) byId("ending").textContent = ending;
 }

@@ -49,14 +49,14 @@ export function mountReset(player) {
   async function newEpisode(options = {}) {
     player.takeOver();
     const own = fields.filter(({ name }) => !Object.hasOwn(options, name));
-    const typed = readFields(own);
+    const sent = { ...readFields(own), ...options };
     try {
-      const result = await player.calls.reset({ ...typed, ...options });
+      const result = await player.calls.reset(sent);
       for (const field of settings) field.settle(Object.hasOwn(options, field.name));
       showSettings();
       return result;
     } catch (error) {
-      markRefused(own, typed, error);
+      markRefused(own, sent, error);
       throw error;
     }
   }
@@ -68,6 +68,9 @@ export function mountReset(player) {
     byId("stage").querySelector("[data-focus]")?.focus({ preventScroll: true });
     newEpisode();
   };
+  player.onResult((result, cause) => {
+    if (cause === "reset") for (const field of fields) field.unmark();
+  });
   player.onChange(() => {
     if (player.description !== shown) showSettings();
   });

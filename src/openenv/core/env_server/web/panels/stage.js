@@ -33,6 +33,7 @@ function viewInterface(player, newEpisode) {
       return player.result;
     },
     onResult: (listener) => player.onResult(listener),
+    onResetSent: (listener) => player.onResetSent(listener),
     ...player.calls,
     newEpisode,
     exclusive: (task) => player.exclusive(task),

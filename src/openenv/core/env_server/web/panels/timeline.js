@@ -1,6 +1,6 @@
 // A recording's controls: the episode, a slider over its steps, and what it was played with.
 
-import { byId, throttled } from "../dom.js";
+import { byId, onToggle, throttled } from "../dom.js";
 import { showFields } from "../values.js";
 
 const DEFAULT_STEPS_PER_SECOND = 4;
@@ -56,10 +56,7 @@ export function mountTimeline(recorded) {
   slider.oninput = () => moveBy(0);
   byId("previous").onclick = () => moveBy(-1);
   byId("next").onclick = () => moveBy(1);
-  toggle.onclick = () => {
-    if (run) setRun(null);
-    else play();
-  };
+  onToggle(toggle, () => (run ? setRun(null) : play()));
   episode.onchange = openEpisode;
   episode.onkeydown = ({ key }) => {
     if (key === "Enter") openEpisode();

@@ -92,6 +92,8 @@ export class Session {
       for (let pause = 100; !this.#ending; pause = Math.min(2 * pause, 2000)) {
         await new Promise((resolve) => setTimeout(resolve, pause));
         if (await this.#link()) return;
+        const refusal = await whyRefused(this.#token);
+        if (refusal.code === "UNAUTHORIZED") throw refusal;
         if (performance.now() > deadline) {
           const message = `The link to the server was not back within ${patience} s.`;
           this.#end({ code: "SESSION_LOST", message });
