@@ -9,7 +9,7 @@ import time
 import numpy as np
 from pydantic import Field
 
-from openenv.core.env_server import Action, Environment, Observation, State, create_app
+from openenv.core.env_server import Action, Description, Environment, Observation, State, create_app
 from openenv.errors import InvalidRequest
 
 TARGET = "tests.evaluation.quiz:app"
@@ -27,6 +27,11 @@ class Question(Observation):
 
 
 class Quiz(Environment):
+    bounds = (None, None)
+
+    def describe(self):
+        return Description(lowest_return=self.bounds[0], highest_return=self.bounds[1])
+
     def reset(
         self,
         seed: int | None = None,
@@ -35,7 +40,10 @@ class Quiz(Environment):
         tries: int = 1,
         unseeded: bool = False,
         threaded: bool = False,
+        bounds: tuple[float | None, float | None] = (None, None),
+        cost: float = 0,
     ):
+        self.bounds, self.cost = bounds, cost
         if threaded:  # Which no fork can copy.
             threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
         drawn = secrets.randbits(40) if unseeded else random.Random(seed).randrange(10**6)
@@ -54,7 +62,8 @@ class Quiz(Environment):
                 raise InvalidRequest("not that one")
         self.tries -= 1
         right = action.answer == str(self.number)
-        return Question(number=self.number, reward=float(right), done=right or not self.tries)
+        reward = 1.0 if right else 0.0 - self.cost
+        return Question(number=self.number, reward=reward, done=right or not self.tries)
 
     def render(self):
         return np.full((4, 6, 3), self.tries, np.uint8)

@@ -14,19 +14,12 @@ from PIL import Image
 from openenv.cli import main
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.evaluation import Model, evaluate, read_rollouts
-from tests.support.endpoint import calls, says
+from tests.support.endpoint import calls, says, script
 from tests.support.servers import running_server
 
 
 def shown(request):
     return re.findall(r'"number": (\d+)', request["messages"][1]["content"])[0]
-
-
-def script(endpoint, *answers):
-    """Give the answers in turn, and return the list that the requests go to."""
-    requests, left = [], iter(answers)
-    endpoint.answer = lambda request: requests.append(request) or next(left)
-    return requests
 
 
 def test_the_command_plays_by_tool_calls_and_sums_up(quiz, endpoint, tmp_path, capsys):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 
 def says(text, **choice):
@@ -29,6 +30,13 @@ def calls(*called):
     return completion
 
 
+def script(endpoint, *answers):
+    """Give the answers in turn, and return the list that the requests go to."""
+    requests, left = [], iter(answers)
+    endpoint.answer = lambda request: requests.append(request) or next(left)
+    return requests
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -36,7 +44,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.last_key = self.headers["authorization"]
-        known = self.path == "/v1/chat/completions"
+        self.server.last_headers = self.headers
+        known = urlsplit(self.path).path == "/v1/chat/completions"  # It serves as a proxy too.
         answer = self.server.answer(request) if known else (404, {})
         status, body = answer if isinstance(answer, tuple) else (200, answer)
         data = json.dumps(body).encode()

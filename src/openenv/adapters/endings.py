@@ -111,10 +111,11 @@ _CONTEXT_FULL = _any_of(
     "input token count .{0,20}exceeds the maximum",  # Gemini
 )
 _UNREADABLE = _any_of(
-    "Failed to parse input at pos",  # llama.cpp
+    "Failed to parse (input at pos|tool call arguments)",  # llama.cpp
+    "produced output that does not match the expected",  # llama.cpp
     "error parsing tool call",  # Ollama
 )
-_FILTERED = _any_of("content_filter|content_policy_violation|flagged|guardrail")
+_FILTERED = _any_of("content.filter|content_policy_violation|flagged|guardrail")
 _NO_CREDIT = _any_of("insufficient_quota|credit balance is too low")
 
 #: The values of `finish_reason` by which the model ended its reply, and was cut off.
@@ -144,8 +145,8 @@ def endpoint_failure(status: int, body: Any) -> tuple[type[EndpointError], str] 
     if choice.get("error"):
         return _by_wording(status, choice)
     reason = str(choice.get("finish_reason") or "").lower()
-    if choice.get("native_finish_reason") == "abort":  # OpenRouter has no such reason of its own.
-        reason = "abort"
+    if (native := choice.get("native_finish_reason")) in ("abort", "refusal"):
+        reason = native  # OpenRouter may call either a stop.
     said = f"ended its reply with the finish_reason {reason or None!r}"
     if reason in ("content_filter", "refusal"):
         return Filtered, said
