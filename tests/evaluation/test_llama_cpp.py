@@ -3,7 +3,6 @@
 import socket
 import subprocess
 
-import gguf
 import httpx
 import numpy as np
 import pytest
@@ -19,6 +18,8 @@ TEMPLATE = "{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}repl
 
 def write_model(path):
     """Write a model that reads a byte a token, and whose every reply is 42."""
+    import gguf
+
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     width, size = 32, len(tokens)
     four, two = (3 + ord(digit) for digit in "42")
