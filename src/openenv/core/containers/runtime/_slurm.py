@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from math import ceil
@@ -35,14 +36,19 @@ _WAITS = {
     "Priority": "other jobs are ahead of it",
     "BeginTime": "it was requeued, or may not begin yet",
     "Dependency": "it waits for another job",
-    "JobHeld.*|.*held": "it is held; `scontrol release` lets it go",
+    "JobHeld.*|JobHoldMaxRequeue|.*held": "it is held; `scontrol release` lets it go",
     "ReqNodeNotAvail.*|PartitionNodeLimit|Nodes required.*": "its nodes are down or reserved",
     "PartitionDown|PartitionInactive": "its partition runs no jobs now",
-    "(QOS|Assoc).*": "you or your account have reached a limit",
+    "(QOS|Assoc).*|Max.*Per(Account|User)": "you or your account have reached a limit",
 }
 _LASTING_WAITS = {
     "PartitionTimeLimit|.*MaxWallDurationPerJobLimit": "time_limit is over what is allowed",
     ".*PerJob(Limit)?": "it asks for more than one job may have",
+    "(QOS|Assoc)Max.*PerNode": "it asks for more than a job may have on one node",
+    "MaxMemPerLimit": "memory_limit is over what its partition allows for a core or a node",
+    "QOSMin.*": "it asks for less than its QOS requires, such as no GPU",
+    "BadConstraints": "no node has what it asks for",
+    "ReservationDeleted": "its reservation is gone",
     "PartitionConfig": "its partition does not allow what it asks for",
     "InvalidAccount|AccountNotAllowed": "its account may not run there",
     "InvalidQOS|QOSNotAllowed": "its QOS may not run there",
@@ -62,6 +68,8 @@ class Job:
     restarts: int = 0
     reason: str = "None"
     partitions: str = ""
+    #: Where ``--clusters`` sent it, or "" for this cluster.
+    cluster: str = ""
     #: When it was first seen in this state.
     since: float = field(default_factory=time.monotonic)
 
@@ -132,11 +140,19 @@ def queue(*arguments: str) -> list[list[str]]:
     return [line.split("|") for line in run("squeue", "--noheader", "--all", mine(), *arguments)]
 
 
-def jobs(name: str) -> dict[str, Job]:
-    """Return the jobs of that name by id, with those that ended in the last minutes."""
+def on(cluster: str) -> list[str]:
+    """Return the flags that take a command to a ``Job``'s cluster."""
+    return [f"--clusters={cluster}"] if cluster else []
+
+
+def jobs(name: str, clusters: Iterable[str]) -> dict[tuple[str, str], Job]:
+    """Return the jobs of that name by cluster and id, with those that ended in the last minutes."""
     columns = "--Format=JobID:|,State:|,RestartCnt:|,Reason:|,Partition:|"
-    rows = queue("--states=all", f"--name={name}", columns)
-    return {row[0]: Job(row[0], row[1], int(row[2]), row[3], row[4]) for row in rows}
+    return {
+        (cluster, row[0]): Job(row[0], row[1], int(row[2]), row[3], row[4], cluster)
+        for cluster in clusters
+        for row in queue(*on(cluster), "--states=all", f"--name={name}", columns)
+    }
 
 
 def time_flag(limit: str | int | timedelta) -> str:

@@ -17,6 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 
 HEARTBEAT = "heartbeat"
+#: How the name begins of a file that stands for another cluster with jobs.
+CLUSTER = "cluster-"
 _BEAT_S = 1.0
 
 
@@ -32,6 +34,8 @@ def keep(owner: int, folder: Path, cancel: list[str]) -> None:
         time.sleep(_BEAT_S)
     (folder / HEARTBEAT).unlink(missing_ok=True)  # Whatever runs now ends by itself.
     subprocess.run(cancel)
+    for other in folder.glob(f"{CLUSTER}*"):
+        subprocess.run([*cancel, f"--clusters={other.name.removeprefix(CLUSTER)}"])
     for _ in range(10):  # The replicas write their last reports meanwhile.
         shutil.rmtree(folder, ignore_errors=True)
         if not folder.exists():

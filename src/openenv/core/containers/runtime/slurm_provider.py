@@ -63,7 +63,7 @@ class SlurmProvider(ManagedRuntime):
         time_limit: Minutes, a ``timedelta``, or Slurm's notation, such as ``"2:00:00"``.
         gpus: GPUs for each replica: a number, or a type and a number, such as ``"a100:2"``.
         steps: Whether to run in the allocation that this program is in. By default it does if
-            there is one, unless ``partition`` or ``account`` is given.
+            there is one, unless ``partition``, ``account`` or ``--clusters`` is given.
         slurm_flags: More flags for ``sbatch`` or ``srun``, such as ``["--qos=long"]``.
         apptainer_flags: More flags for ``apptainer exec``, such as ``["--bind=/data"]``.
         work_dir: Where the replicas report. The default is ``~/.cache/openenv/slurm``.
@@ -106,6 +106,8 @@ class SlurmProvider(ManagedRuntime):
             raise ProviderError(f"gpus must be a number, or written like 'a100:2', not {gpus!r}.")
         self._flags += [f"--gres=gpu:{gpus}"] if gpus else []
         self._flags += _words("slurm_flags", slurm_flags)
+        if steps is None and any(re.match("-M|--clusters?(=|$)", one) for one in self._flags):
+            self._steps = False
         self._apptainer_flags = ["--nv"] if gpus else []
         self._apptainer_flags += _words("apptainer_flags", apptainer_flags)
         if not isinstance(owner_timeout_s, int | float) or owner_timeout_s < _LEAST_OWNER_TIMEOUT_S:
@@ -116,6 +118,7 @@ class SlurmProvider(ManagedRuntime):
         self._keeper: subprocess.Popen[bytes] | None = None
         self._folder: Path | None = None
         self._runs: list[_Run] = []
+        self._clusters: set[str] = set()
 
     def start(
         self, port: int | None = None, env_vars: dict[str, str] | None = None, **kwargs: Any
@@ -192,7 +195,11 @@ class SlurmProvider(ManagedRuntime):
         flags += ["--requeue", "--open-mode=append", f"--output={str(output).replace('%', '%%')}"]
         script = f"#!/bin/sh\nexec {shlex.join(replica)}\n"
         said = run_uninterrupted(_slurm.run, "sbatch", *flags, *ours, "--parsable", stdin=script)
-        run.job = Job(said[-1].partition(";")[0], "PENDING")
+        number, _, cluster = said[-1].partition(";")
+        run.job = Job(number, "PENDING", cluster=cluster)
+        self._clusters.add(cluster)
+        if cluster:
+            (self._folder / f"{_slurm_keeper.CLUSTER}{cluster}").touch()
         return run
 
     def _replicas(self) -> list[Replica]:
@@ -221,7 +228,7 @@ class SlurmProvider(ManagedRuntime):
         if now - self._asked_at < min(most, least + (now - self._changed_at) / 10):
             return
         try:
-            listed = _slurm.jobs(self._name)
+            listed = _slurm.jobs(self._name, self._clusters)
         except ProviderError as error:  # Jobs outlive a controller that is busy or restarting.
             self._tell("no answer", f"The jobs' states are not known. {error}")
             return
@@ -231,7 +238,7 @@ class SlurmProvider(ManagedRuntime):
             assert run.job is not None
             # Slurm forgets a job some minutes after its end.
             ended = run.job.state if run.job.state in _slurm.ENDINGS else "COMPLETED"
-            job = listed.get(run.job.id) or Job(run.job.id, ended, run.job.restarts)
+            job = listed.get((run.job.cluster, run.job.id)) or replace(run.job, state=ended)
             if job.state != run.job.state:
                 self._changed_at = now
             else:
@@ -310,17 +317,19 @@ class SlurmProvider(ManagedRuntime):
             step.terminate()  # srun then kills its step.
             step.wait()
         if self._keeper and not self._allocation:
-            _slurm.run("scancel", _slurm.mine(), f"--name={self._name}")
+            for cluster in self._clusters or {""}:
+                _slurm.run("scancel", *_slurm.on(cluster), _slurm.mine(), f"--name={self._name}")
             with suppress(TimeoutError):  # A node's epilog can hold a cancelled job for minutes.
                 wait_until_gone(self._queued, every_s=0.5)
         if self._keeper:
             self._keeper.kill()
             self._keeper.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
-        self._folder, self._keeper, self._runs = None, None, []
+        self._folder, self._keeper, self._runs, self._clusters = None, None, [], set()
 
     def _queued(self) -> bool:
-        return any(job.state not in _slurm.ENDINGS for job in _slurm.jobs(self._name).values())
+        listed = _slurm.jobs(self._name, self._clusters or {""})
+        return any(job.state not in _slurm.ENDINGS for job in listed.values())
 
 
 def _detached(command: list[str], output: Any) -> subprocess.Popen[bytes]:
