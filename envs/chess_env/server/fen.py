@@ -14,13 +14,18 @@ _LABEL = re.compile(r"^\[?\s*(?:position\s+)?fen\b[:=]?", re.IGNORECASE)
 _WRAPPING = " \t\n\"'`[],;"
 PLACEMENT = re.compile(r"(?<!\S)(?:[1-8pnbrqk]+/){7}", re.IGNORECASE)
 _COUNTER = re.compile(r"[0-9]{1,6}")
+_OPCODE = r"(?:ac[dns]|[abdps]m|ce|eco|fmvn|hmvc|id|nic|[ps]v|rc)"
 # Known opcodes only: other words after a position may be moves, which must not be dropped.
-_EPD_START = re.compile(r";|\b(?=(?:ac[dns]|[abdps]m|[cv]\d|ce|eco|fmvn|hmvc|id|nic|[ps]v|rc) )")
+_EPD_START = re.compile(rf";|\b(?=(?:{_OPCODE}|[cv]\d) )", re.IGNORECASE)
 # Where a semicolon shows EPD, any word that cannot be a move starts the operations.
 _MOVE_LIKE = r"(?:moves|[pnbrqk]?[a-h]?[1-8]?x?[a-h][1-8][qrbn]?)\b"
 _ANY_OPCODE = re.compile(rf"(?<!\S)(?!{_MOVE_LIKE})(?=[a-z]\w*(?:[\s;]|$))", re.IGNORECASE)
 _PERFT_COUNT = re.compile(r"(?<!\S)(?=D\d+ \d+ *(?:;|$))")
-_OPERATION = re.compile(r'([A-Za-z]\w*)((?:"[^"]*"?|[^;"])*)')
+# The next opcode ends an operation that lacks its semicolon, but not a bare comment. c4 is a move.
+_NEXT = rf'\s(?:{_OPCODE}\s+[^\s;]|c[09]\s|c\d\s+")'
+_OPERATION = re.compile(
+    rf'(?:(c\d)\b(?!\s*")|([a-z]\w*))((?:"[^"]*"?|(?(1)|(?!{_NEXT}))[^;"])*)', re.IGNORECASE
+)
 _IMPOSSIBLE = {
     chess.Status.EMPTY_BOARD: "the board is empty",
     chess.Status.MISSING_KING: "a king is missing",
@@ -43,7 +48,7 @@ def read_fen(source: str | bytes) -> chess.Board:
     if (count := len(PLACEMENT.findall(text))) > 1:
         raise InvalidRequest(f"The FEN holds {count} positions. Send one.")
     # Analysis sites write underscores for spaces in their addresses.
-    fields = text.split() if " " in text else text.replace("_", " ").split()
+    fields = _spaced(text if " " in text else text.replace("_", " ")).split()
     try:
         board = _parse(fields, is_epd=";" in whole)
     except ValueError as error:
@@ -63,11 +68,21 @@ def read_fen(source: str | bytes) -> chess.Board:
 
 def epd_operations(line: str) -> dict[str, str]:
     """Return the operands of each operation in a line of EPD, without their quotes."""
-    return _operations("".join(line.split(maxsplit=4)[4:]))
+    return _operations("".join(_spaced(line).split(maxsplit=4)[4:]))
+
+
+def _spaced(text: str) -> str:
+    """Part the position's last field from a semicolon that follows it."""
+    return re.sub(r'^([^;"]*);', r"\1 ;", text)
 
 
 def _operations(text: str) -> dict[str, str]:
-    return {name: operands.strip().strip('"') for name, operands in _OPERATION.findall(text)}
+    found: dict[str, str] = {}
+    for comment, opcode, operands in _OPERATION.findall(text):
+        name = (comment or opcode).lower()
+        earlier = found.get(name, "") if name in ("am", "bm") else ""
+        found[name] = " ".join([earlier, operands.strip().strip('"')]).strip()
+    return found
 
 
 def _is_chess960(fields: list[str]) -> bool:

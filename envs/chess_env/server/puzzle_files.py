@@ -17,6 +17,8 @@ from openenv.errors import InvalidRequest
 #: Lichess's older dumps have no header, and start with these.
 _LICHESS_COLUMNS = ["puzzleid", "fen", "moves", "rating"]
 _UCI_MOVES = re.compile(r"(?:[a-h][1-8][a-h][1-8][nbrq]?\s*){2,}", re.IGNORECASE)
+#: Marks that stand apart from their move, and words between moves.
+_NO_MOVE = re.compile(r"[+#!?]+|\+-|-\+|\$\d+|e\.?p\.?|or")
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 
@@ -27,7 +29,7 @@ def read_puzzles(path: Path) -> Iterator[dict[str, Any]]:
     Raises:
         InvalidRequest: A line is no puzzle. The message names it.
     """
-    lines = (plain(line) for line in TextFile(path).lines())
+    lines = (plain(line).replace("\0", "") for line in TextFile(path).lines())
     head = []
     for line in lines:
         head.append(line)
@@ -50,10 +52,14 @@ def _from_epd(lines: Iterable[str], path: Path) -> Iterator[dict[str, Any]]:
         if not line or line.startswith(("#", "%", ";", "//")):
             continue
         operations = epd_operations(line)
-        best, avoid = (operations.get(name, "").replace(",", " ").split() for name in ("bm", "am"))
+        best, avoid = (_moves(operations.get(name, "")) for name in ("bm", "am"))
         if not (best or avoid):
             raise InvalidRequest(f"Line {number} of {path} has no bm, which names the best move.")
         yield {"puzzle_id": operations.get("id"), "fen": line, "best": best, "avoid": avoid}
+
+
+def _moves(operands: str) -> list[str]:
+    return [one for one in operands.replace(",", " ").split() if not _NO_MOVE.fullmatch(one)]
 
 
 def _from_table(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[dict[str, Any]]:
