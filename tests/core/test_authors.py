@@ -109,6 +109,20 @@ def test_a_thread_started_at_import_still_runs_in_each_session(tmp_path):
         assert "starts a thread (helper_0)" in server.log()
 
 
+def test_a_progress_bar_at_import_leaves_sessions_able_to_fork(tmp_path):
+    body = """
+    import tqdm, tqdm.auto
+    for bar in (tqdm.tqdm, tqdm.auto.tqdm):
+        list(bar(range(3)))
+    serve(create_app(lambda: Plain(sum(tqdm.tqdm(range(4)))), Push, Seen))
+    """
+    with script(tmp_path, body) as server, GenericEnvClient(server.url) as env:
+        assert mode(server) == "handover"
+        env.reset()
+        with env.fork() as copy:
+            assert copy.reset().observation["value"] == 6
+
+
 def test_sessions_do_not_share_a_pipe_opened_at_import(tmp_path):
     body = """
     import subprocess

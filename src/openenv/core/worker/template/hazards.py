@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import threading
 
 from openenv.core.worker.copying import descriptors, mappings, threads
@@ -22,6 +23,7 @@ class ImportWatch:
 
         It ends idle thread pools, so call ``threads.resume_pools`` in whatever process plays on.
         """
+        _release_tqdm()
         names = [one.name for one in threading.enumerate() if one is not threading.current_thread()]
         if names:
             return f"starts a thread ({', '.join(names)})"
@@ -39,6 +41,25 @@ class ImportWatch:
                 return f"makes writable shared memory ({one.path})"
         native = threads.native_threads(Declared())
         return f"starts a library's own threads ({native})" if native else None
+
+
+def _release_tqdm() -> None:
+    """End the thread that tqdm starts again by need, and drop the lock that it shares with forks.
+
+    A session that was killed while it drew a bar would keep that lock from all others.
+    """
+    if not (tqdm := sys.modules.get("tqdm.std")):
+        return
+    for thread in threading.enumerate():
+        if isinstance(thread, tqdm.TMonitor):
+            thread.exit()
+    default = tqdm.TqdmDefaultWriteLock
+    default.mp_lock = None
+    kinds = [tqdm.tqdm]
+    for kind in kinds:  # Each subclass has a lock of its own.
+        kinds += kind.__subclasses__()
+        if isinstance(lock := vars(kind).get("_lock"), default):
+            lock.locks = [default.th_lock]
 
 
 def accept_what_is_held() -> None:
