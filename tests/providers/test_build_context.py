@@ -105,9 +105,31 @@ def test_uv_sources_and_a_src_layout_are_installed(export, tmp_path):
     assert [one["project"]["dependencies"] for one in staged] == [[], ["shared>=1", "game"]]
 
 
+DYNAMIC = "[project]\nname = 'x'\ndynamic = ['dependencies']\n"
+FROM_FILES = DYNAMIC + "[tool.setuptools.dynamic]\ndependencies.file = "
+ITSELF = "file:///opt/openenv/local/0/my%20env"
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        ({"pyproject.toml": FROM_FILES + "['deps/a.txt', 'b.in']"}, ["six", "idna"]),
+        ({"pyproject.toml": FROM_FILES + "'b.in'", "requirements.txt": "pytest"}, ["idna"]),
+        ({"pyproject.toml": DYNAMIC + "[tool.hatch.metadata.hooks.custom]"}, [ITSELF]),
+        ({"pyproject.toml": "[tool.poetry.dependencies]\nsix = '^1'"}, [ITSELF]),
+        ({"setup.py": "from setuptools import setup; setup(install_requires=['six'])"}, [ITSELF]),
+        ({"setup.py": "", "requirements.txt": "six"}, ["six"]),
+    ],
+)
+def test_dynamic_dependencies_are_read_or_left_to_the_backend(export, files, lines):
+    context = export({"deps/a.txt": "openenv-core\nsix\n", "b.in": "idna", **files})
+    assert requirements(context) == [RUNTIME, *lines]
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        ({"pyproject.toml": FROM_FILES + "'none.txt'"}, "none.txt, which is missing"),
         ({"pyproject.toml": "[project]\nname = \n"}, "not valid TOML.*line 2"),
         ({"pyproject.toml": "[project]\ndependencies = 'six'"}, "not a list"),
         (pyproject("six >>> 1"), "bad dependency"),

@@ -20,6 +20,7 @@ from openenv.core.containers.images.requirements import (
     Dependency,
     declared_lines,
     drop_runtime_from_files,
+    only_its_backend_knows,
     read_dependencies,
     runtime_requirement,
 )
@@ -52,8 +53,9 @@ def write_runtime(project: Project, folder: Path, seen_at: PurePath | None = Non
 def write_installation(project: Project, folder: Path, seen_at: PurePath | None = None) -> Path:
     """Add the project's dependencies to the runtime. Return the requirements file for both."""
     dependencies = [one for one in read_dependencies(project) if not runtime_requirement(one.line)]
-    # A project is served from its folder, which leaves only a src layout to install.
-    if "build-system" in project.pyproject and (project.folder / "src").is_dir():
+    # A project is served from its folder, so most need not be installed.
+    has_src = "build-system" in project.pyproject and (project.folder / "src").is_dir()
+    if has_src or only_its_backend_knows(project):
         dependencies.append(Dependency("{}", project.folder))
     lines = write_runtime(project, folder, seen_at)
     copies: dict[Path, Path] = {}

@@ -67,7 +67,26 @@ def read_dependencies(project: Project) -> list[Dependency]:
     return _from_requirements_file(project)
 
 
+def only_its_backend_knows(project: Project) -> bool:
+    """Whether it takes a build to learn its dependencies, so that it must itself be installed."""
+    if "dependencies" in project.metadata.get("dynamic", ()):
+        return not _files_for_setuptools(project)
+    if project.metadata or _from_requirements_file(project):
+        return False
+    poetry = project.pyproject.get("tool", {}).get("poetry", {})
+    return "dependencies" in poetry or (project.folder / "setup.py").is_file()
+
+
+def _files_for_setuptools(project: Project) -> list[Path]:
+    dynamic = project.pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {})
+    names = dynamic.get("dependencies", {}).get("file", [])
+    return [project.folder / name for name in ([names] if isinstance(names, str) else names)]
+
+
 def _from_requirements_file(project: Project) -> list[Dependency]:
+    if files := _files_for_setuptools(project):
+        where = (project.folder / "pyproject.toml",)
+        return [one for path in files for one in _from_file(path, project.folder, where)]
     for name in _REQUIREMENTS_FILES:
         if (path := project.folder / name).is_file():
             return list(_from_file(path, project.folder, ()))
