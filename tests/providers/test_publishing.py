@@ -246,6 +246,20 @@ PATTERNS = ["*.x", "a.x", "d", "d/", "/e", "d/e", "**/a.x", "d/**", "*/b.y", "[a
 PATTERNS += ["d/**/c", "e/"]
 
 
+ONLY_GITS = [
+    "[^a].?",
+    r"\c",
+    "[[:alpha:]].x",
+    "[![:digit:]].y",
+    "A.X",
+    "**.x",
+    "c  ",
+    "[a",
+    "e/**/",
+]
+ONLY_GITS += ["/**/a.x", "/**/e/"]
+
+
 def random_lines(chance, *more):
     lines = chance.choices([*PATTERNS, *more], k=chance.randint(1, 4))
     return ["!" * (chance.random() < 0.3) + line for line in lines]
@@ -259,7 +273,7 @@ def test_what_is_ignored_is_what_git_ignores(project, tmp_path):
     for seed in range(25):
         chance = random.Random(seed)
         rules = {
-            place: "\n".join(random_lines(chance, "[^a].?", r"\c") if chance.random() < 0.5 else [])
+            place: "\n".join(random_lines(chance, *ONLY_GITS) if chance.random() < 0.5 else [])
             for place in [*places, "../home/.config/git/ignore"]
         }
         write_files(top, rules)
@@ -271,6 +285,25 @@ def test_what_is_ignored_is_what_git_ignores(project, tmp_path):
 def test_an_environment_in_an_ignored_folder_is_still_published(project):
     write_files(project.parent, {".git/HEAD": "", ".gitignore": "*\n*.pem\n", "my env/a.pem": ""})
     assert kept(project, published=True) == {".gitignore", *kept(PROBE)}
+
+
+@pytest.mark.parametrize(
+    ("line", "ignored"),
+    [
+        ("**.y", "b.y d/b.y e/d/b.y"),
+        ("[!a].?", "a.x"),
+        ("[^a].?", "b.y"),
+        ("[[:alpha:]].x", "a.x"),
+        ("A.X", ""),
+        ("  ./d/../c/ ", "c"),
+        (r"\c", "c"),
+        ("**/e", "d/e/a.x d/e/c e/a.x e/d/b.y"),
+        (".", ""),
+    ],
+)
+def test_where_dockers_own_matcher_differs_from_git_or_docker_py(tmp_path, line, ignored):
+    write_files(tmp_path, {**dict.fromkeys(TREE, ""), ".dockerignore": line})
+    assert {*TREE} - kept(tmp_path) == {*ignored.split()}
 
 
 def test_what_is_ignored_is_what_docker_ignores(tmp_path):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
 from pathlib import Path
-
-import webencodings
 
 
 def decode_text(data: bytes) -> str:
@@ -24,8 +23,8 @@ def decode_text(data: bytes) -> str:
 
 
 def decode_unicode(data: bytes) -> str:
-    """Decode a project's file as UTF-8 or marked UTF-16. Any other byte becomes U+FFFD."""
-    return str(webencodings.decode(data, "utf-8")[0])
+    """Decode a project's file as UTF-8, UTF-16 or UTF-32. Any other byte becomes U+FFFD."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def read_text(path: Path) -> str:

@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from posixpath import normpath
+from typing import TYPE_CHECKING
 
 from openenv.core._util.text_files import read_text
-from openenv.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from gitmatch import Pattern
 
 _GITIGNORE = ".gitignore"
 
 
 @dataclass(frozen=True)
 class _Rule:
-    """One line. pathspec is not used, as it keeps some files of folders that git ignores."""
+    """One line of an ignore file, which speaks of the paths below ``base``."""
 
     base: Path
-    parts: tuple[str, ...]
-    ignores: bool
-    only_folders: bool = False
+    pattern: Pattern[str]
+
+    @property
+    def ignores(self) -> bool:
+        return not self.pattern.negative
 
     def matches(self, path: Path) -> bool:
-        names = path.relative_to(self.base).parts
-        ends = {0}  # How many names the parts so far can stand for.
-        for place, part in enumerate(self.parts, 1):
-            if part != "**":
-                ends = {n + 1 for n in ends if n < len(names) and fnmatchcase(names[n], part)}
-            elif ends:  # At the end, it stands for at least one.
-                ends = set(range(min(ends) + (place == len(self.parts)), len(names) + 1))
-        return len(names) in ends and (not self.only_folders or _is_folder(path))
+        return self.pattern.match(path.relative_to(self.base).as_posix(), _is_folder(path))
 
 
 class DockerIgnored:
@@ -43,10 +39,8 @@ class DockerIgnored:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._rules = [
-            _Rule(folder, tuple(normpath(pattern.strip()).strip("/").split("/")), ignores)
-            for pattern, ignores in _patterns(folder / ".dockerignore")
-        ]
+        lines = [line for line in _lines(folder / ".dockerignore") if not line.startswith("#")]
+        self._rules = _rules([_as_git_writes_it(line) for line in lines if line.strip()], folder)
 
     def __call__(self, path: Path) -> bool:
         with_parents = [one for one in (path, *path.parents) if self._folder in one.parents]
@@ -83,26 +77,31 @@ def _last_says(rules: list[_Rule], path: Path) -> bool:
     return next((rule.ignores for rule in applying if rule.matches(path)), False)
 
 
-def _patterns(file: Path) -> list[tuple[str, bool]]:
-    """Return each line as ``fnmatch`` writes it, and whether it ignores or brings back."""
-    found = []
-    for line in map(str.strip, read_text(file).splitlines() if file.is_file() else []):
-        if line and not line.startswith("#"):
-            if "[:" in line:
-                raise InvalidRequest(f"In {file}, write the class in {line!r} as a range: [0-9].")
-            pattern = line.removeprefix("!").replace("[^", "[!")
-            pattern = re.sub(r"\\(.?)", lambda escaped: glob.escape(escaped[1] or " "), pattern)
-            found.append((pattern, not line.startswith("!")))
-    return found
+def _lines(file: Path) -> list[str]:
+    return read_text(file).split("\n") if file.is_file() else []
+
+
+def _rules(lines: list[str], base: Path) -> list[_Rule]:
+    if not lines:
+        return []
+    import gitmatch  # pathspec lacks classes such as [:digit:], and docker-py ignores case.
+
+    # It takes a leading /**/ for an absolute path. To git, that is the same as **/.
+    compiled = gitmatch.compile(re.sub(r"^(!?)/(?=\*\*/.)", r"\1", line) for line in lines)
+    return [_Rule(base, pattern) for pattern in compiled.patterns]
+
+
+def _as_git_writes_it(line: str) -> str:
+    """Docker starts at the top, takes ``[!`` literally, and reads ``**.log`` as a suffix."""
+    line = line.strip()
+    pattern = normpath(line.removeprefix("!").strip()).strip("/").replace("[!", r"[\!")
+    pattern = re.sub(r"^\*\*(?=[^/*])", "**/*", pattern)
+    return f"{'!' * line.startswith('!')}/{pattern}"
 
 
 def _git_rules(file: Path, base: Path) -> list[_Rule]:
-    rules = []
-    for pattern, ignores in _patterns(file):
-        anywhere = () if "/" in pattern.rstrip("/") else ("**",)
-        parts = (*anywhere, *pattern.strip("/").split("/"))
-        rules.append(_Rule(base, parts, ignores, only_folders=pattern.endswith("/")))
-    return rules
+    # Git would take an indent for a part of the name, and publish what its author meant to keep.
+    return _rules([line.lstrip() for line in _lines(file)], base)
 
 
 def _outer_rules(folder: Path) -> list[_Rule]:
