@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tests.dependencies.support import EXTRAS, pins_in, requirements, run, uv
+from tests.support.endpoint import running_endpoint, says
 from tests.support.reference import QUIET
 from tests.support.servers import ROOT, running_command
 
@@ -68,6 +69,14 @@ def test_a_bridge_records_films_and_exports(venvs):
     venv.openenv("run", "atari_env", "--max-steps", "5", "--video", "pong.mp4")
     with av.open(venv.folder / "pong.mp4") as film:
         assert len(list(film.decode(video=0))) == 6
+
+
+def test_a_model_is_evaluated_past_an_abort(venvs):
+    replies = iter([says("0", finish_reason="abort"), says("1")])
+    with running_endpoint(lambda request: next(replies)) as endpoint:
+        flags = ["--model", "m", "--model-url", endpoint.url, "--max-steps", "1", "--out", "run"]
+        printed = venvs["everything"].openenv("eval", "gym:CartPole-v1", *flags, "--json")
+    assert json.loads(printed)["mean_return"] == 1
 
 
 FIRST_SDK = """

@@ -126,8 +126,8 @@ REPLIES = {
 #: The status, the end or fault, the return, and how often the reply is asked for.
 OUTCOMES = {
     "full": ("ok", "context_full", 0, 1),
-    "cut": ("ok", "forfeit", -1, 2),
-    "unreadable": ("ok", "forfeit", -1, 2),
+    "cut": ("ok", "forfeit", 0, 2),
+    "unreadable": ("ok", "forfeit", 0, 2),
     "abort": ("error", "endpoint", None, 3),
     "overload": ("error", "endpoint", None, 3),
     "filter": ("error", "endpoint", None, 1),
@@ -147,7 +147,7 @@ def test_each_servers_reply_is_laid_to_the_right_party(quiz, endpoint, tmp_path,
 
     endpoint.answer = answer
     tasks = [{"prompt": server} for server in asked]
-    options = {"number": 7, "tries": 9, "bounds": [-1, 1]}
+    options = {"number": 7, "tries": 9, "bounds": [0, 1]}
     model = Model("m", endpoint.url, retries=2)
     summary = evaluate(quiz, tmp_path, model, tasks=tasks, options=options, max_refusals=2)
     found = {

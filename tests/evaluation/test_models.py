@@ -89,6 +89,13 @@ def test_as_many_refusals_as_the_limit_of_steps_are_a_forfeit(quiz, endpoint, tm
     assert (summary["mean_turns"], summary["ends"]) == (3, {"forfeit": 1})
 
 
+def test_code_in_an_observation_reaches_the_model_as_text(quiz, endpoint, tmp_path):
+    code = 'def f():\n    return "a\\n"\n'
+    requests = script(endpoint, says("7"))
+    evaluate(quiz, tmp_path, Model("m", endpoint.url), options={"note": code})
+    assert code in requests[0]["messages"][-1]["content"]
+
+
 def test_pictures_follow_the_results_as_images(quiz, endpoint, tmp_path):
     requests = script(endpoint, *[calls(("step", {"answer": "no"}))] * 2)
     evaluate(quiz, tmp_path, Model("m", endpoint.url, images=True), options={"tries": 2})

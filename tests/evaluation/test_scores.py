@@ -53,13 +53,15 @@ def test_only_refusals_in_a_row_are_a_forfeit(quiz, endpoint, tmp_path):
     assert (summary["mean_return"], summary["refused_actions"], summary["forfeits"]) == (1, 8, 0)
 
 
-@pytest.mark.parametrize(("first", "cost"), [("no", 1), ("refuse", 0)])
-def test_filling_the_context_is_no_way_out(quiz, endpoint, tmp_path, first, cost):
+@pytest.mark.parametrize(
+    ("first", "cost", "lowest"), [("no", 1, None), ("no", 0, -9), ("refuse", 0, 0)]
+)
+def test_filling_the_context_is_no_way_out(quiz, endpoint, tmp_path, first, cost, lowest):
     script(endpoint, says(first), FULL)
-    options = {"tries": 9, "cost": cost, "bounds": [-9, 1]}
+    options = {"tries": 9, "cost": cost, "bounds": [lowest, 1]}
     summary = evaluate(quiz, tmp_path, Model("m", endpoint.url), options=options)
     assert (summary["ends"], summary["forfeits"]) == ({"context_full": 1}, 1)
-    assert summary["mean_return"] == -9
+    assert summary["mean_return"] == lowest
 
 
 def test_a_policy_that_raises_is_an_error_that_counts_against_it(quiz, tmp_path):

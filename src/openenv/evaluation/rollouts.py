@@ -262,7 +262,8 @@ class Rollouts:
             raise OpenEnvError(f"The rewards add up to {row['return']}.")
         stopped_early = chosen is None and row["end"] in ("context_full", "no_action", "timeout")
         # There, the rewards so far would beat those of a player that went on.
-        it_pays = refusals.steps_cost or (row["end"] == "context_full" and not refusals.has_played)
+        it_pays = refusals.steps_cost or (start.description.lowest_return or 0) < 0
+        it_pays |= row["end"] == "context_full" and not refusals.has_played
         if refusals.forfeited or (stopped_early and it_pays):
             row |= _forfeit(start)
         return row
