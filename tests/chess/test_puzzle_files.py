@@ -17,6 +17,7 @@ POSITION = "6k1/5ppp/8/8/8/8/2P5/R3K3 w - -"
         (" 0 1 bm Ra8+ dm 1", "Ra8+", "", None),
         (" ; bm Ra8\0", "Ra8", "", None),
         (" ; bm Ra8\n\0\0", "Ra8", "", None),
+        (" bm Ra8;\n```\n", "Ra8", "", None),
         (" 0 1;bm Ra8 # !!;id one", "Ra8", "", "one"),
         (" dm 1 bm Ra8 am Ra7 id one", "Ra8", "Ra7", "one"),
         (' bm Ra8 c3 c4 c0 "am Ra8" id "a; bm Ra7"', "Ra8 c3 c4", "", "a; bm Ra7"),

@@ -19,6 +19,8 @@ _LICHESS_COLUMNS = ["puzzleid", "fen", "moves", "rating"]
 _UCI_MOVES = re.compile(r"(?:[a-h][1-8][a-h][1-8][nbrq]?\s*){2,}", re.IGNORECASE)
 #: Marks that stand apart from their move, and words between moves.
 _NO_MOVE = re.compile(r"[+#!?]+|\+-|-\+|\$\d+|e\.?p\.?|or")
+#: Padding, and the fence around what was copied from a chat.
+_NO_TEXT = re.compile(r"\0|^```.*")
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 
@@ -29,7 +31,7 @@ def read_puzzles(path: Path) -> Iterator[dict[str, Any]]:
     Raises:
         InvalidRequest: A line is no puzzle. The message names it.
     """
-    lines = (plain(line).replace("\0", "") for line in TextFile(path).lines())
+    lines = (_NO_TEXT.sub("", plain(line)) for line in TextFile(path).lines())
     head = []
     for line in lines:
         head.append(line)
