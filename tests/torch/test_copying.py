@@ -120,3 +120,12 @@ def test_jax_at_import_falls_back_to_spawning(tmp_path):
         assert run(env, JAX) == 400**3
         with pytest.raises(Unsupported, match="importing the environment starts"):
             env.fork()
+
+
+def test_sessions_fork_after_a_data_set_was_mapped_at_import(tmp_path):
+    code = "import datasets; rows = datasets.Dataset.from_dict({'x': [1, 2]}).map(dict)"
+    with serving_after(code, tmp_path, {"HF_HUB_OFFLINE": "1"}) as server, connect(server) as env:
+        assert "(handover)" in server.log()
+        assert run(env, f"{code}; out = len(rows)") == 2
+        with env.fork() as copy:
+            assert run(copy, f"{code}; out = rows[1]['x']") == 2
