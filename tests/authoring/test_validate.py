@@ -8,6 +8,7 @@ import pytest
 
 from tests.authoring import faulty_wire
 from tests.authoring.support import openenv, write
+from tests.support import manual
 from tests.support.servers import running_server
 
 pytestmark = pytest.mark.extended
@@ -44,6 +45,12 @@ def assert_only_failure(checks, name, expected):
 
 def test_a_sound_environment_passes_every_check(url):
     assert len(having("passed", with_fault(url, "sound"))) == 14
+
+
+def test_the_readmes_example_passes(tmp_path, monkeypatch):
+    manual.save_files(manual.README, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert not having("failed", validate("guess:app"))
 
 
 def test_an_action_may_contain_itself(tmp_path):

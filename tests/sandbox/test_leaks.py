@@ -15,7 +15,6 @@ import pytest
 
 from openenv.core import GenericEnvClient
 from openenv.errors import Unauthorized
-from tests.authoring.support import openenv
 from tests.providers.support import write_files
 from tests.support.servers import running_server
 
@@ -137,11 +136,3 @@ def test_which_servers_need_a_token(tmp_path, monkeypatch, line, anonymous, need
     # As under plain uvicorn, only the request says where it arrived. This client has no socket.
     client = TestClient(create_app(Environment, Action, Observation), base_url="http://192.0.2.1")
     assert client.get("/list_environments").status_code == (401 if needed else 200)
-
-
-def test_a_benchmark_with_only_a_test_split_validates(tmp_path):
-    assert openenv("init", "exam_env", "--template", "code", "-o", tmp_path).status == 0
-    tasks = tmp_path / "exam_env/server/tasks.py"
-    tasks.write_text(tasks.read_text().replace('split="train"', 'split="test"'))
-    done = openenv("validate", tmp_path / "exam_env", "--max-steps", 3)
-    assert done.status == 0, done.out

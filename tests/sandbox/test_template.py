@@ -106,6 +106,21 @@ def test_it_validates_and_its_own_files_work(package):
     assert_ruff_is_content(".", cwd=package)
 
 
+@pytest.mark.parametrize("needs_a_task", [False, True])
+def test_a_benchmark_with_only_a_test_split_validates(tmp_path, needs_a_task):
+    assert openenv("init", "exam_env", "--template", "code", "-o", tmp_path).status == 0
+    edits = [("tasks", 'split="train"', 'split="test"')]
+    if needs_a_task:
+        edits += [("exam_env_environment", "training or list(TASKS)", 'self.list_tasks("train")')]
+    for module, old, new in edits:
+        path = tmp_path / f"exam_env/server/{module}.py"
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+    done = openenv("validate", tmp_path / "exam_env", "--max-steps", 2)
+    assert done.status == 0, done.out
+    assert ("first of the split 'test'" in done.out) == needs_a_task
+
+
 @pytest.mark.extended
 def test_the_manuals_group_of_rollouts(package):
     example = manual.code(ROOT / "docs/sandbox.md", "python", __file__)

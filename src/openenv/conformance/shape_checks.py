@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
 from typing import Any
 
@@ -16,7 +18,8 @@ from openenv.conformance import trajectories
 from openenv.conformance.outcomes import Failure, Flaw, Skip
 from openenv.conformance.probe import Probe, Result, Subject, brief, episode_id
 from openenv.core.env.description import inline_root
-from openenv.errors import InvalidRequest, Unsupported
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.evaluation.tasks import split_tasks
 
 #: Zero is among them because `if seed:` ignores it.
 _SEEDS = (0, 1, 2)
@@ -103,21 +106,39 @@ def _check_observation(subject: Subject, result: Result, call: str) -> None:
     _check_fit(schema, listed | result["observation"], f"the observation from {call}")
 
 
-def reset(subject: Subject) -> None:
+def reset(subject: Subject) -> str | None:
     """reset starts an episode, with an observation that fits its schema"""
+    note = None
     with subject.session(arrays=False) as probe:
         try:
             result = probe.reset(_SEEDS[0])
         except InvalidRequest as error:
-            raise Failure(
-                f"reset was refused: {error}",
-                "Accept seed and episode_id. Give other options defaults, or pass them with --set.",
-            ) from None
+            if not (split := _choose_a_task(probe)):
+                raise Failure(
+                    f"reset was refused: {error}",
+                    "Accept seed and episode_id. Give other options defaults, or pass them with "
+                    "--set.",
+                ) from None
+            result = probe.reset(_SEEDS[0])
+            note = f"It needs a task, so the checks play the first of the split {split!r}."
     if result["done"]:
         raise Failure(
             "The episode is done as soon as it is reset.", "Return done=False from reset."
         )
     _check_observation(subject, result, "reset")
+    return note
+
+
+def _choose_a_task(probe: Probe) -> str | None:
+    """Add the first listed task to the plan, if reset accepts it. Return its split."""
+    plan = probe.subject.plan
+    with contextlib.suppress(OpenEnvError, Failure, IndexError):
+        split = probe.env.splits()[0]
+        options = {**split_tasks(probe.env, split, probe.env.describe())[0], **plan.options}
+        probe.reset(_SEEDS[0], **options)
+        probe.subject.plan = dataclasses.replace(plan, options=options)
+        return str(split)
+    return None
 
 
 def description(subject: Subject) -> None:
