@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from openenv.bridges import replaying
+import openenv
 from openenv.bridges.gym_recipe import Recipe
 from openenv.bridges.gym_registry import find_source
 from openenv.bridges.gym_server import GymAction, GymEnvironment
@@ -15,9 +15,11 @@ from openenv.bridges.pettingzoo_server import PettingZooEnvironment
 from openenv.core.env.agents import MultiAgentAction
 from openenv.core.protocol import codec, values
 from openenv.core.worker.session.exports import export_kind
-from openenv.errors import InvalidRequest, Unsupported
+from openenv.errors import InvalidRequest
+from openenv.saving.errors import Refused
+from openenv.saving.saver import for_a_client
 from tests.state.authored import dice
-from tests.state.playing import DICE, FIXTURES, continues, same, session
+from tests.state.playing import DICE, continues, session
 
 
 def gym_env(source, exposed=()):
@@ -107,42 +109,26 @@ def test_an_openspiel_game_that_keeps_its_generator_to_itself_has_no_export():
 @pytest.mark.parametrize("source", ["seed", "own"])
 def test_a_served_episode_with_no_seed_continues_in_a_new_process(url_of, source):
     with session(url_of(DICE)) as env, session(url_of(DICE)) as other:
-        assert env.describe().export == "replay"
+        assert env.describe().export == "direct"
         for _ in range(2):
             env.reset(source=source, max_episode_steps=5)
             env.step({"action": 1})
         continues(env, other, lambda _: {"action": 0}, 8)
 
 
-@pytest.mark.parametrize(
-    ("source", "step", "words"),
-    [("urandom", 3, "step 3 gave another result"), ("secret", 4, "another value in secret")],
-)
-def test_one_that_draws_from_urandom_gets_an_error(url_of, source, step, words):
-    with session(url_of(DICE)) as env, session(url_of(DICE)) as other:
-        env.reset(seed=1, source=source)
-        for _ in range(4):
-            env.step({"action": 1})
-        other.reset(seed=2)
-        with other.fork() as untouched:
-            with pytest.raises(Unsupported, match=f"cannot be restored exactly.*{words}") as caught:
-                other.restore(env.checkpoint())
-            assert caught.value.details == {"checkpoint": "replay", "step": step}
-            assert same(other.step({"action": 0}), untouched.step({"action": 0}))
-
-
-def test_a_counter_that_runs_across_episodes_is_carried_but_no_constant_is():
-    env, other = (gym_env(lambda: dice("curriculum")) for _ in range(2))
-    for steps in (7, 0, 1, 0):
-        env.reset()
-        for _ in range(steps):
-            env.step(GymAction(action=0))
-    saved = sent(env)
-    assert saved["episode"]["carried"]["0:Dice.total_steps"] == 8
-    saved["episode"]["carried"]["0:Dice.bonus"] = 100
-    assert not other.import_state(saved)
-    for _ in range(4):
-        assert other.step(GymAction(action=0)) == env.step(GymAction(action=0))
+@pytest.mark.parametrize("source", ["secret", "listed", "curriculum"])
+def test_what_earlier_episodes_left_is_restored_with_no_warning(url_of, source):
+    url = url_of(DICE, "--expose", "secret,seeds")
+    with openenv.make(url, source=source) as env, openenv.make(url) as other:
+        for seed in (0, 1, None):
+            env.reset(seed=seed)
+            for _ in range(4):
+                env.step(1)
+        other.load_state_dict(env.state_dict())
+        for name in ("secret", "seeds"):
+            assert other.get_wrapper_attr(name) == env.get_wrapper_attr(name)
+        for _ in range(12):
+            assert other.step(0)[0] == env.step(0)[0]
 
 
 def test_a_wrappers_running_statistics_are_carried():
@@ -162,69 +148,43 @@ def test_a_wrappers_running_statistics_are_carried():
         assert other.step(action) == env.step(action)
 
 
-def test_a_checkpoint_of_version_1_still_loads(url_of):
-    with session(url_of(DICE)) as env, session(url_of(DICE)) as played:
-        env.restore((FIXTURES / "dice-v1.checkpoint").read_bytes())
-        played.reset(seed=5, source="curriculum")
-        for _ in range(2):
-            for action in [1, 0] * 3:
-                played.step({"action": action})
-            played.reset()
-        played.step({"action": 1})
-        assert same(env.step({"action": 0}), played.step({"action": 0}))
-
-
-def test_what_else_earlier_episodes_left_is_warned_of(url_of):
-    with session(url_of(DICE)) as env, session(url_of(DICE)) as other:
-        for seed in range(3):
-            env.reset(seed=seed, source="listed")
-        with pytest.warns(UserWarning, match="another value in seeds"):
-            other.restore(env.checkpoint())
-
-
 @pytest.mark.extended
-def test_gymnasiums_atari_is_exact_with_a_seed_and_refused_with_none():
-    env, other = gym_env("ale_py:ALE/Pong-v5"), gym_env("ale_py:ALE/Pong-v5")
+@pytest.mark.parametrize("game", ["Pong", "Breakout"])
+def test_gymnasiums_atari_continues_exactly_with_its_sticky_actions(game):
+    env, other = gym_env(f"ale_py:ALE/{game}-v5"), gym_env(f"ale_py:ALE/{game}-v5")
+    chance = random.Random(0)
     env.reset(seed=1)
-    for _ in range(6):
-        env.step(GymAction(action=2))
-    assert not other.import_state(sent(env))
-    assert other.step(GymAction(action=3)) == env.step(GymAction(action=3))
     env.reset()
-    with pytest.raises(Unsupported, match="other random numbers to come, in ale"):
+    for _ in range(20):  # One frame in four repeats an action that ALE's own state leaves out.
         other.import_state(sent(env))
+        np.testing.assert_equal(other.render(), env.render())
+        for _ in range(chance.randrange(1, 9)):
+            action = GymAction(action=chance.randrange(4))
+            assert other.step(action) == env.step(action)
+        env, other = other, env
+        other.step(GymAction(action=1))
 
 
-def test_attributes_that_were_set_and_called_are_replayed_where_they_are_exposed():
-    env, other = gym_env(dice, ["*"]), gym_env(dice, ["bonus", "raise_bonus"])
+def test_attributes_that_were_set_and_called_are_restored_where_they_are_exposed():
+    env, other = gym_env(dice, ["*"]), gym_env(dice)
     env.real_environment({}).set_wrapper_attr("bonus", 3)
-    env.reset(seed=1)
-    env.step(GymAction(action=0))
-    env.real_environment({}).get_wrapper_attr("raise_bonus")(4)
-    assert not other.import_state(sent(env))
-    assert other.step(GymAction(action=0)).reward == 7
-    with pytest.raises(InvalidRequest, match="'bonus', which this server does not --expose"):
-        gym_env(dice).import_state(sent(env))
-    env.real_environment({}).get_wrapper_attr("raise_bonus")(4)
-    env.reset(seed=2)
-    assert not other.import_state(sent(env))
+    for seed in range(2):
+        env.reset(seed=seed)
+        env.real_environment({}).get_wrapper_attr("raise_bonus")(4)
+    with for_a_client(()), pytest.raises(Refused, match="'bonus', which this server does not"):
+        other.import_state(sent(env))
+    with for_a_client(["bonus", "raise_bonus"]):
+        other.import_state(sent(env))
     assert other.step(GymAction(action=0)).reward == 11
-
-
-def test_calls_that_a_checkpoint_no_longer_holds_make_a_difference_an_error():
-    env = gym_env(dice, ["*"])
-    for _ in range(2):
-        env.real_environment({}).get_wrapper_attr("remember")(1)
-        env.reset(seed=1)
-    with pytest.raises(Unsupported, match="another value in seeds"):
-        gym_env(dice, ["*"]).import_state(sent(env))
 
 
 def test_a_checkpoint_brings_no_setting_that_a_reset_could_not():
     env = gym_env(lambda **anything: dice())
     env.reset()
+    saved = sent(env)
+    saved["env"]["settings"] = {"xml_file": "model.xml"}
     with pytest.raises(InvalidRequest, match="could name one of the server's files"):
-        env.import_state(sent(env) | {"settings": {"xml_file": "model.xml"}})
+        env.import_state(saved)
 
 
 def test_a_vectors_steps_and_autoresets_are_in_the_episode():
@@ -237,15 +197,3 @@ def test_a_vectors_steps_and_autoresets_are_in_the_episode():
         env.step_into(reused, out)
     other.import_state(sent(env))
     assert other.step(GymAction(action=reused)) == env.step(GymAction(action=reused))
-
-
-def test_an_endless_episode_stops_being_kept(monkeypatch):
-    monkeypatch.setattr(replaying, "_MAX_BYTES", 1000)
-    env = gym_env(dice)
-    env.reset()
-    for _ in range(20):
-        env.step(GymAction(action=0))
-    with pytest.raises(Unsupported, match="past the 9 steps that are kept"):
-        env.export_state()
-    env.reset()
-    assert sent(env)["episode"]["actions"] == []

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ConfigDict
 
 from openenv.core.env.models import Settings
+from openenv.saving.guard import NAMES_A_PATH
 
 #: These mean something else to a reset, or to the model of the settings.
 _RESERVED = re.compile(r"_.*|model_.*|render_mode|seed|episode_id|options|merge|copy|json|schema")
-_NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
 _LOOKS_LIKE_A_PATH = re.compile(r"[/\\]|^[~.]|\.[A-Za-z]\w*$")
 
 
@@ -23,13 +23,13 @@ class OpenSettings(Settings):
 
 def is_withheld(name: str) -> bool:
     """Whether an argument's name is reserved, or suggests one of the server's files."""
-    return bool(_RESERVED.fullmatch(name) or _NAMES_A_PATH.search(name))
+    return bool(_RESERVED.fullmatch(name) or NAMES_A_PATH.search(name))
 
 
 def mentions_a_path(value: Any) -> bool:
     """Whether any text in a value, or any of its keys, could name a file."""
     if isinstance(value, dict):
-        named = any(_NAMES_A_PATH.search(str(key)) for key in value)
+        named = any(NAMES_A_PATH.search(str(key)) for key in value)
         return named or mentions_a_path([*value, *value.values()])
     if isinstance(value, list | tuple | set | frozenset):
         return any(map(mentions_a_path, value))

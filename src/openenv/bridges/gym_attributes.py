@@ -1,31 +1,25 @@
-"""A Gymnasium environment's attributes, with a note in its log of each use that may change it."""
+"""A Gymnasium environment's attributes, used in a way that its checkpoints know of."""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-from openenv.bridges.replaying import EpisodeLog
-from openenv.core.env.bridge import AttributeHolder
+from openenv.saving.saved_env import SavedEnv
 
 
-class LoggedAttributes:
-    """Stands for ``env`` as an ``AttributeHolder``."""
+class NotedAttributes:
+    """Stands for an environment as an ``AttributeHolder``."""
 
-    def __init__(self, env: AttributeHolder, log: EpisodeLog) -> None:
-        self._env, self._log = env, log
+    def __init__(self, saved: SavedEnv) -> None:
+        self._saved = saved
 
     def has_wrapper_attr(self, name: str) -> bool:
-        return self._env.has_wrapper_attr(name)
+        return bool(self._saved.env.has_wrapper_attr(name))
 
     def get_wrapper_attr(self, name: str) -> Any:
-        found = self._env.get_wrapper_attr(name)
-
-        def logged(*args: Any, **kwargs: Any) -> Any:
-            self._log.accessed("call", name, list(args), kwargs)
-            return found(*args, **kwargs)
-
-        return logged if callable(found) else found
+        found = self._saved.env.get_wrapper_attr(name)
+        return functools.partial(self._saved.use, "call", name) if callable(found) else found
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        self._log.accessed("set", name, [value], {"force": force})
-        return self._env.set_wrapper_attr(name, value, force=force)
+        return bool(self._saved.use("set", name, value, force=force))

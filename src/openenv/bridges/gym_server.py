@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import uuid
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from pydantic import Field
 
+from openenv.bridges import version_1
 from openenv.bridges.gym_arrays import plain_info, write_observation
-from openenv.bridges.gym_attributes import LoggedAttributes
+from openenv.bridges.gym_attributes import NotedAttributes
 from openenv.bridges.gym_handoff import unpack
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
-from openenv.bridges.gym_registry import cannot_draw, find_source, missing_library, render_fps
+from openenv.bridges.gym_registry import (
+    cannot_draw,
+    creator_of,
+    find_source,
+    missing_library,
+    render_fps,
+)
 from openenv.bridges.gym_spaces import from_gym
-from openenv.bridges.replaying import Access, EpisodeLog, Replayed
 from openenv.core.env.arrays import NDArray, equal
-from openenv.core.env.bridge import EVERYTHING, OWN_OPERATIONS, AttributeHolder, Bridge, is_exposed
+from openenv.core.env.bridge import EVERYTHING, AttributeHolder, Bridge
 from openenv.core.env.description import Description, Limits
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
@@ -28,6 +34,9 @@ from openenv.core.env.plain_data import to_data
 from openenv.core.env.spaces import Spaces
 from openenv.core.env_server.web_interface import create_web_interface_app
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.saving.saved_env import SavedEnv
+from openenv.saving.saver import shared_by
+from openenv.saving.shared import Shared
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -50,7 +59,26 @@ class GymObservation(Observation):
     )
 
 
-class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Replayed):
+class _Saved(msgspec.Struct):
+    env: dict[str, Any]
+    episode_id: str | None
+    steps: int
+    running: bool
+
+
+#: By the id of a recipe, which is kept with it. Its instances in this process share their globals.
+_SHARED: dict[int, tuple[Recipe, Shared]] = {}
+
+
+def _shared_by(recipe: Recipe) -> Shared:
+    if id(recipe) not in _SHARED:
+        source = recipe.source
+        makers = [source] if callable(source) else [creator_of(source)]
+        _SHARED[id(recipe)] = recipe, shared_by(*makers, *recipe.wrappers, dict(recipe.arguments))
+    return _SHARED[id(recipe)][1]
+
+
+class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     """A recipe's environment, whose constructor's arguments are the settings.
 
     It is built when it is first needed, as a client may have yet to give a required argument.
@@ -58,6 +86,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
 
     _env: Env
     _spaces: Spaces
+    _saved: SavedEnv
+    imports_atomically = True
 
     def __init__(self, recipe: Recipe, settings: type[Settings]) -> None:
         self._recipe, self._settings_cls = recipe, settings
@@ -71,7 +101,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         self._unnamed = False
         self._steps = 0
         self._running = False
-        self._log = EpisodeLog()
+        self._renew()
 
     def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
         self._owners, self._exposed = defaults, exposed
@@ -79,7 +109,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
 
     def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
         self._apply(settings)
-        return LoggedAttributes(self._env, self._log)
+        return NotedAttributes(self._saved)
 
     def reset(
         self,
@@ -103,12 +133,10 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
             chosen = self._spaces.action.from_field(action.action, keep_dtype=True)
         except ValueError as error:
             raise InvalidRequest(f"Invalid action: {error}") from None
-        kept = self._log.kept(action.action)
-        observation, reward, terminated, truncated, info = self._env.step(chosen)
+        observation, reward, terminated, truncated, info = self._saved.step(chosen)
         self._steps += 1
         self._running = not (terminated or truncated)
         number = np.asarray(reward, float).item()
-        self._log.stepped(kept, observation, number, terminated, truncated)
         return GymObservation(
             observation=observation,
             reward=number,
@@ -122,12 +150,10 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         """Take a vector's step: as ``step``, with the observation written to ``out``."""
         if not self._running:
             raise InvalidRequest("No episode is running. Call reset first.")
-        kept = action if type(action) is int else self._log.kept(action)
-        observation, reward, terminated, truncated, info = self._env.step(action)
+        observation, reward, terminated, truncated, info = self._saved.step(action)
         self._steps += 1
         self._running = not (terminated or truncated)
         number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
-        self._log.stepped(kept, observation, number, terminated, truncated)
         write_observation(self._spaces.observation, observation, out)
         return number, terminated, truncated, info and plain_info(info)
 
@@ -137,18 +163,28 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         write_observation(self._spaces.observation, observation, out)
         return plain_info(info)
 
+    @property
+    def imports_by_replay(self) -> bool:
+        """Whether it holds native state that only a replay can rebuild."""
+        return self._saved.replays
+
     def export_state(self) -> dict[str, Any]:
-        """Return what the current episode needs to be played again."""
-        env = None if self._changes is None else self._env
-        return self._log.export(env, self._changes, self.state.episode_id)
+        """Return all that the environment can reach."""
+        saved = _Saved(
+            self._saved.export_state(), self.state.episode_id, self._steps, self._running
+        )
+        return msgspec.structs.asdict(saved)
 
     def import_state(self, data: dict[str, Any]) -> list[str]:
-        """Play an exported episode again, and go on from there.
-
-        Raises:
-            Unsupported: It went differently.
-        """
-        return self._import(data)
+        """Go on from what ``export_state`` returned. If this raises, nothing has changed."""
+        if version_1.is_one(data):
+            return version_1.load(self, data)
+        saved = msgspec.convert(data, _Saved)
+        self._saved.import_state(saved.env)
+        self._adopt()
+        self._episode_id, self._unnamed = saved.episode_id, False
+        self._steps, self._running = saved.steps, saved.running
+        return []
 
     @property
     def state(self) -> State:
@@ -182,7 +218,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         try:
             if self._changes is None:
                 raise gymnasium.error.ResetNeeded
-            return np.asarray(self._env.render()) if self._env.render_mode == "rgb_array" else None
+            draws = self._env.render_mode == "rgb_array"
+            return np.asarray(self._saved.render()) if draws else None
         except gymnasium.error.ResetNeeded:
             raise InvalidRequest("There is nothing to draw yet. Call reset first.") from None
         except Exception as error:
@@ -199,42 +236,28 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
 
     def close(self) -> None:
         """Close the Gymnasium environment."""
-        if self._changes is not None:
-            self._env.close()
+        self._saved.close()
 
     def _reset(
         self, seed: int | None, episode_id: str | None, options: dict[str, Any] | None
     ) -> tuple[Any, dict[str, Any]]:
         self._running = False
-        self._log.resetting(self._env, seed, options)
-        observation, info = self._env.reset(seed=seed, options=options)
-        self._log.started(observation)
+        observation, info = self._saved.reset(seed=seed, options=options)
         self._episode_id, self._unnamed = episode_id, episode_id is None
         self._steps, self._running = 0, True
         return observation, info
 
-    def _twin(self, settings: Mapping[str, Any] | None) -> Self:
-        twin = type(self)(self._recipe, self._settings_cls)
-        twin.prepare(self._owners, self._exposed)
-        if settings is not None:
-            self._settings_cls.model_validate(settings)
-            twin._apply(settings)  # noqa: SLF001
-        return twin
+    def _renew(self) -> None:
+        self._saved, self._changes = SavedEnv(self._build, _shared_by(self._recipe)), None
 
-    def _repeat_step(self, action: Any) -> None:
-        self.step(GymAction(action=action))
+    def _repeat_step(self, action: Any) -> version_1.Shown:
+        result = self.step(GymAction(action=action))
+        return self._shown(result)
 
-    def _repeat_access(self, access: Access) -> None:
-        _, verb, name, args, kwargs = access
-        if not is_exposed(name, self._exposed) or (verb == "call" and name in OWN_OPERATIONS):
-            raise InvalidRequest(f"It uses {name[:80]!r}, which this server does not --expose.")
-        holder = LoggedAttributes(self._env, self._log)
-        # It may have failed the first time too. The checksums tell whether that matters.
-        with contextlib.suppress(Exception):
-            if verb == "call":
-                holder.get_wrapper_attr(name)(*args, **kwargs)
-            else:
-                holder.set_wrapper_attr(name, *args, **kwargs)
+    @staticmethod
+    def _shown(result: GymObservation) -> version_1.Shown:
+        terminated = result.done and not result.truncated
+        return result.observation, result.reward or 0.0, terminated, result.at_limit
 
     def _apply(self, settings: Mapping[str, Any]) -> None:
         """Build the environment that these settings describe, unless that is the present one."""
@@ -243,8 +266,19 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
             for name, value in settings.items()
             if name not in _EPISODE_OPTIONS and not _holds(self._defaults, name, value)
         }
-        if equal(changes, self._changes):
-            return
+        if not equal(changes, self._changes):
+            self._saved.configure(changes)
+            self._adopt()
+            self._running = False
+
+    def _adopt(self) -> None:
+        self._changes = self._saved.settings
+        if self._changes is not None and self._saved.env is not getattr(self, "_env", None):
+            self._env, self._spaces = self._saved.env, self._built_spaces
+
+    def _build(self, changes: dict[str, Any]) -> Env:
+        """Make an environment, under settings that a reset or a checkpoint has brought."""
+        self._settings_cls.model_validate(changes)
         self._recipe.check_names(changes)
         for name, value in changes.items():
             if name not in self._defaults and not _holds(self._owners, name, value):
@@ -254,14 +288,6 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
                 f"{self._recipe.name} needs the argument {missing[0]!r}. Give it as a keyword, or "
                 f"with --set {missing[0]}=VALUE."
             )
-        built = self._build(changes)
-        self.close()
-        (self._env, self._spaces), self._changes, self._running = built, changes, False
-        self._log = EpisodeLog()
-        # Gymnasium makes it on first use. An episode with no seed is replayed from its state.
-        getattr(self._env.unwrapped, "np_random", None)
-
-    def _build(self, changes: Mapping[str, Any]) -> tuple[Env, Spaces]:
         try:
             env = self._recipe.build(changes)
         except OpenEnvError:
@@ -274,7 +300,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
             problem = f"{type(error).__name__}: {error}"
             raise InvalidRequest(f"{self._recipe.name} refused {given}: {problem}") from None
         try:
-            return env, Spaces(
+            self._built_spaces = Spaces(
                 observation=from_gym(env.observation_space, "observation space"),
                 observation_field="observation",
                 action=from_gym(env.action_space, "action space", acted=True),
@@ -285,6 +311,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge, Repl
         except Unsupported:
             env.close()
             raise
+        # Gymnasium makes it on first use, from entropy that no checkpoint would hold.
+        getattr(env.unwrapped, "np_random", None)
+        return env
 
 
 def create_gym_app(env_id: str) -> FastAPI:

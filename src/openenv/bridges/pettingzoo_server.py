@@ -5,18 +5,19 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from pydantic import Field
 
+from openenv.bridges import version_1
 from openenv.bridges.arguments import is_plain, is_withheld, mentions_a_path
 from openenv.bridges.gym_registry import draws, render_fps
 from openenv.bridges.gym_spaces import from_gym
 from openenv.bridges.multi_agent import GameEnvironment, settings_model
 from openenv.bridges.pettingzoo_games import arguments_of, find_game, missing_library
 from openenv.bridges.pettingzoo_import import pettingzoo
-from openenv.bridges.replaying import EpisodeLog, Replayed
 from openenv.core.env.agents import (
     AgentObservation,
     Agents,
@@ -31,6 +32,9 @@ from openenv.core.env.models import EnvironmentMetadata, Settings
 from openenv.core.env.plain_data import to_data
 from openenv.core.env_server.web_interface import create_web_interface_app
 from openenv.errors import InvalidRequest, Unsupported
+from openenv.saving.saved_env import SavedEnv
+from openenv.saving.saver import shared_by
+from openenv.saving.shared import Shared
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -38,7 +42,21 @@ if TYPE_CHECKING:
 __all__ = ["PettingZooEnvironment"]
 
 
-class PettingZooEnvironment(GameEnvironment, Replayed):
+class _Saved(msgspec.Struct):
+    env: dict[str, Any]
+    episode_id: str | None
+    step_count: int
+    to_act: list[str]
+    has_reset: bool
+
+
+@functools.cache
+def _shared_by(name: str) -> Shared:
+    """A game's instances in this process share their globals."""
+    return shared_by(*find_game(name))
+
+
+class PettingZooEnvironment(GameEnvironment):
     """A PettingZoo environment, whose constructor's arguments are the settings.
 
     The setting ``parallel`` chooses between its two forms, where it has both.
@@ -52,13 +70,16 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
         Unsupported: A library is missing, or the game's agents or spaces cannot be described.
     """
 
+    _env: Any = None
+    _saved: SavedEnv
+    imports_atomically = True
+
     def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
         super().__init__()
         self._name, self._makers = name, find_game(name)
         self._changes: dict[str, Any] = {}
         self._has_reset = False
-        self._log = EpisodeLog()
-        self._env, self._agents = self._build({})
+        self._renew()
         defaults, any_name = arguments_of(self._makers, self._env)
         fields: dict[str, Any] = {
             name: (bool if isinstance(default, bool) else Any, default)
@@ -84,15 +105,11 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
         """
         self._apply(settings)
         self._begin_episode(episode_id)
-        self._log.resetting(self._env, seed, options)
-        first = self._env.reset(seed=seed, options=options)
+        first = self._saved.reset(seed=seed, options=options)
         self._has_reset = True
         if self._agents.simultaneous:
-            result = self._parallel_result(first[0], {}, {}, {}, first[1])
-        else:
-            result = self._turn_result()
-        self._log.started(_shown(result))
-        return result
+            return self._parallel_result(first[0], {}, {}, {}, first[1])
+        return self._turn_result()
 
     def step(self, action: MultiAgentAction[Any]) -> MultiAgentObservation[Any]:
         """Play the actions of the agents in ``to_act``.
@@ -101,28 +118,35 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
             InvalidRequest: No episode is running, or an action is out of turn or of its space.
         """
         chosen = self._agents.read_actions(action.actions, self._to_act)
-        kept = {agent: self._log.kept(one) for agent, one in action.actions.items()}
         self._begin_step()
         if self._agents.simultaneous:
             actions = {agent: chosen[str(agent)] for agent in self._env.agents}
-            result = self._parallel_result(*self._env.step(actions))
-        else:
-            self._env.step(*chosen.values())
-            result = self._turn_result()
-        self._log.stepped(kept, _shown(result), 0.0, False, False)
-        return result
+            return self._parallel_result(*self._saved.step(actions))
+        self._saved.step(*chosen.values())
+        return self._turn_result()
+
+    @property
+    def imports_by_replay(self) -> bool:
+        """Whether it holds native state that only a replay can rebuild."""
+        return self._saved.replays
 
     def export_state(self) -> dict[str, Any]:
-        """Return what the current episode needs to be played again."""
-        return self._log.export(self._env, self._changes, self._episode_id)
+        """Return all that the game can reach."""
+        progress = self._episode_id, self._step_count, self._to_act, self._has_reset
+        return msgspec.structs.asdict(_Saved(self._saved.export_state(), *progress))
 
     def import_state(self, data: dict[str, Any]) -> list[str]:
-        """Play an exported episode again, and go on from there.
-
-        Raises:
-            Unsupported: It went differently.
-        """
-        return self._import(data)
+        """Go on from what ``export_state`` returned. If this raises, nothing has changed."""
+        if version_1.is_one(data):
+            return version_1.load(self, data)
+        saved = msgspec.convert(data, _Saved)
+        if saved.env.get("settings") is None:
+            raise InvalidRequest("It holds no game.")
+        self._saved.import_state(saved.env)
+        self._adopt()
+        self._episode_id, self._step_count = saved.episode_id, saved.step_count
+        self._to_act, self._has_reset = saved.to_act, saved.has_reset
+        return []
 
     @property
     def state(self) -> MultiAgentState:
@@ -150,7 +174,7 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
             return None
         if not self._has_reset:
             raise InvalidRequest("There is nothing to draw yet. Call reset first.")
-        return np.asarray(self._env.render())
+        return np.asarray(self._saved.render())
 
     def get_metadata(self) -> EnvironmentMetadata:
         """Return the game's name and PettingZoo's version."""
@@ -162,20 +186,26 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
 
     def close(self) -> None:
         """Close the PettingZoo environment."""
-        self._env.close()
+        self._saved.close()
 
     @property
     def _draws(self) -> bool:
         return getattr(self._env.unwrapped, "render_mode", None) == "rgb_array"
 
-    def _twin(self, settings: Mapping[str, Any] | None) -> Self:
-        self._settings_cls.model_validate(settings or {})
-        twin = type(self)(self._name, self._settings_cls)
-        twin._apply(settings or {})  # noqa: SLF001
-        return twin
+    def _renew(self) -> None:
+        self._saved = SavedEnv(self._checked_build, _shared_by(self._name))
+        self._saved.configure({})
+        self._adopt()
 
-    def _repeat_step(self, action: Any) -> None:
-        self.step(MultiAgentAction(actions=action))
+    def _repeat_step(self, action: Any) -> version_1.Shown:
+        return self._shown(self.step(MultiAgentAction(actions=action)))
+
+    @staticmethod
+    def _shown(result: MultiAgentObservation[Any]) -> version_1.Shown:
+        parts = result.agents.values()
+        outcomes = [(one.reward, one.terminated, one.truncated) for one in parts]
+        seen = [repr((result.to_act, outcomes)), *(one.observation for one in parts)]
+        return seen, 0.0, False, False
 
     def _apply(self, settings: Mapping[str, Any]) -> None:
         changes = {
@@ -183,22 +213,35 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
             for name, value in settings.items()
             if name not in self._defaults or not equal(value, self._defaults[name])
         }
-        if equal(changes, self._changes):
-            return
-        for name in changes.keys() - self._settings_cls.model_fields.keys():
-            if is_withheld(name) or mentions_a_path(changes[name]):
+        if not equal(changes, self._changes):
+            self._saved.configure(changes)
+            self._adopt()
+            self._has_reset = False
+
+    def _adopt(self) -> None:
+        if self._saved.env is not self._env:
+            self._env, self._agents = self._saved.env, self._built_agents
+            self._changes = self._saved.settings or {}
+
+    def _checked_build(self, changes: dict[str, Any]) -> Any:
+        """Make the game, under settings that a reset or a checkpoint has brought."""
+        if changes:
+            self._settings_cls.model_validate(changes)
+        for name in changes:
+            undeclared = name not in self._settings_cls.model_fields
+            if undeclared and (is_withheld(name) or mentions_a_path(changes[name])):
                 raise InvalidRequest(
                     f"A client may not set {name[:80]!r}, which is reserved or could name one of "
                     "the server's files. Give it in a module of your own, and serve that."
                 )
         try:
-            built = self._build(changes)
+            env, self._built_agents = self._build(changes)
         except (TypeError, ValueError, KeyError, AssertionError) as error:
+            if not changes:
+                raise
             problem = f"{type(error).__name__}: {error}"
             raise InvalidRequest(f"{self._name} refused {changes}: {problem}") from None
-        self._env.close()
-        (self._env, self._agents), self._changes, self._has_reset = built, changes, False
-        self._log = EpisodeLog()
+        return env
 
     def _build(self, changes: Mapping[str, Any]) -> tuple[Any, Agents]:
         arguments, (aec, parallel) = dict(changes), self._makers
@@ -256,7 +299,8 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
 
     def _turn_result(self) -> MultiAgentObservation[Any]:
         """Take the empty turns of agents that have ended, so that no client has to."""
-        env = self._env
+        env, saved = self._env, self._saved
+        observe = functools.partial(saved.call, "observe") if saved.replays else env.observe
         outcomes = {
             agent: _outcome(agent, env.rewards, env.terminations, env.truncations, env.infos)
             for agent in env.agents
@@ -267,22 +311,15 @@ class PettingZooEnvironment(GameEnvironment, Replayed):
         ):
             if agent in last_seen:
                 raise RuntimeError(f"{agent} has ended, but step(None) did not remove it.")
-            last_seen[agent] = copy.deepcopy(env.observe(agent))
-            env.step(None)
+            last_seen[agent] = copy.deepcopy(observe(agent))
+            saved.step(None)
         parts = {
-            str(agent): _part(last_seen[agent] if agent in last_seen else env.observe(agent), *rest)
+            str(agent): _part(last_seen[agent] if agent in last_seen else observe(agent), *rest)
             for agent, rest in outcomes.items()
             if agent in last_seen or agent in env.agents
         }
         to_act = [str(env.agent_selection)] if env.agents else []
         return self._result(parts, to_act, [str(agent) for agent in last_seen])
-
-
-def _shown(result: MultiAgentObservation[Any]) -> list[Any]:
-    """What a replay must give again. An ``info`` may hold times."""
-    parts = result.agents.values()
-    outcomes = [(one.reward, one.terminated, one.truncated) for one in parts]
-    return [repr((result.to_act, outcomes)), *(one.observation for one in parts)]
 
 
 def _outcome(

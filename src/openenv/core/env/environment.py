@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
@@ -43,10 +43,13 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
 
     For speed in a vector, it may also have ``step_into(action, out)`` and ``reset_into(out)``.
 
-    For checkpoints, and snapshots that need no process, define ``export_state()`` and
-    ``import_state(data)``: its whole state as plain data and arrays. They count only on the class
-    that defines them, since a subclass may hold more.
+    For checkpoints, and snapshots that need no process, set ``auto_checkpoint``. Or define
+    ``export_state()`` and ``import_state(data)``: its whole state as plain data and arrays. Those
+    count only on the class that defines them, since a subclass may hold more.
     """
+
+    #: Whether checkpoints hold all that the instance can reach, and the globals that its code uses.
+    auto_checkpoint: ClassVar[bool] = False
 
     def reset(self, *args: Any, **options: Any) -> ObservationT:
         """Start an episode: ``reset(self, seed=None, episode_id=None, **options)``.

@@ -17,6 +17,7 @@ VERSION = 1
 _SIGNATURE = b"\x89OEC\r\n\x1a\n"
 #: The signature, the version, the body's length and its SHA-256.
 _HEADER = struct.Struct("<8sIQ32s")
+HEADER_SIZE = _HEADER.size
 
 Cause = Literal["damaged", "too_large", "format", "environment", "simulator", "state"]
 

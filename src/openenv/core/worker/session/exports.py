@@ -1,17 +1,26 @@
-"""Saves and loads the state of an environment that has ``export_state`` and ``import_state``."""
+"""Saves and loads the state of an environment that exports it, or that has opted in."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
+from openenv.core.env.bridge import EVERYTHING
 from openenv.core.env.description import ExportKind
-from openenv.core.protocol import checkpoint, codec, values
+from openenv.core.protocol import checkpoint, codec, parse_limits, values
 from openenv.core.protocol.messages import Reply, Request
+from openenv.core.worker.session.automatic import Automatic
 from openenv.core.worker.session.latest import LatestResult
 from openenv.core.worker.session.options import ResetOptions
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.saving.errors import Diverged, Refused, Unsaved
+from openenv.saving.saver import for_a_client
+from openenv.saving.shared import PROCESS
 
 logger = logging.getLogger("openenv")
 
@@ -29,9 +38,13 @@ class Moment(NamedTuple):
     plain_reply: bytes | None
 
 
+def _has_own_methods(env: Any) -> bool:
+    return all(name in vars(type(env)) and callable(getattr(env, name)) for name in _METHODS)
+
+
 def export_kind(env: Any) -> ExportKind | None:
     """Return how an environment exports. A subclass may hold more than its base's methods know."""
-    if not all(name in vars(type(env)) and callable(getattr(env, name)) for name in _METHODS):
+    if not _has_own_methods(env) and getattr(env, "auto_checkpoint", False) is not True:
         return None
     return "replay" if getattr(env, "imports_by_replay", False) else "direct"
 
@@ -60,6 +73,7 @@ class Exports:
         options: Holds the settings.
         latest: Holds the latest result.
         name: The name under which the environment is served.
+        exposed: The attributes that clients may set, and so their checkpoints too.
     """
 
     def __init__(
@@ -69,10 +83,21 @@ class Exports:
         options: ResetOptions,
         latest: LatestResult,
         name: str,
+        exposed: Collection[str] = (),
     ) -> None:
         self._env, self._finish, self._name = env, finish, name
         self._options, self._latest = options, latest
-        self.kind = export_kind(env)
+        self._exposed = None if EVERYTHING in exposed else exposed
+        self._source = env
+        if self.kind is not None:
+            PROCESS.join(self)
+            if not _has_own_methods(env):
+                self._source = Automatic(env, finish)
+
+    @property
+    def kind(self) -> ExportKind | None:
+        """How the environment exports. A bridge may learn that it replays only in a reset."""
+        return export_kind(self._env)
 
     def moment(self, plain: bool) -> Moment:
         """Return the present state. With ``plain``, it has the result's JSON form too."""
@@ -98,7 +123,8 @@ class Exports:
             Unsupported: The environment has no checkpoints, or this one would be too large.
         """
         self._check_exports()
-        state = self._export()
+        with for_a_client(self._exposed):
+            state = self._export()
         _marked(state, "state")
         data = checkpoint.write(
             checkpoint.Checkpoint(
@@ -110,9 +136,13 @@ class Exports:
                 plain_result=cast(Any, self._latest.data(_PLAIN)) if plain else None,
             )
         )
-        if len(data) > limit:
+        try:
+            parse_limits.check_messagepack(data[checkpoint.HEADER_SIZE :])
+        except InvalidRequest as error:
+            raise _unsaved(f"a server would not read it. {error}") from None
+        if (size := max(len(data), _array_bytes(state))) > limit:
             raise Unsupported(
-                f"The checkpoint would take {len(data):,} bytes, and this server takes back "
+                f"The checkpoint would take {size:,} bytes, and this server takes back "
                 f"{limit:,} at most. Raise its --max-message-mb."
             )
         return data
@@ -137,28 +167,34 @@ class Exports:
             why = f"has settings that this server refuses. {str(error).rstrip('.')}"
             raise checkpoint.refused("state", why) from None
         replies = _as_reply(saved.result), _as_reply(saved.plain_result)
-        direct = self.kind == "direct"  # A replay is in a new instance, with nothing to undo.
-        before = self.moment(plain=self._latest.plain_reply is not None) if direct else None
+        before = None
+        if not getattr(self._source, "imports_atomically", False):
+            with contextlib.suppress(Unsupported):
+                before = self.moment(plain=self._latest.plain_reply is not None)
         try:
-            warnings = self._import(saved.state)
+            with for_a_client(self._exposed):
+                warnings = self._import(saved.state)
         except Exception as error:
             if before is not None:
                 self.go_to(before)
             raise _refusal(error) from None
         self._options.keep(saved.settings)
         self._latest.set(None, *replies)
-        return warnings if self.kind == "replay" and isinstance(warnings, list) else []
+        return warnings if before is None and isinstance(warnings, list) else []
 
     def _export(self) -> Any:
-        return self._finish(self._env.export_state())
+        try:
+            return self._finish(self._source.export_state())
+        except Unsaved as error:
+            raise _unsaved(str(error)) from None
 
     def _import(self, state: Any) -> Any:
-        return self._finish(self._env.import_state(state))
+        return self._finish(self._source.import_state(state))
 
     def _check_exports(self) -> None:
         if self.kind is not None:
             return
-        why = "does not define export_state and import_state"
+        why = "does not define export_state and import_state, or say auto_checkpoint = True"
         if getattr(self._env, "export_state", True) is None:
             why = "holds state that it cannot export"
         elif all(hasattr(self._env, name) for name in _METHODS):
@@ -169,10 +205,33 @@ class Exports:
         )
 
 
+def _array_bytes(state: Any) -> int:
+    """Return what a state's arrays take once they are unpacked, which a restore also limits."""
+    total, level = 0, [state]
+    while level:
+        total += sum(one.nbytes for one in level if type(one) is np.ndarray)
+        level = gc.get_referents(*(one for one in level if type(one) in (list, dict, tuple)))
+    return total
+
+
+def _unsaved(why: str) -> Unsupported:
+    return Unsupported(
+        f"This environment cannot be saved exactly: {why}", details={"checkpoint": "unsaved"}
+    )
+
+
 def _refusal(error: Exception) -> OpenEnvError:
     """Return what a client is told when ``import_state`` has raised."""
     if isinstance(error, OpenEnvError) and "checkpoint" in error.details:
         return error
+    if isinstance(error, Diverged):
+        return Unsupported(
+            "This environment cannot be restored exactly: when its calls were played again here, "
+            f"{error}. The session is as it was.",
+            details={"checkpoint": "replay", "step": error.step},
+        )
+    if isinstance(error, Refused):
+        return checkpoint.refused("state", f"is refused: {str(error).rstrip('.')}")
     if not isinstance(error, OpenEnvError):
         logger.warning("import_state raised", exc_info=error)
     cause = str(error) if isinstance(error, OpenEnvError) else f"{type(error).__name__}: {error}"

@@ -100,7 +100,12 @@ class Runner:
                 settings_cls = self._description_of(env).settings
             self._options = ResetOptions(self._reset_env, settings_cls, self._defaults)
             self.exports = Exports(
-                env, self.awaiter.finish, self._options, self.latest, self._definition.name
+                env,
+                self.awaiter.finish,
+                self._options,
+                self.latest,
+                self._definition.name,
+                self._exposed,
             )
         except ENVIRONMENT_ERRORS as error:
             kind = type(error).__name__

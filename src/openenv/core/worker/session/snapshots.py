@@ -69,6 +69,7 @@ class Snapshots:
         self._runner, self._copying, self._step = runner, copying, step
         (self._max_bytes, self._max_number), self._bytes = limits, 0
         self._moments: dict[str, Moment] = {}
+        self._copies = False
         self._numbers = itertools.count()
         self._prefix, self._pid = "", 0
         self.operations: dict[str, Operation] = {
@@ -81,8 +82,20 @@ class Snapshots:
     def _route(self, as_data: Operation, request: Request) -> Reply:
         if request.op == "restore" and isinstance(request.data, bytes):
             return self._runner.operations["restore"](request)
-        direct = self._runner.exports.kind == "direct"
-        return as_data(request) if direct else self._copying[request.op](request)
+        if self._as_data() and request.op == "snapshot" and not self._moments:
+            try:
+                return as_data(request)
+            except Unsupported as error:
+                if error.details.get("checkpoint") != "unsaved":
+                    raise
+        elif self._as_data():
+            return as_data(request)
+        self._copies |= request.op == "snapshot"
+        return self._copying[request.op](request)
+
+    def _as_data(self) -> bool:
+        """A session keeps to one kind, since restoring a process would lose later data."""
+        return not self._copies and (bool(self._moments) or self._runner.exports.kind == "direct")
 
     def _snapshot(self, request: Request) -> Reply:
         return Reply(data=self._keep(self._runner.exports.moment(request.plain)))
@@ -98,7 +111,7 @@ class Snapshots:
 
     def _expand(self, request: Request) -> Reply:
         exports = self._runner.exports
-        if exports.kind != "direct":
+        if not self._as_data():
             raise Unsupported(
                 "This environment's snapshots are processes. Send restore, step and snapshot for "
                 "each node.",

@@ -1,0 +1,128 @@
+"""What a checkpoint may not set when it comes from a server's client.
+
+The same check runs when saving, so that what a server has saved it also loads.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from .origins import is_literal
+from .shared import Shared
+from .writing import ANCHOR, ATTRIBUTES, DETAIL, ITEMS, SCALARS, TAG
+
+NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
+#: An environment's own text is often prose, a board or a fraction. None of those is a path.
+_IS_A_PATH = re.compile(
+    r"^(\.{0,2}|~\w*|[A-Za-z]:)[/\\]+[\w.]|\.\.[/\\]|^~\w*$|^\.[A-Za-z][\w-]*$"
+    r"|^\S*[A-Za-z_]\w*[/\\]\S*$|^\S*[/\\]\w*[A-Za-z_]\S*$|^\S*\w\.[A-Za-z]\w{0,7}$"
+)
+_SEQUENCES = ("list", "tuple", "set", "frozenset", "deque", "objects", "item", "str", "bytes")
+_MAPPINGS = ("dict", "ordered", "default")
+_SUSPECT = re.compile(r"[/\\.~]").search
+_LONGEST_PATH = 4096
+
+
+class Built:
+    """What an environment held as it was built, which a checkpoint may therefore hold too."""
+
+    def __init__(self) -> None:
+        #: Text, after the name of the attribute or key that led to it.
+        self.named: set[tuple[str, str]] = set()
+        self.texts: set[str] = set()
+        #: By anchor, an instance's class and its attributes that are numbers or text.
+        self.scalars: dict[Any, tuple[type, dict[str, Any]]] = {}
+
+    def note(self, nodes: list[Any], objects: list[Any], keys: dict[int, Any]) -> None:
+        """Take in a survey."""
+        for name, text, _ in _texts(nodes):
+            self.named.add((name, text))
+            self.texts.add(text)
+        for node, one in zip(nodes, objects):
+            if node[ATTRIBUTES] and id(one) in keys:
+                plain = {k: v for k, v in node[ATTRIBUTES].items() if type(v) in SCALARS}
+                self.scalars[keys[id(one)]] = type(one), plain
+
+
+def objection(
+    state: dict[str, Any], built: Built, shared: Shared, exposed: Collection[str]
+) -> str | None:
+    """Return what in a state a client may not set, with the name that would allow it."""
+    nodes, program = state["nodes"], shared.program
+    variables = {name: one[0] for _, name, one in state["variables"] if one}
+    for name, text, named in _texts([*nodes, ["object", None, None, [], variables]]):
+        if name in exposed or text in program.texts or text in shared.texts:
+            continue
+        if (name, text) in built.named if named else text in built.texts or not _is_path(text):
+            continue
+        return _allow(name, f"sets {name or 'an item'} to {text[:80]!r}, which could name a file")
+    for key, name, _ in state["variables"]:
+        assigned = name in program.stored or name in program.texts or key.count(":")
+        if not assigned and name not in exposed:
+            return _allow(name, f"sets the constant {key[:80]}.{name[:80]}")
+    for node in nodes:
+        cls, first = built.scalars.get(node[ANCHOR], (object, {}))
+        now = node[ATTRIBUTES] or {}
+        for name in [name for name, one in first.items() if now.get(name, now) != one]:
+            assigned = name in program.stored or name in program.texts
+            if name not in exposed and (
+                name == "render_mode" or (not assigned and is_literal(cls, name))
+            ):
+                return _allow(name, f"sets the constant {cls.__name__}.{name}")
+    return None
+
+
+def _allow(name: str, what: str) -> str:
+    return f"{what}. A client may not, unless the server has --expose {name[:80] or '*'}"
+
+
+def _is_path(text: str) -> bool:
+    return len(text) < _LONGEST_PATH and bool(_SUSPECT(text) and _IS_A_PATH.search(text))
+
+
+def _texts(nodes: list[Any]) -> Iterator[tuple[str, str, bool]]:
+    """Yield all the text, after the nearest name, and whether that name says that it is a path."""
+    names: dict[int, str] = {}
+    for index, node in enumerate(nodes):
+        items, own = node[ITEMS], names.get(index, "")
+        pairs = list((node[ATTRIBUTES] or {}).items())
+        if node[TAG] in _MAPPINGS:
+            pairs += [pair for pair in zip(items, items[len(items) // 2 :]) if type(pair[0]) is str]
+        for name, one in pairs:
+            if type(one) is list:
+                names.setdefault(one[0], name)
+            elif type(one) not in (str, bytes):
+                continue
+            named = _names_a_path(name)
+            if named or type(one) is not list:
+                yield from ((name, text, named) for text in _within(nodes, one))
+        is_path = node[DETAIL] == "pathlib.PurePath"
+        for one in items:
+            if type(one) is list:
+                names.setdefault(one[0], own)
+            elif type(one) is str or (type(one) is bytes and node[TAG] not in ("scalar", "random")):
+                yield from ((own, text, is_path) for text in _within(nodes, one))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_a_path(name: str) -> bool:
+    return bool(NAMES_A_PATH.search(name.lower()))
+
+
+def _within(nodes: list[Any], item: Any) -> Iterator[str]:
+    items, seen = [item], set()
+    for one in items:
+        if type(one) is str and one:
+            yield one
+        elif type(one) is bytes and one and b"\0" not in one and len(one) < _LONGEST_PATH:
+            yield one.decode("latin-1")
+        elif type(one) is list and one[0] not in seen:
+            seen.add(one[0])
+            node = nodes[one[0]]
+            if node[TAG] in _SEQUENCES:
+                items += node[ITEMS][2:] if node[TAG] == "objects" else node[ITEMS]
+            elif node[TAG] in _MAPPINGS:
+                items += node[ITEMS][len(node[ITEMS]) // 2 :]
