@@ -138,7 +138,8 @@ def _differing(first: Mapping[str, int], second: Mapping[str, int]) -> str:
 
 def _set_numbers(env: Any, numbers: Mapping[str, Any]) -> None:
     """A path is a wrapper's depth and class, perhaps an object in it, and an attribute."""
-    layers, layer = {}, env
+    layers: dict[str, Any] = {}
+    layer = env
     while len(layers) < 64 and hasattr(layer, "__dict__"):
         layers[f"{len(layers)}:{type(layer).__name__}"] = layer
         layer = vars(layer).get("env", vars(layer).get("aec_env"))

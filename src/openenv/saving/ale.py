@@ -36,7 +36,7 @@ _CONSOLES: weakref.WeakValueDictionary[int, _Console] = weakref.WeakValueDiction
 
 
 @functools.lru_cache(maxsize=None)
-def _watch(cls: type) -> dict[str, Any]:
+def _watch(cls: Any) -> dict[str, Any]:
     """Have the class tell of its calls, as an instance cannot. Return the methods as they were."""
     originals = {name: getattr(cls, name) for name in (*_REPEATED, *_STARTS) if hasattr(cls, name)}
 
@@ -56,7 +56,7 @@ def _watch(cls: type) -> dict[str, Any]:
 
 class _Console:
     def __init__(self, ale: Any) -> None:
-        self._ale, self._methods = ale, _watch(type(ale))
+        self._ale, self._methods = ale, _watch(ale.__class__)
         self._library: Any = sys.modules[type(ale).__module__]
         self._spare: Any = None
         self._calls: list[Any] = []
@@ -92,7 +92,7 @@ class _Console:
                 continue
             acts = [_plain(call)[1:] for call in before[::-1] if call[0] == "act"]
             for held in dict.fromkeys(map(tuple, [*acts, _NOOP])):
-                saved = [state.serialize(), list(held), calls]
+                saved: list[Any] = [state.serialize(), list(held), calls]
                 self._play(spare, *saved)
                 if self._checksum(spare) == wanted:
                     return [*saved, wanted]
@@ -111,7 +111,7 @@ class _Console:
 
     def _play(self, ale: Any, state: bytes, held: list[Any], calls: list[Any]) -> None:
         methods, start = self._methods, self._library.ALEState(state)
-        priming = [["act", *held]] * self._certain()
+        priming: list[Any] = [["act", *held]] * self._certain()
         for some in (priming, calls):
             methods["restoreState"](ale, start)
             for name, *arguments in some:

@@ -205,7 +205,7 @@ class Reader:
         return getattr(type(parts[0]), node[DETAIL]).__get__(parts[0])
 
     def _native(self, index: int, node: list[Any], present: Any) -> Any:
-        native = None if present is MISSING else native_of(type(present))
+        native: Any = None if present is MISSING else native_of(type(present))
         if native and native.load and kinds.native_name(type(present)) == node[DETAIL]:
             handle = self._anchors.handles.get(id(present), present)
 

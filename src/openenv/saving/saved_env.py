@@ -104,7 +104,11 @@ class SavedEnv:
         Raises:
             Unsaved: It could not be loaded exactly.
         """
-        saved = {"version": VERSION, "settings": self.settings, "used": sorted(self._used)}
+        saved: dict[str, Any] = {
+            "version": VERSION,
+            "settings": self.settings,
+            "used": sorted(self._used),
+        }
         if self.settings is None:
             return saved
         state = self._saver.save(partly=True)
@@ -268,7 +272,7 @@ class SavedEnv:
             if name not in _OWN_CALLS:
                 _check_exposed(name.partition(" ")[2] or "_")
             step = 0 if name == "reset" else step + (name == "step")
-            space = getattr(self.env, "action_space", None)
+            space: Any = getattr(self.env, "action_space", None)
             if name == "step" and type(space).__name__ == "Discrete" and arguments[0] not in space:
                 raise Refused(f"its step {step} has an action that is not in the space")
             if name == "reset":

@@ -167,7 +167,9 @@ class Saver:
         Raises:
             Unsaved: It would not load, or would not go on as this environment does.
         """
-        shared, variables, changes = self._shared, [], []
+        shared = self._shared
+        variables: list[list[Any]] = []
+        changes: list[str] = []
 
         def start(writer: Writer) -> None:
             changed, rebound = shared.changed(), shared.rebound()

@@ -14,7 +14,7 @@ from openenv.saving.shared import Shared
 
 
 @functools.cache
-def _prepare(cls: type) -> tuple[Shared, bool]:
+def _prepare(cls: Any) -> tuple[Shared, bool]:
     """Return a class's globals, and whether it has a base that exports its own attributes."""
     exporting = next((base for base in cls.__mro__ if vars(base).get("export_state")), None)
     names: set[str] = set()
@@ -31,7 +31,7 @@ class Automatic:
     """Make one as soon as the environment is built."""
 
     def __init__(self, env: Any, finish: Callable[[Any], Any]) -> None:
-        shared, self._has_base = _prepare(type(env))
+        shared, self._has_base = _prepare(env.__class__)
         self._env, self._finish, self._saver = env, finish, Saver(env, shared)
         self.imports_atomically = not self._has_base
 
