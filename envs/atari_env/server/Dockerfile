@@ -16,6 +16,8 @@ RUN pip install --no-cache-dir -r /opt/openenv/requirements.txt
 COPY --chown=1000:1000 ${ENV_DIR} /app/atari_env
 WORKDIR /app
 USER 1000
+# Compile the code that shrinks screens, so that no container has to.
+RUN python -c "from atari_env.server.native import kernels; kernels()"
 ENV OPENENV_HOST=0.0.0.0 OPENENV_PORT=8000 PYTHONUNBUFFERED=1
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python", "-m", "openenv.core.containers.healthcheck"]

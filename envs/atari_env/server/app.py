@@ -7,7 +7,7 @@ from atari_env.models import AtariAction, AtariObservation, AtariState
 from atari_env.server.atari_environment import AtariEnvironment, read_defaults
 from atari_env.server.console import preload
 from atari_env.server.game import console_config
-from atari_env.server.resize import resizer
+from atari_env.server.native import kernels
 from atari_env.settings import AtariSettings
 from openenv.core.env_server import serve
 from openenv.core.env_server.web_interface import create_web_interface_app
@@ -20,8 +20,10 @@ except ValueError as error:
     raise
 
 # Sessions are forked from this process, so what is built here is built once and shared.
-preload(console_config(AtariSettings(**_defaults)))
-resizer((210, 160), width=84, height=84)
+_settings = AtariSettings(**_defaults)
+preload(console_config(_settings))
+if _settings.screen_size:
+    kernels()
 
 app = create_web_interface_app(
     lambda: AtariEnvironment(**_defaults),

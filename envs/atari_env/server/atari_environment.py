@@ -169,6 +169,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
             spaces=self._spaces(),
             continue_options={"continue_game": True} if self._settings.episodic_life else {},
             render_fps=_FRAMES_PER_SECOND / self._settings.frameskip,
+            shares_process=True,
         )
 
     def render(self) -> NDArray | None:

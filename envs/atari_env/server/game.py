@@ -77,6 +77,7 @@ class Game:
         self._reports_games = settings.fire_reset and (
             settings.episodic_life or settings.clip_rewards
         )
+        self._screens = Screens(ale, settings)
         self.done = self.over = False
         self._saved_random: bytes | None = None
         self._score = 0.0
@@ -116,7 +117,7 @@ class Game:
     def start_life(self) -> AtariObservation:
         """Begin the episode that follows a lost life. Only ``fire_reset`` emulates frames here."""
         self._history.draw()
-        self._screens = Screens(self.ale, self.settings)
+        self._screens.start(self.ale)
         if self.settings.fire_reset:
             self._pass_lost_life()
         return self._start_episode()
@@ -124,7 +125,8 @@ class Game:
     def step(self, action_id: int) -> AtariObservation:
         """Play one action, by its index in ``legal_actions``, and return what follows."""
         observation = self._observe(*self._advance(action_id))
-        observation.metadata.update(self._game_report())
+        if self.over:
+            observation.metadata.update(self._game_report())
         return observation
 
     def step_into(self, action_id: int, screen: Pixels) -> tuple[float, bool, bool, dict[str, Any]]:
@@ -146,7 +148,7 @@ class Game:
         return max(-1, min(1, reward)) if self.settings.clip_rewards else reward, truncated
 
     def _game_report(self) -> dict[str, Any]:
-        if not (self.over and self._reports_games):
+        if not self._reports_games:
             return {}
         return {"episode": {"r": self._score, "l": self.ale.getEpisodeFrameNumber()}}
 
@@ -178,7 +180,7 @@ class Game:
                     points = 0
         # SB3 counts what is scored during the no-ops, and Gymnasium does not.
         self._score = float(points) if self.settings.fire_reset else 0.0
-        self._screens = Screens(self.ale, self.settings)
+        self._screens.start(self.ale)
 
     def _start_episode(self) -> AtariObservation:
         self._lives = self.ale.lives()
@@ -222,17 +224,18 @@ class Game:
         """
         ale, settings = self.ale, self.settings
         watch_lives = settings.episodic_life and not settings.fire_reset
-        reward = 0
+        act, game_over, reward = ale.act, ale.game_over, 0
+        pool = self._screens.pool if settings.max_pool else None
         for frames_left in range(settings.frameskip - 1, -1, -1):
-            reward += ale.act(action)
+            reward += act(action)
             if watch_lives:
                 lives_before, self._lives = self._lives, ale.lives()
                 if self._lives < lives_before:
                     return reward, True, settings.frameskip - frames_left
-            if ale.game_over():
+            if game_over():
                 break
-            if frames_left < 2:
-                self._screens.capture(frames_left)
+            if frames_left < 2 and pool is not None:
+                pool.capture(frames_left)
         return reward, False, settings.frameskip - frames_left
 
     def _press_reset(self, seed: int | None) -> None:

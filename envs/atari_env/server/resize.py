@@ -1,8 +1,11 @@
-"""Shrinks images by area averaging, with the same bytes as OpenCV's ``INTER_AREA``.
+"""Pools and shrinks frames, with the same bytes as ALE's colours and OpenCV's ``INTER_AREA``.
 
-Gymnasium resizes with OpenCV, which is large and runs threads that a forked session cannot keep.
-An average that falls half-way between two bytes rounds by its float32 error, so equal results
-need the same products added in the same order: along each row first, then down the columns.
+Gymnasium resizes with OpenCV, which runs threads that a forked session cannot keep. An average that
+falls half-way between two bytes rounds by its float32 error, so equal results need the same products
+added in the same order: along each row first, then down the columns.
+
+Most of a frame is the same as the last. So ALE is asked only for its palette indices, which is a
+plain copy, and ``kernels`` colours, pools and shrinks what changed.
 """
 
 from __future__ import annotations
@@ -10,123 +13,159 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from atari_env.server.native import kernels
+
 Pixels = npt.NDArray[np.uint8]
+#: One of ALE's readers. It returns the frame, or writes it to the array that it is given.
+Reader = Callable[..., Pixels]
 
 # A source pixel that an output pixel covers by less than this is left out.
 _SLIVER = 1e-3
-
-# Images are compared a few bytes at a time. A screen's row is a whole number of these.
-_WORD = np.dtype(np.uint32)
-
-
-def resizer(shape: tuple[int, ...], width: int, height: int) -> Callable[[Pixels], Pixels]:
-    """Return a function that shrinks images of this shape: (rows, columns) or (rows, columns, 3).
-
-    The array that it returns is valid until its next call.
-    """
-    if shape[0] % height == 0 and shape[1] % width == 0:
-        return functools.partial(_average_blocks, width=width, height=height)
-    return _IncrementalResizer(shape, width, height)
+#: Every game's screen is this wide, and `kernels` counts on it.
+_WIDTH, _WORD = 160, 8
+_UNKNOWN = 256
 
 
-def _average_blocks(image: Pixels, width: int, height: int) -> Pixels:
-    """Where each output pixel covers whole source pixels, OpenCV adds them as integers."""
-    rows, columns = image.shape[0] // height, image.shape[1] // width
-    blocks = image.reshape(height, rows, width, columns, *image.shape[2:])
-    sums = blocks.sum(axis=1, dtype=np.int32).sum(axis=2, dtype=np.int32)
-    if (rows, columns) == (2, 2):
-        averages = (sums + 2) >> 2
-    else:
-        averages = np.rint(sums.astype(np.float32) * np.float32(1 / (rows * columns)))
-    return np.asarray(averages, np.uint8)
-
-
-def _taps(source: int, target: int) -> tuple[npt.NDArray[np.intp], npt.NDArray[np.float32]]:
+def _taps(source: int, target: int, whole: bool) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
     """For each output position, the source positions that it covers and their weights.
 
-    Both have the shape (taps, target). Positions that need fewer taps end in zero weights.
+    Both have the shape (target, taps). Zero weights pad the taps to a multiple of three.
     """
     scale = 1 / (target / source)
-    count = math.ceil(scale) + 1
-    positions = np.zeros((count, target), np.intp)
-    weights = np.zeros((count, target), np.float32)
+    covered = []
     for index in range(target):
         start = index * scale
         stop = min(start + scale, source)
-        covered = [
-            (position, overlap)
-            for position in range(int(start), math.ceil(stop))
-            if (overlap := min(stop, position + 1) - max(start, position)) > _SLIVER
-        ]
-        positions[:, index] = covered[0][0]
-        for tap, (position, overlap) in enumerate(covered):
-            positions[tap, index] = position
-            weights[tap, index] = overlap / min(scale, source - start)
-    used = weights.any(axis=1)
-    return positions[used], weights[used]
-
-
-class _Plan(NamedTuple):
-    """How each output byte is made. The last axis of the first three runs over those bytes."""
-
-    #: Offsets into the image: (column taps, row taps, outputs).
-    sources: npt.NDArray[np.intp]
-    #: (column taps, 1, outputs) and (row taps, outputs).
-    column_weights: npt.NDArray[np.float32]
-    row_weights: npt.NDArray[np.float32]
-    #: For each word of the image, the outputs that read it, padded with repeats.
-    readers: npt.NDArray[np.intp]
+        covered.append(
+            [
+                (position, 1 if whole else overlap / min(scale, source - start))
+                for position in range(int(start), math.ceil(stop))
+                if (overlap := min(stop, position + 1) - max(start, position)) > _SLIVER
+            ]
+        )
+    count = 3 * math.ceil(max(map(len, covered)) / 3)
+    taps = np.array([own + [(own[-1][0], 0)] * (count - len(own)) for own in covered])
+    return taps[..., 0].astype(np.uint32), taps[..., 1].astype(np.float32)
 
 
 @functools.lru_cache(maxsize=2)
-def _plan(shape: tuple[int, ...], width: int, height: int) -> _Plan:
-    channels = math.prod(shape[2:])
-    rows, row_weights = _taps(shape[0], height)
-    columns, column_weights = _taps(shape[1], width)
-    y, x, channel = np.indices((height, width, channels)).reshape(3, -1)
-    sources = (rows[None, :, y] * shape[1] + columns[:, None, x]) * channels + channel
+def _plan(lines: int, channels: int, width: int, height: int) -> list[npt.NDArray[Any]]:
+    """Return the last six of ``_Arrays``, which depend on the sizes alone."""
+    # Where each output pixel covers whole source pixels, OpenCV adds them and scales the sum.
+    whole = lines % height == 0 and _WIDTH % width == 0
+    block = lines // height, _WIDTH // width
+    # It rounds halves up in blocks of two by two, and to the even number in any other.
+    rounding = (1 / math.prod(block), 0.125 * (block == (2, 2))) if whole else (1, 0)
+    at, weights = _taps(_WIDTH, width, whole)
+    words = np.arange(_WIDTH // _WORD)
+    first = np.searchsorted(at[:, -1] // _WORD, words)
+    last = np.searchsorted(at[:, 0] // _WORD, words, side="right")
+    return [
+        (np.stack([first, last], axis=1) * channels).astype(np.uint32),
+        *_taps(lines, height, whole),
+        at[:, None] * np.uint32(channels) + np.arange(channels, dtype=np.uint32)[:, None],
+        weights.repeat(channels, axis=0),
+        np.array(rounding, np.float32),
+    ]
 
-    pairs = np.unique(sources // _WORD.itemsize * len(y) + np.arange(len(y)))
-    words, outputs = np.divmod(pairs, len(y))
-    counts = np.bincount(words, minlength=math.prod(shape) // _WORD.itemsize)[:, None]
-    firsts = counts.cumsum()[:, None] - counts
-    readers = outputs[firsts + np.minimum(np.arange(counts.max()), counts - 1)]
-    tables = sources, column_weights[:, None, x], row_weights[:, y], readers
-    return _Plan(*map(np.ascontiguousarray, tables))
+
+class _Arrays(NamedTuple):
+    """What the kernels work on. They know each array by its place here, its type and its shape."""
+
+    sizes: npt.NDArray[np.intp]
+    #: The console's frame, and the two from which `frames` were painted.
+    indices: Pixels
+    seen: Pixels
+    palette: npt.NDArray[np.uint16]
+    #: A step's last frame and the one before it.
+    frames: Pixels
+    #: For each line, a bit for each word that has changed since the latest `shrink`.
+    stale: npt.NDArray[np.uint32]
+    pooled: Pixels
+    #: `pooled` with its lines shrunk, and the sums for one line of `shrunk`.
+    narrow: npt.NDArray[np.float32]
+    sums: npt.NDArray[np.float32]
+    shrunk: Pixels
+    #: For each word, the range of a `narrow` line that reads it.
+    readers: npt.NDArray[np.uint32]
+    row_at: npt.NDArray[np.uint32]
+    row_weight: npt.NDArray[np.float32]
+    column_at: npt.NDArray[np.uint32]
+    column_weight: npt.NDArray[np.float32]
+    #: The scale and the bias of each sum.
+    rounding: npt.NDArray[np.float32]
 
 
-class _IncrementalResizer:
-    """Most of a frame is the same as the last, so it recomputes only the outputs that are not."""
+class Shrinker:
+    """Like ``screens.Pool``, for frames that are shrunk. ``shape`` is that of a coloured frame."""
 
     def __init__(self, shape: tuple[int, ...], width: int, height: int) -> None:
-        self._plan = _plan(shape, width, height)
-        # A black image and its black result.
-        self._seen = np.zeros(len(self._plan.readers), _WORD)
-        self._shrunk = np.zeros((height, width, *shape[2:]), np.uint8)
+        lines, channels = shape[0], math.prod(shape[2:])
+        if shape[1] != _WIDTH or width > _WIDTH or height > lines:
+            raise ValueError(f"A screen of {shape[1]}x{lines} cannot shrink to {width}x{height}.")
+        self._paint, self._shrink, _ = kernels()
+        plan, columns = _plan(lines, channels, width, height), width * channels
+        sizes = lines, channels, height, columns, plan[1].shape[-1], plan[3].shape[-1]
+        self._arrays = arrays = _Arrays(
+            np.array(sizes, np.intp),
+            np.zeros(shape[:2], np.uint8),
+            np.zeros((2, *shape[:2]), np.uint8),
+            np.full((channels, 256), _UNKNOWN, np.uint16),
+            np.zeros((2, *shape), np.uint8),
+            np.zeros(lines, np.uint32),
+            np.zeros(shape, np.uint8),
+            np.zeros((lines, columns), np.float32),
+            np.zeros(columns, np.float32),
+            np.zeros((height, width, *shape[2:]), np.uint8),
+            *plan,
+        )
+        self._addresses = np.array([array.ctypes.data for array in arrays], np.uintp)
+        self._table: int = self._addresses.ctypes.data
+        self._indices, self._shrunk = arrays.indices, arrays.shrunk
+        #: Each frame was written here and not painted, so `seen` says nothing of it.
+        self._written = [True, True]
+        #: The last frame has been pooled, and no other has taken its place.
+        self._pooled = False
 
-    def __call__(self, image: Pixels) -> Pixels:
-        sources, column_weights, row_weights, readers = self._plan
-        words = image.ravel().view(_WORD)
-        is_stale = np.zeros(self._shrunk.size, np.bool_)
-        is_stale[readers.take((words != self._seen).nonzero()[0], axis=0)] = True
-        stale = is_stale.nonzero()[0]
-        self._seen[:] = words
+    def attach(self, indices: Reader, colours: Reader) -> None:
+        """Read from this console from now on. It has the game, and so the palette, of the last."""
+        self._read_indices, self._read_colours = indices, colours
 
-        pixels = image.take(sources.take(stale, axis=2))
-        rows = _add_in_order(pixels * column_weights.take(stale, axis=2))
-        averages = _add_in_order(rows * row_weights.take(stale, axis=1))
-        self._shrunk.ravel()[stale] = np.rint(averages)
+    def export(self) -> list[Pixels]:
+        """Return the latest pooled frame, and the earlier of the two that it came from."""
+        return [self._arrays.pooled.copy(), self._arrays.frames[1].copy()]
+
+    def load(self, last: Pixels, earlier: Pixels | int) -> None:
+        """Replace both frames."""
+        arrays = self._arrays
+        arrays.pooled[...] = arrays.frames[0] = last
+        arrays.frames[1] = earlier
+        arrays.stale[:] = 2 ** (_WIDTH // _WORD) - 1
+        self._written, self._pooled = [True, True], False
+
+    def capture(self, slot: int) -> None:
+        """Keep the console's frame, as a step's last (0) or the one before (1)."""
+        indices, written = self._indices, self._written
+        self._read_indices(indices)
+        if self._paint(self._table, slot, written[slot]):
+            # ALE has a palette for each television standard, and says neither which nor what is
+            # in it. So it is asked for a colour when that first shows, while it is on the screen.
+            colours = self._read_colours().reshape(indices.size, -1)
+            self._arrays.palette[:, indices.ravel()] = colours.T
+            self._paint(self._table, slot, True)
+        written[slot] = False
+        if not slot:
+            self._pooled = False
+
+    def frame(self) -> Pixels:
+        """Return the brighter of each pixel in the two, shrunk. It is valid until the next call."""
+        if self._pooled:  # The step ended early, and the last pooled frame stands in for its last.
+            self._arrays.frames[0], self._written[0] = self._arrays.pooled, True
+        self._shrink(self._table, 0, 0)
+        self._pooled = True
         return self._shrunk
-
-
-def _add_in_order(terms: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
-    """Sum over the first axis. NumPy's own ``sum`` may add in another order."""
-    total: npt.NDArray[np.float32] = terms[0]
-    for index in range(1, len(terms)):
-        total += terms[index]
-    return total
