@@ -40,22 +40,28 @@ def _play(reset: Callable[[], Any], step: Callable[[Any], bool], moves: Moves) -
 
 def _play_async(opened: Any, moves: Moves) -> Steps:
     """``opened`` gives ``_play``'s two functions as coroutines. A trainer's loop keeps running."""
-    actions, stack = _actions(moves), contextlib.AsyncExitStack()
+    actions, turns = _actions(moves), asyncio.Queue[asyncio.Future[int] | None]()
 
-    async def some() -> int:
-        for action in itertools.islice(actions, 20):
-            if await step(action):
-                await reset()
-        return 20
+    async def play() -> None:  # MCP's client must be opened and closed by one task.
+        async with opened as (reset, step):
+            await reset()
+            while turn := await turns.get():
+                for action in itertools.islice(actions, 10):
+                    if await step(action):
+                        await reset()
+                turn.set_result(10)
 
-    with asyncio.Runner() as runner:
-        reset, step = runner.run(stack.enter_async_context(opened))
-        runner.run(reset())
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        task = loop.create_task(play())
         try:
-            while True:
-                yield runner.run(some())
+            while not task.done():
+                turns.put_nowait(turn := loop.create_future())
+                loop.run_until_complete(asyncio.wait([turn, task], return_when="FIRST_COMPLETED"))
+                if turn.done():
+                    yield turn.result()
         finally:
-            runner.run(stack.aclose())
+            turns.put_nowait(None)
+            loop.run_until_complete(task)
 
 
 def typed(url: str, settings: dict[str, Any]) -> Steps:
