@@ -1,8 +1,8 @@
 """Pools and shrinks frames, with the same bytes as ALE's colours and OpenCV's ``INTER_AREA``.
 
 Gymnasium resizes with OpenCV, which runs threads that a forked session cannot keep. An average that
-falls half-way between two bytes rounds by its float32 error, so equal results need the same products
-added in the same order: along each row first, then down the columns.
+falls half-way between two bytes rounds by its float32 error, so equal results need the same
+products added in the same order: along each row first, then down the columns.
 
 Most of a frame is the same as the last. So ALE is asked only for its palette indices, which is a
 plain copy, and ``kernels`` colours, pools and shrinks what changed.
