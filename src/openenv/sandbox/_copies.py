@@ -30,7 +30,8 @@ def of_what_is_served(hidden: Iterable[str]) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=16)
 def _find(modules: frozenset[str], hidden: frozenset[str]) -> frozenset[str]:
-    names, places = set(), set()
+    names: set[str] = set()
+    places: set[str] = set()
     for name in {one.partition(".")[0] for one in modules} - sys.stdlib_module_names:
         if (module := sys.modules.get(name)) and module is not openenv:
             names.add(_key(name))
