@@ -73,6 +73,7 @@ def test_declared_bounds_give_the_range_that_errors_leave(runs, tmp_path):
             (tmp_path / name / file).write_text(text)
     result = compare([tmp_path / "weak", tmp_path / "broken"])
     assert result["difference_range"] == [2 / 8, 7 / 8]
+    assert result["verdict"] == "unclear"
 
 
 def test_tasks_without_names_are_paired_by_their_seeds(quiz, tmp_path):

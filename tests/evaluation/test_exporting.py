@@ -8,6 +8,7 @@ import pytest
 
 from openenv.cli import main
 from openenv.evaluation import Model, evaluate, exporting, read_rollouts
+from tests.evaluation.quiz import TARGET
 from tests.support.endpoint import calls, says
 
 #: Never written again. Task 0's returns are 1, 0 and 0, the last with a malformed call. Task 1 has
@@ -152,11 +153,12 @@ def test_two_exports_to_one_file_leave_one_whole(tmp_path, monkeypatch):
     assert [one.name for one in (tmp_path / "data").iterdir()] == ["train.jsonl"]
 
 
-def test_resuming_version_1_plays_an_abort_again_and_marks_forfeits(quiz, endpoint, tmp_path):
+@pytest.mark.extended
+def test_resuming_version_1_plays_an_abort_again_and_marks_forfeits(endpoint, tmp_path):
     folder = shutil.copytree(REFUSALS, tmp_path / "run")
     endpoint.answer = lambda request: says("2")
     tasks = [{"number": 7}, {"number": 8, "note": "def f():\n    return 8"}]
-    evaluate(quiz, folder, Model("stand-in", endpoint.url), tasks=tasks, rollouts=3, max_steps=6)
+    evaluate(TARGET, folder, Model("stand-in", endpoint.url), tasks=tasks, rollouts=3, max_steps=6)
     rows = list(read_rollouts(folder))
     assert [row["return"] for row in rows] == [1, 0, 1, 0, None, None]
     assert [row["rewards_earned"] for row in rows if row.get("forfeit")] == [0, 0]

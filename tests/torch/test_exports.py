@@ -69,3 +69,11 @@ def test_grpo_resets_to_the_evaluations_tasks(tmp_path):
     finally:
         quiz.close()
     assert [one.result.observation["number"] for one in trainer.environments] == [7, 7]
+
+
+def test_sft_learns_the_reasoning(tmp_path):
+    trainer = trained_on_export(EVALUATION.with_name("version_1_refusals"), "sft", tmp_path)
+    first, second = (
+        trainer.processing_class.decode(one["input_ids"]) for one in trainer.train_dataset
+    )
+    assert "<think>\nIt shows 7.\n</think>" in first and "It shows" not in second

@@ -258,9 +258,12 @@ def _verdict(result: Mapping[str, Any]) -> str:
         return "unclear"
     if math.isclose(*interval) and result["paired_tasks"] < _FEWEST_ALIKE:
         return "unclear"
-    ends = [*interval, *(result["difference_range"] or ())]
-    if all(end is not None and end * difference > 0 for end in ends):
-        return "better" if difference > 0 else "worse"
+    # The interval must hold its side of zero wherever the errors may move the difference.
+    least, most = result["difference_range"] or (difference, difference)
+    if least is not None and interval[0] + min(least - difference, 0) > 0:
+        return "better"
+    if most is not None and interval[1] + max(most - difference, 0) < 0:
+        return "worse"
     return "unclear"
 
 

@@ -27,23 +27,18 @@ def page_lines(result: Comparison, runs: Sequence[Run]) -> Iterator[str]:
     labels = [run.label for run in runs]
     yield pages.head(
         f"{' and '.join([', '.join(labels[:-1]), labels[-1]])} on {runs[0].summary['environment']}",
-        f"Each difference is a run less {labels[0]}, paired by task.",
+        f"Differences are from {labels[0]}, paired by task.",
     )
     for one in result["comparisons"]:
         yield f'<h2 class="{one["verdict"]}">{escape(headline(one))}</h2><div class="figures">'
-        for place, (name, value, remark) in enumerate(differences(one)):
-            keys = ("difference", "pass_difference")
-            plot = (
-                _plot(one[keys[place]], one[f"{keys[place]}_interval"])
-                if place < 2
-                else _split(one)
-            )
-            yield f"<div>{name}<b>{value}</b>{plot}<small>{remark}</small></div>"
+        plots = [_plot(one[k], one[f"{k}_interval"]) for k in ("difference", "pass_difference")]
+        for figure, drawing in zip(differences(one), [*plots, _split(one)], strict=True):
+            yield pages.figure(*figure, drawing)
         yield "</div>"
         yield from map(pages.notice, one["notes"])
     rows = {"player": [escape(run.summary["player"]) for run in runs]}
     for name, cells in side_by_side(result).items():
-        rows[name] = [f"<b>{escape(one)}</b><small>{escape(note)}</small>" for one, note in cells]
+        rows[name] = [pages.figure("", *cell) for cell in cells]
     yield f"<h2>Side by side</h2>{_table(labels, rows.items())}"
     for run, one in zip(runs[1:], result["comparisons"], strict=True):
         yield from _tasks(one, (runs[0], run))

@@ -17,6 +17,8 @@ def headline(one: Comparison) -> str:
     """Return the verdict as a sentence."""
     if one["verdict"] != "unclear":
         return f"{one['run']} is {one['verdict']} than {one['baseline']}"
+    if one["forfeits_left_out"]:
+        return f"Forfeits have no return, so {one['run']} and {one['baseline']} are not ranked"
     return f"No clear difference in return between {one['run']} and {one['baseline']}"
 
 

@@ -45,6 +45,12 @@ def notice(text: str) -> str:
     return f'<div class="card notice">{escape(text)}</div>'
 
 
+def figure(name: str, value: str, remark: str, drawing: str = "") -> str:
+    """Return a figure, with a line for each part of its remark. ``drawing`` is markup."""
+    lines = "".join(f"<small>{escape(one)}</small>" for one in remark.split("; "))
+    return f"<div>{escape(name)}<b>{escape(value)}</b>{drawing}{lines}</div>"
+
+
 def block(text: object, kind: str = "") -> str:
     """Return text with its lines and indents."""
     # A browser drops a line end that comes first.
@@ -61,7 +67,8 @@ def fields(values: Mapping[str, Any], longest: int | None = _LONGEST_VALUE) -> s
             inner = fields(value, longest)
         else:
             inner = block(text if len(text) <= (longest or len(text)) else f"{text[:longest]}…")
-        shown.append(f"<div><dt>{escape(name)}</dt><dd>{inner}</dd></div>")
+        kind = ' class="lines"' if "\n" in text else ""
+        shown.append(f"<div{kind}><dt>{escape(name)}</dt><dd>{inner}</dd></div>")
     return f"<dl>{''.join(shown)}</dl>" if shown else ""
 
 

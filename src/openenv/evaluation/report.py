@@ -32,8 +32,7 @@ def report_lines(
         plan.append(f"against {others['name'] if isinstance(others, dict) else others}")
     yield pages.head(f"{summary['player']} on {summary['environment']}", " · ".join(plan))
     yield '<div class="figures">'
-    for name, value, remark in figures(summary):
-        yield f"<div>{escape(name)}<b>{escape(value)}</b><small>{escape(remark)}</small></div>"
+    yield from itertools.starmap(pages.figure, figures(summary))
     yield "</div>"
     yield from map(pages.notice, _notices(summary))
     returns = [value for task in tasks.values() for value in task.returns]
