@@ -24,7 +24,7 @@ def read(tmp_path, text):
 def test_a_text_option_gets_a_value_as_it_was_written(tmp_path, written):
     expected = [{"answer": written, "anything": json.loads(written)}]
     task = f'{{"Answer": {written}, "anything": {written}}}'
-    for text in (task, f"[{task}]", f"Answer,anything\n{written},{written}"):
+    for text in (task, f"```json\n[{task}]\n```\n", f"Answer,anything\n{written},{written}"):
         assert read(tmp_path, text) == expected
 
 

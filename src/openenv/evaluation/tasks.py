@@ -81,6 +81,7 @@ def read_tasks(path: Path, description: ServedDescription) -> list[Task]:
     text = decode_text(data).rstrip("\x1a")
     if "\0" in text:
         raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL or CSV.")
+    text = re.sub(r"(?s)\A(\s*)```jsonl?(\s.*)```\s*\Z", r"\1\2", text)  # Pasted from a chat.
     if text.lstrip().startswith(("{", "[")) or path.suffix.lower() in (".jsonl", ".json"):
         return list(_json_tasks(text, path, description))
     return list(_table_tasks(text, path, option_schemas(description) | {"prompt": {}}))
