@@ -90,7 +90,8 @@ def test_the_readme_lists_every_page():
     [
         ("run", "serving"),
         ("eval", "evaluating"),
-        ("export", "evaluating"),
+        ("export", "results"),
+        ("compare", "results"),
         ("serve", "serving"),
         ("init", "environments"),
         ("validate", "environments"),

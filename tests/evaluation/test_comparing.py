@@ -8,7 +8,9 @@ from scipy import stats
 
 from openenv.cli import main
 from openenv.errors import InvalidRequest
-from openenv.evaluation import Model, compare, evaluate
+from openenv.evaluation import Model, compare, evaluate, read_rollouts
+from openenv.evaluation.report import report_lines
+from openenv.evaluation.summary import summarise
 from tests.evaluation.test_exporting import REFUSALS, VERSION_1
 from tests.support.endpoint import calls, says
 
@@ -137,3 +139,15 @@ def test_code_and_reasoning_are_text_on_both_pages_and_in_the_terminal(
         assert page.select_one(".call pre").text == code
         assert "def f():\n    return" in page.select(".message")[1].text
         assert "\\n" not in "".join(one.text for one in page.select(".task"))
+
+
+def test_the_histogram_holds_every_return_between_round_edges():
+    row = next(read_rollouts(VERSION_1))
+    rows = [row | {"task": task, "return": (task - 7) / 10} for task in range(20)]
+    settings = json.loads((VERSION_1 / "evaluation.json").read_text())["settings"]
+    settings |= {"rollouts": 1, "tasks": {"count": 20}}
+    summary, tasks = summarise(rows, settings, 1)
+    page = BeautifulSoup("".join(report_lines(summary, settings, tasks, rows)), "html.parser")
+    bars = [[one.text for one in bar.select("small")] for bar in page.select(".histogram > div")]
+    assert bars[:2] + bars[-1:] == [["1", "≥-0.8"], ["2", "≥-0.6"], ["1", "≥1.2"]]
+    assert sum(int(count) for count, _ in bars) == 20

@@ -42,7 +42,7 @@ def as_options(row: Mapping[str, Any], description: ServedDescription) -> dict[s
     Raises:
         InvalidRequest: Two columns give one option different values.
     """
-    schemas = option_schemas(description) | {"prompt": {}}
+    schemas: dict[str, dict[str, Any]] = option_schemas(description) | {"prompt": {}}
     options: dict[str, Any] = {}
     columns: dict[str, str] = {}
     for column, value in row.items():

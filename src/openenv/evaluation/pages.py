@@ -74,7 +74,7 @@ def fields(values: Mapping[str, Any], longest: int | None = _LONGEST_VALUE) -> s
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return nested settings under names such as ``model.request.temperature``."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, dict):
             flat |= flattened(value, f"{prefix}{name}.")
@@ -108,7 +108,7 @@ def rollout(row: Row, threshold: float, is_open: bool = False) -> Iterator[str]:
     if row["return"] is not None:
         facts.append(f"return {row['return']:g}")
     if "end" in row:
-        facts.append(_ENDS.get(row["end"], row["end"]))
+        facts.append(_ENDS.get(row["end"]) or str(row["end"]))
     counts = {
         "steps": row["steps"],
         "refused": row.get("refused_actions"),

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import operator
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
-
-import numpy as np
 
 from openenv.evaluation import pages
 from openenv.evaluation.folder import Row
@@ -58,13 +57,16 @@ def _notices(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _bars(returns: Sequence[float], summary: Mapping[str, Any]) -> Iterator[str]:
-    """Draw a bar for each return where there are few, and otherwise equal bins."""
+    """Draw a bar for each return where there are few, and otherwise bins with round edges."""
     counts = collections.Counter(float(f"{value:.6g}") for value in returns)
     if len(counts) <= _BARS:
         bars = [(f"{value:g}", count, "") for value, count in sorted(counts.items())]
     else:
-        heights, edges = np.histogram(returns, _BARS)
-        bars = [(f"≥{edge:,.4g}", count, "") for edge, count in zip(edges, heights, strict=False)]
+        least = (max(returns) - min(returns)) / _BARS
+        unit = 10 ** math.floor(math.log10(least))
+        width = next(unit * times for times in (1, 2, 5, 10) if unit * times >= least)
+        bins = collections.Counter(math.floor(round(value / width, 9)) for value in returns)
+        bars = [(f"≥{n * width:,.6g}", bins[n], "") for n in range(min(bins), max(bins) + 1)]
     if left_out := summary["forfeits_left_out"]:
         bars.insert(0, ("forfeit", left_out, "forfeit"))
     if unscored := summary["open_rollouts"]:
