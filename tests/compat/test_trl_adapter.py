@@ -11,8 +11,10 @@ import cloudpickle
 import pytest
 from pydantic import BaseModel, Field
 
+from openenv.adapters.model_tools import as_text
 from openenv.adapters.trl import environment_factory
 from openenv.adapters.trl_tools import tool_method
+from openenv.core.client_types import StepResult
 from openenv.errors import EnvError, InvalidRequest, SessionLost
 from tests.support.servers import ROOT
 
@@ -20,7 +22,9 @@ PROMPT = [{"role": "user", "content": "Play."}]
 
 
 def tools_of(factory):
-    names = [name for name, _ in inspect.getmembers(factory, inspect.isfunction)]
+    """TRL 1.20 lists the class's functions, and TRL 1.9 an instance's methods."""
+    members = inspect.getmembers(factory, inspect.isfunction)
+    names = [name for name, _ in members + inspect.getmembers(factory(), inspect.ismethod)]
     return {name for name in names if not name.startswith("_")} - {"reset", "get_reward"}
 
 
@@ -32,6 +36,7 @@ def make():
         factory.close()
 
 
+@pytest.mark.filterwarnings("ignore:These columns")
 def test_rollouts_are_separate_and_take_their_rows_options(make, chess):
     factory = make(chess, opponent=None)
     assert tools_of(factory) == {"step"}
@@ -57,6 +62,10 @@ def test_a_lost_episode_has_no_reward(make):
     rollout.reset()
     with pytest.raises(EnvError):
         rollout.step(stunt="raise")
+    assert rollout.step(add=2) == "The episode is over."
+    with pytest.raises(EnvError):
+        rollout.get_reward()
+    rollout.reset()
     assert (rollout.step(add=2), rollout.get_reward()) == ("2.0", 2)
     with pytest.raises(SessionLost):
         rollout.step(stunt="exit")
@@ -64,6 +73,64 @@ def test_a_lost_episode_has_no_reward(make):
         rollout.get_reward()
     rollout.reset()
     assert rollout.get_reward() == 0
+
+
+def test_a_column_is_matched_to_its_option_or_named_in_a_warning(make, chess):
+    rollout, fen = make(chess, opponent=None)(), "6k1/5ppp/8/8/8/8/8/R3K3 w - - 0 1"
+    assert fen in rollout.reset(prompt=PROMPT, FEN=fen)
+    with pytest.warns(UserWarning, match="left out: position") as caught:
+        rollout.reset(position=fen)
+        rollout.reset(position=fen)
+    assert len(caught) == 1
+
+
+def test_a_connection_error_in_a_step_is_no_score(make, tmp_path, monkeypatch):
+    (tmp_path / "offline.py").write_text(
+        "import gymnasium\n"
+        "class Offline(gymnasium.Env):\n"
+        "    action_space = observation_space = gymnasium.spaces.Discrete(2)\n"
+        "    def reset(self, *, seed=None, options=None): return 0, {}\n"
+        "    def step(self, action): raise ConnectionError('the judge is down')\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    rollout = make("gym:offline:Offline")()
+    rollout.reset()
+    for call in (lambda: rollout.step(action=0), rollout.get_reward):
+        with pytest.raises(EnvError, match="the judge is down"):
+            call()
+
+
+def test_not_playing_never_beats_playing(make):
+    factory = make("gym:MountainCar-v0")
+    player, quitter, idler, fumbler = rollouts = [factory() for _ in range(4)]
+    for rollout in rollouts:
+        rollout.reset(seed=0)
+    while not player.result.done:
+        player.step(action=1)
+    quitter.step(action=1)
+    for _ in range(4):
+        with pytest.raises(InvalidRequest):
+            fumbler.step(action="I do not know.")
+    assert fumbler.step(action="I do not know.").endswith("The episode is over.")
+    assert fumbler.step(action=1) == "The episode is over."
+    assert player.get_reward() == -200
+    assert [one.get_reward() for one in (quitter, idler, fumbler)] == [-201] * 3
+
+
+def test_a_forfeit_earns_the_lowest_return_or_what_was_chosen(make, chess):
+    for keywords, reward in [({"max_refused_moves": 10}, -2), ({"reward_on_forfeit": -7}, -7)]:
+        rollout = make(chess, opponent=None, max_refusals=2, **keywords)()
+        rollout.reset()
+        for move in ("pass", "e4", "pass"):  # A move that is played starts the count again.
+            assert not rollout.step(move=move).endswith("The episode is over.")
+        assert rollout.step(move="pass").endswith("The episode is over.")
+        assert rollout.get_reward() == reward
+
+
+def test_a_model_reads_text_of_several_lines_as_it_is():
+    code = 'def f():\n    return "x"\n'
+    shown = as_text(StepResult({"tests": 2, "code": code, "error": None}))
+    assert shown == f'{{"tests": 2}}\n\ncode:\n{code}'
 
 
 def test_a_tool_environments_tools_become_methods(make, shelf):

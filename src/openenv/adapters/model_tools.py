@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from openenv.core.client import flow
+from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
-from openenv.core.env.description import ServedDescription
 from openenv.core.seats import action_schema
 from openenv.core.sync_client import SyncEnvClient
+from openenv.errors import InvalidRequest, OpenEnvError
 
 EPISODE_OVER = "The episode is over."
 _MAX_TEXT = 100_000
@@ -34,8 +37,21 @@ class Tool:
         return {"type": "call_tool", "tool_name": self.name, "arguments": arguments}
 
 
-def player_action(description: ServedDescription) -> dict[str, Any]:
+def introduction(client: SyncEnvClient) -> str:
+    """Return what the environment says that it is."""
+    with contextlib.suppress(OpenEnvError):  # OpenEnv's wire has no such call.
+        metadata = flow.run(ClientFlows(client.async_client).ask("metadata"))
+        return "{name}: {description}".format_map(metadata)
+    return ""
+
+
+def player_action(client: SyncEnvClient, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the JSON Schema of what one player does: in a game of several, a seat's action."""
+    description = client.describe()
+    if description.agents is not None and options:
+        with contextlib.suppress(InvalidRequest):  # An episode's own reset reports that.
+            client.reset(**options)  # A setting can change the kind of action.
+            description = client.describe()
     agents = description.agents
     return description.schemas["action"] if agents is None else action_schema(agents)
 
@@ -45,13 +61,18 @@ def list_tools(client: SyncEnvClient, action: dict[str, Any]) -> list[Tool]:
     if action.get("title") in ("CallToolAction", "ListToolsAction"):
         listed = client.step({"type": "list_tools"}).observation["tools"]
         return [Tool(one["name"], one["description"], one["input_schema"]) for one in listed]
+    return [step_tool(action)]
+
+
+def step_tool(action: dict[str, Any]) -> Tool:
+    """Return the tool whose arguments are the fields of the JSON Schema ``action``."""
     fields = {
         name: field
         for name, field in action.get("properties", {}).items()
         if name != "metadata" or name in action.get("required", ())
     }
     about = action.get("description") or "Take one action."
-    return [Tool("step", about, action | {"properties": fields}, is_step=True)]
+    return Tool("step", about, action | {"properties": fields}, is_step=True)
 
 
 def _of_seat(view: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,6 +54,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--retries", type=int, default=Model.retries, metavar="N", help="after a 429 or 5xx (5)")
     add("--model-timeout", type=number, default=Model.timeout, metavar="SECONDS", help="(600)")
 
+    add = parser.add_argument_group("in a game of several agents").add_argument
+    add("--seat", metavar="AGENT", help="the agent that the player is (each in turn)")
+    add("--others", metavar="WHO", help="random, self, MODULE:FUNCTION or model:NAME")
+    add("--others-url", metavar="URL", help="the endpoint of model:NAME (--model-url)")
+    add("--others-key-env", metavar="NAME", help="the variable that holds that endpoint's key")
+
     group = parser.add_argument_group("what is played")
     add = group.add_mutually_exclusive_group().add_argument
     add("--tasks", type=Path, metavar="FILE", help="a JSONL or CSV file of reset options")
@@ -82,20 +88,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--reward-on-error", type=number, metavar="X", help="score the environment's exceptions")
 
 
-def _model(args: argparse.Namespace) -> Model | None:
+def _players(args: argparse.Namespace) -> tuple[Model | str | None, Model | str | None]:
+    """Return the player and the others. The flags for a model hold for both."""
+    others: Model | str | None = args.others
+    if str(others).startswith("model:"):
+        if args.others_url is None and args.model_url is None:
+            raise InvalidRequest(f"--others {others} needs --others-url or --model-url.")
+        # The player's key stays with the player's endpoint.
+        key_env = args.others_key_env or (None if args.others_url else args.model_key_env)
+        name = args.others.removeprefix("model:")
+        others = _model(args, name, args.others_url or args.model_url, key_env)
+    elif args.others_url or args.others_key_env:
+        raise InvalidRequest("--others-url and --others-key-env need --others model:NAME.")
     if args.model is None:
-        if given := [name for name in _MODEL_FLAGS if getattr(args, name)]:
+        given = [name for name in _MODEL_FLAGS if getattr(args, name)]
+        if given and not isinstance(others, Model):
             raise InvalidRequest(f"--{given[0].replace('_', '-')} needs --model NAME.")
-        return None
+        return args.policy, others
     if args.model_url is None:
         raise InvalidRequest("--model needs --model-url, such as http://localhost:8000/v1.")
+    return _model(args, args.model, args.model_url, args.model_key_env), others
+
+
+def _model(args: argparse.Namespace, name: str, url: str, key_env: str | None) -> Model:
     system = args.system
     if system and system.startswith("@"):
         system = parse_assignments([f"system={system}"])["system"]
     return Model(
-        args.model,
-        args.model_url,
-        key_env=args.model_key_env,
+        name,
+        url,
+        key_env=key_env,
         request=parse_assignments(args.request),
         system=system,
         tools=not args.no_tools,
@@ -129,10 +151,13 @@ def _provider(args: argparse.Namespace) -> Provider | None:
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv eval``. The exit status is 1 if a rollout ended in an error."""
+    player, others = _players(args)
     summary = evaluate(
         args.target[0] if len(args.target) == 1 else args.target,
         args.out,
-        _model(args) or args.policy,
+        player,
+        seat=args.seat,
+        others=others,
         tasks=args.tasks or args.episodes,
         split=args.split,
         limit=args.limit,

@@ -35,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="the first episode's seed; each next one adds 1")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a reset option")
     add("--policy", metavar="MODULE:FUNCTION", help="takes an observation, returns an action")
+    add("--seat", metavar="AGENT", help="the agent to play in a game of several (each in turn)")
+    add("--others", metavar="WHO", help="random, self (the default), MODULE:FUNCTION or model:NAME")
     add("--max-steps", type=count, default=1_000_000, metavar="N", help="stop an episode there")
     add("--record", metavar="DIR", help="store the episodes there, for `openenv replay`")
     add("--record-observations", action="store_true", help="store them in full, not only digests")
@@ -62,8 +64,10 @@ def run(args: argparse.Namespace) -> int:
             stack.enter_context(
                 record(env, args.record, observations=args.record_observations, target=args.target)
             )
-            if seed is None and "seed" in env.describe().episode_options:
-                seed = draw_seed()  # Here, so that it seeds the random policy too.
+            option = env.describe().episode_options.get("seed")
+            if seed is None and option is not None:
+                # Here, so that it seeds the random policy too. The server's own comes first.
+                seed = draw_seed() if option.get("default") is None else option["default"]
         bar = stack.enter_context(
             tqdm(
                 total=args.episodes, unit="episode", disable=None, delay=1, leave=False, miniters=0
@@ -89,6 +93,8 @@ def run(args: argparse.Namespace) -> int:
             seed=seed,
             options=options,
             policy=policy,
+            seat=args.seat,
+            others=args.others,
             max_steps=args.max_steps,
             on_reset=film,
             on_step=show_step,
@@ -97,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
             bar.update()
             if not args.json:
                 bar.write(_episode_line(len(episodes), episode))
-        report = _report(args.target, env.describe(), episodes)
+        report = _report(args.target, env.describe(), episodes, steps)
     print(json.dumps(report) if args.json else _summary(report))
     return 0
 
@@ -105,14 +111,17 @@ def run(args: argparse.Namespace) -> int:
 def _episode_line(number: int, episode: Episode) -> str:
     differs = episode.score not in (None, episode.total_reward)
     score = f", score {episode.score:g}" if differs else ""
+    seat = "" if episode.seat is None else f" as {episode.seat}"
     return (
-        f"episode {number}: return {episode.total_reward:g}{score}, "
+        f"episode {number}{seat}: return {episode.total_reward:g}{score}, "
         f"{episode.steps:,} steps, {episode.end}"
     )
 
 
-def _report(target: str, description: ServedDescription, episodes: list[Episode]) -> dict[str, Any]:
-    steps, seconds = sum(one.steps for one in episodes), sum(one.seconds for one in episodes)
+def _report(
+    target: str, description: ServedDescription, episodes: list[Episode], steps: int
+) -> dict[str, Any]:
+    seconds = sum(one.seconds for one in episodes)
     report = {
         "target": shown_target(target),
         "settings": description.settings,

@@ -7,6 +7,7 @@ that decides what a player may know.
 from __future__ import annotations
 
 import functools
+import random
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
@@ -17,7 +18,6 @@ from openenv._hints import unknown_name
 from openenv.core.client_types import Fields, StepResult
 from openenv.core.env.agents import Agents
 from openenv.core.env.spaces import Discrete, Text
-from openenv.core.loading.targets import import_object
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, StepTimeout
 
 Result = StepResult[dict[str, Any]]
@@ -62,18 +62,11 @@ class PolicyOther:
             raise OthersFailed(problem) from error
 
 
-def other_policy(who: str, agents: Agents, rng: np.random.Generator) -> Callable[[Fields], Any]:
-    """Return the policy that ``random`` or ``MODULE:FUNCTION`` names."""
-    if who == "random":
-        return functools.partial(agents.sample, rng=rng)
-    if ":" not in who:
-        raise InvalidRequest(
-            f"The others are random, self, MODULE:FUNCTION or model:NAME, not {who!r}."
-        )
-    policy: Callable[[Fields], Any] = import_object(who)
-    if not callable(policy):
-        raise InvalidRequest(f"The policy {who} is not a function.")
-    return policy
+def chance(agents: Agents, draws: object) -> PolicyOther:
+    """Return a player of random legal actions. ``draws`` seeds it, unless it is None."""
+    # With an episode's bare seed, it would draw the very numbers that dealt the cards.
+    entropy = random.Random(None if draws is None else f"others {draws}").getrandbits(64)
+    return PolicyOther(functools.partial(agents.sample, rng=np.random.default_rng(entropy)))
 
 
 def by_agent(answer: Any, seat: str) -> Any:
@@ -92,13 +85,6 @@ def choose_seat(agents: Agents, seat: str | None, turn: int) -> str:
     if seat not in names:
         raise InvalidRequest(unknown_name("seat", seat, names))
     return seat
-
-
-def no_seats(name: str) -> InvalidRequest:
-    """Return the error for a seat, or others, in an environment of one agent."""
-    return InvalidRequest(
-        f"{name or 'This environment'} describes no agents, so it has no seats and no others."
-    )
 
 
 def action_schema(agents: Agents) -> dict[str, Any]:

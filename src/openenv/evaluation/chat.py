@@ -16,9 +16,10 @@ from openenv.adapters.endings import OLLAMA, ContextFull, EndpointError, Unreada
 from openenv.adapters.model_tools import EPISODE_OVER, Tool, as_text
 from openenv.core.env.arrays import NDArray
 from openenv.core.protocol.plain import to_plain
+from openenv.core.seats import Result
 from openenv.errors import InvalidRequest
-from openenv.evaluation.episodes import Player, Result
 from openenv.evaluation.model import Model, ModelClient
+from openenv.evaluation.policies import Player
 from openenv.evaluation.replies import (
     Completion,
     Message,

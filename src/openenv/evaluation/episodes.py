@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from openenv.adapters.endings import Refusals
-from openenv.core.client_types import StepResult
+from openenv.adapters.model_tools import introduction
+from openenv.core._util.awaiting import run_through
 from openenv.core.env.description import ServedDescription
+from openenv.core.seats import Other, Result, Table, choose_seat
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest
-from openenv.evaluation.policies import Policy, choose_action, policy_generator, random_policy
-
-Result = StepResult[dict[str, Any]]
+from openenv.evaluation.model import Model
+from openenv.evaluation.others import Others, Who, refuse_seats, resolve_others
+from openenv.evaluation.policies import (
+    Player,
+    Policy,
+    choose_action,
+    policy_generator,
+    random_policy,
+)
 
 
 @dataclass
@@ -30,6 +39,8 @@ class Episode:
     normalised_score: float | None = None
     #: Time from the first step to the last, the policy's included.
     seconds: float = 0.0
+    #: In a game of several, the agent whose steps and rewards these are.
+    seat: str | None = None
 
 
 class Session(Protocol):
@@ -37,24 +48,6 @@ class Session(Protocol):
 
     def reset(self, **options: Any) -> Awaitable[Result]: ...
     def step(self, action: Any) -> Awaitable[Result]: ...
-
-
-class Player:
-    """Chooses the actions of one episode."""
-
-    #: The episode's end, if the player stops before it.
-    end: str | None = None
-
-    async def act(self, result: Result) -> Any:
-        """Return the next action, or None to stop. ``InvalidRequest`` counts as a refusal."""
-        raise NotImplementedError
-
-    async def see(self, result: Result) -> None:
-        """Learn what the last action led to."""
-
-    def hear_refusal(self, error: InvalidRequest) -> None:
-        """Learn that the last action was refused. Raising ends the episode with that error."""
-        raise error
 
 
 class PolicyPlayer(Player):
@@ -89,17 +82,32 @@ async def play_episode(
     max_steps: int | None = None,
     on_step: Callable[[], object] | None = None,
     refusals: Refusals | None = None,
+    other: Callable[[str], Other] | None = None,
 ) -> None:
     """Play from ``result`` to the end, and keep ``episode`` current, also if a call fails.
 
     An action that is refused with ``InvalidRequest`` is no step. ``refusals`` stops the episode at
-    a forfeit, which ``max_steps`` of those also are.
+    a forfeit, which ``max_steps`` of those also are. In a game of several agents the player has
+    ``episode.seat``, and ``other`` returns the player of each other seat.
 
     Raises:
         OpenEnvError: The player failed, or a call to the server did.
     """
+
+    async def watched_step(action: Any) -> Result:
+        result = await env.step(action)
+        if on_step is not None:
+            on_step()
+        return result
+
+    step: Callable[[Any], Awaitable[Result]] = env.step if on_step is None else watched_step
     started, refused = time.perf_counter(), 0
     try:
+        if description.agents is not None:
+            assert episode.seat is not None and other is not None
+            table = Table(description.agents, episode.seat, step, other)
+            step, result = table.step, await table.begin(result)
+            episode.total_reward += result.reward or 0.0
         while episode.steps != max_steps and not _is_over(result, description):
             if refusals and refusals.forfeited:
                 break
@@ -110,7 +118,7 @@ async def play_episode(
             try:
                 if (action := await player.act(result)) is None:
                     break
-                result = await env.step(action)
+                result = await step(action)
             except InvalidRequest as error:
                 player.hear_refusal(error)
                 refused += 1
@@ -123,8 +131,6 @@ async def play_episode(
             if refusals:
                 refusals.see(result)
             await player.see(result)
-            if on_step is not None:
-                on_step()
     finally:
         episode.seconds = time.perf_counter() - started
     if over := _is_over(result, description):
@@ -149,12 +155,6 @@ class _Blocking:
         return self._env.step(action)
 
 
-def run_through(work: Coroutine[Any, Any, None]) -> None:
-    """Run a coroutine that never suspends. With no event loop, a policy may start its own."""
-    for _ in work.__await__():
-        raise AssertionError("A blocking episode awaited something.")
-
-
 def play_episodes(
     env: SyncEnvClient,
     count: int,
@@ -162,6 +162,8 @@ def play_episodes(
     seed: int | None = None,
     options: Mapping[str, Any] | None = None,
     policy: Policy | None = None,
+    seat: str | None = None,
+    others: Who | None = None,
     max_steps: int | None = None,
     on_reset: Callable[[], object] | None = None,
     on_step: Callable[[], object] | None = None,
@@ -177,6 +179,8 @@ def play_episodes(
         seed: Episode ``i`` has the seed ``seed + i``. With ``None``, none is sent.
         options: Passed to each episode's ``reset``.
         policy: Chooses each action. The default draws legal actions at random.
+        seat: In a game of several, the agent that ``policy`` plays. By default, each in turn.
+        others: Who plays the rest, as for ``evaluate``. By default, ``policy`` does.
         max_steps: Stop an episode after this many steps.
         on_reset: Called at the start of each episode.
         on_step: Called after each step.
@@ -187,16 +191,32 @@ def play_episodes(
     Raises:
         OpenEnvError: The policy failed, or a call to the server did.
     """
-    for index in range(count):
-        episode = Episode(None if seed is None else seed + index)
-        seeding = {} if episode.seed is None else {"seed": episode.seed}
-        result = env.reset(**{**(options or {}), **seeding})
-        if on_reset is not None:
-            on_reset()
-        description = env.describe()
-        act = policy or random_policy(description, policy_generator(episode.seed))
-        player = PolicyPlayer(act, description)
-        run_through(
-            play_episode(_Blocking(env), result, description, player, episode, max_steps, on_step)
-        )
-        yield episode
+    rest = resolve_others(others, policy)
+    about = introduction(env) if isinstance(rest, Model) else ""
+    with contextlib.closing(Others(rest, about)) as seated:
+        for index in range(count):
+            episode = Episode(None if seed is None else seed + index)
+            seeding = {} if episode.seed is None else {"seed": episode.seed}
+            result = env.reset(**{**(options or {}), **seeding})
+            if on_reset is not None:
+                on_reset()
+            description, seating = env.describe(), None
+            refuse_seats(description, seat, others)
+            if description.agents is not None:
+                episode.seat = choose_seat(description.agents, seat, index)
+                seating = seated.seat(description.agents, episode.seed)
+            act = policy or random_policy(description, policy_generator(episode.seed))
+            player, other = PolicyPlayer(act, description), seating.other if seating else None
+            run_through(
+                play_episode(
+                    _Blocking(env),
+                    result,
+                    description,
+                    player,
+                    episode,
+                    max_steps,
+                    on_step,
+                    other=other,
+                )
+            )
+            yield episode

@@ -17,8 +17,7 @@ from typing import Any
 from tqdm import tqdm
 
 from openenv.adapters.endings import MAX_REFUSALS
-from openenv.adapters.model_tools import list_tools
-from openenv.core.client import flow
+from openenv.adapters.model_tools import introduction, list_tools, player_action
 from openenv.core.client.pending import finish
 from openenv.core.client_flows import ClientFlows
 from openenv.core.connecting import connect
@@ -26,11 +25,12 @@ from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.protocol.plain import to_plain
-from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.errors import InvalidRequest
 from openenv.evaluation import folder
 from openenv.evaluation.chat import Interface
 from openenv.evaluation.code import code_digests
 from openenv.evaluation.model import Model, ModelClient, api_key
+from openenv.evaluation.others import Who, refuse_pictures, refuse_seats, resolve_others
 from openenv.evaluation.policies import Policy, load_policy
 from openenv.evaluation.report import report_lines
 from openenv.evaluation.rollouts import Plan, Rollouts, fingerprint
@@ -48,6 +48,8 @@ def evaluate(
     out: str | os.PathLike[str],
     player: Model | Policy | str | None = None,
     *,
+    seat: str | None = None,
+    others: Who | None = None,
     tasks: Tasks | None = None,
     split: str | None = None,
     limit: int | None = None,
@@ -75,6 +77,10 @@ def evaluate(
             sessions spread over the replicas of that client's provider, and it stays open.
         out: The evaluation's folder.
         player: A ``Model``, a policy or its ``module:function``. The default plays at random.
+        seat: In a game of several agents, the one that the player is. By default, each in turn.
+        others: Who plays the rest: ``"random"``, ``"self"``, ``"model:NAME"`` at the player's
+            endpoint, a ``Model``, a policy or its ``module:function``. A model needs it. For any
+            other player the default is ``"self"``.
         tasks: A number of seeds, a JSONL or CSV file, or dicts of reset options, each with an
             optional ``prompt``. A function that yields the dicts is read as a stream, twice.
         split: Play this split of the environment's own tasks instead.
@@ -104,7 +110,8 @@ def evaluate(
     """
     model = player if isinstance(player, Model) else None
     policy = load_policy(player) if isinstance(player, str) else player
-    concurrency = (16 if model else 1) if concurrency is None else concurrency
+    waits = model or isinstance(others, Model) or str(others).startswith("model:")
+    concurrency = (16 if waits else 1) if concurrency is None else concurrency
     max_steps = (100 if model else 1_000_000) if max_steps is None else max_steps
     options, directory = dict(options or {}), Path(out).expanduser()
     if min(rollouts, concurrency, max_steps, max_refusals) < 1:
@@ -126,7 +133,14 @@ def evaluate(
         _connect(target, token, variables | dict(env_vars or {}), arrays, provider).sync()
     ) as env:
         description = env.describe()
-        interface = _interface(env.async_client, description, model) if model else None
+        refuse_seats(description, seat, others)
+        rest = None if description.agents is None else resolve_others(others, policy)
+        about, interface = introduction(env) if waits else "", None
+        if description.agents is not None:
+            refuse_pictures(model)
+            refuse_pictures(rest)
+        if model:
+            interface = Interface(model, list_tools(env, player_action(env, options)), about)
         source = _task_source(
             split_tasks(env, split, description) if split is not None else tasks, description, limit
         )
@@ -139,6 +153,11 @@ def evaluate(
             "model": _model_settings(model) if model else None,
             "tools": interface.offered if interface else None,
             "policy": None if model else _policy_name(player),
+            **(
+                {"seat": seat, "others": _others_settings(others, rest)}
+                if description.agents
+                else {}
+            ),
             "tasks": _checked(source()),
             "rollouts": rollouts,
             "seed": seed,
@@ -160,12 +179,15 @@ def evaluate(
             max_refusals=max_refusals,
             policy=None if isinstance(policy, Model) else policy,
             model=(client, interface) if client and interface else None,
+            seat=seat,
+            others=rest,
+            about=about,
             reward_on_timeout=reward_on_timeout,
             reward_on_error=reward_on_error,
             keep_state=keep_state,
         )
-        secrets = _secrets(model, token or getattr(provider, "token", None))
-        code = code_digests(target, policy=player)
+        secrets = _secrets([model, rest], token or getattr(provider, "token", None))
+        code = code_digests(target, policy=player, others=others)
         writer = folder.FolderWriter(directory, settings, secrets, code)
         with contextlib.closing(writer):
             try:
@@ -211,13 +233,6 @@ def _connect(
         return list(urls.copy())
 
     return GenericEnvClient(in_turn, token=token or os.environ.get("OPENENV_TOKEN"), arrays=arrays)
-
-
-def _interface(client: GenericEnvClient, description: ServedDescription, model: Model) -> Interface:
-    about = ""
-    with contextlib.suppress(OpenEnvError):  # OpenEnv's wire has no such call.
-        about = "{name}: {description}".format_map(flow.run(ClientFlows(client).ask("metadata")))
-    return Interface(model, list_tools(client.sync(), description.schemas["action"]), about)
 
 
 def _task_source(
@@ -280,6 +295,12 @@ def _model_settings(model: Model) -> dict[str, Any]:
     return {name: to_plain(getattr(model, name)) for name in kept}
 
 
+def _others_settings(given: Who | None, others: Model | Policy | None) -> str | dict[str, Any]:
+    if given is None or given == "self":
+        return "random" if others is None else "self"
+    return _model_settings(others) if isinstance(others, Model) else _policy_name(given)
+
+
 def _policy_name(policy: object) -> str:
     if policy is None or isinstance(policy, str):
         return policy or "random"
@@ -287,11 +308,12 @@ def _policy_name(policy: object) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def _secrets(model: Model | None, token: str | None) -> list[str | None]:
+def _secrets(players: Sequence[object], token: str | None) -> list[str | None]:
     """An environment inherits this process's variables, so a model's code could print them."""
     variables = [os.environ.get(name, "").strip() for name in ("OPENAI_API_KEY", "OPENENV_TOKEN")]
-    own = [api_key(model), urllib.parse.urlsplit(model.url).password] if model else []
-    return [token, *variables, *own]
+    models = [one for one in players if isinstance(one, Model)]
+    passwords = [urllib.parse.urlsplit(one.url).password for one in models]
+    return [token, *variables, *map(api_key, models), *passwords]
 
 
 def _play(root: GenericEnvClient, plan: Plan, writer: folder.FolderWriter, total: int) -> None:

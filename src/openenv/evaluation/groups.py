@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
+from openenv.core.seats import Result
 from openenv.errors import CapacityReached, OpenEnvError, Unsupported
-from openenv.evaluation.episodes import Result
 
 #: A session that was just closed may hold its place on the server for a moment.
 _FORK_PATIENCE_S = 3.0

@@ -16,27 +16,37 @@ import numpy as np
 from pydantic import BaseModel
 
 from openenv.core._util.json_schema import resolve_ref
+from openenv.core.client_types import Fields as Fields
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
 from openenv.core.env.spaces import Spaces
 from openenv.core.loading.targets import import_object
+from openenv.core.seats import Result, by_agent
 from openenv.errors import InvalidRequest, OpenEnvError
 
 Schema = Mapping[str, Any]
 
 
-class Fields(dict[str, Any]):
-    """An observation as a policy sees it: its fields are keys and attributes both."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(f"The observation has no field {name!r}") from None
-
-
 #: Takes an observation. Returns an action model, a dict of its fields, or one legal action.
 Policy = Callable[[Fields], Any]
+
+
+class Player:
+    """Chooses the actions of one episode."""
+
+    #: The episode's end, if the player stops before it.
+    end: str | None = None
+
+    async def act(self, result: Result) -> Any:
+        """Return the next action, or None to stop. ``InvalidRequest`` counts as a refusal."""
+        raise NotImplementedError
+
+    async def see(self, result: Result) -> None:
+        """Learn what the last action led to."""
+
+    def hear_refusal(self, error: InvalidRequest) -> None:
+        """Learn that the last action was refused. Raising ends the episode with that error."""
+        raise error
 
 
 def load_policy(reference: str) -> Policy:
@@ -58,15 +68,15 @@ def choose_action(
     policy: Policy, result: StepResult[dict[str, Any]], description: ServedDescription
 ) -> Any:
     """Ask ``policy``, and return its answer in a form that ``step`` takes."""
-    observation = Fields({"reward": result.reward, "done": result.done, **result.observation})
+    observation = Fields.of(result)
     try:
         action = policy(observation)
     except OpenEnvError:
         raise
     except Exception as error:
         raise OpenEnvError(f"The policy raised {type(error).__name__}: {error}") from error
-    if description.agents is not None and not isinstance(action, BaseModel):
-        return _for_agents(action, observation.get("to_act", ()))
+    if description.agents is not None:
+        return by_agent(action, observation.get("seat", ""))
     if isinstance(action, Mapping | BaseModel) or dataclasses.is_dataclass(action):
         return action
     required = description.schemas.get("action", {}).get("required", [])
@@ -77,19 +87,6 @@ def choose_action(
     raise InvalidRequest(
         f"The policy must return an action or a dict of its fields, not {action!r}."
     )
-
-
-def _for_agents(answer: Any, to_act: Sequence[str]) -> Any:
-    """Take an action's fields, a dict by agent, or the action of the one agent that is to act."""
-    if isinstance(answer, Mapping) and "actions" in answer:
-        return answer
-    if isinstance(answer, Mapping) and not answer.keys().isdisjoint(to_act):
-        return {"actions": answer}
-    if len(to_act) != 1:
-        raise InvalidRequest(
-            f"The policy must return a dict with an action for each of {', '.join(to_act)}."
-        )
-    return {"actions": {to_act[0]: answer}}
 
 
 def policy_generator(seed: int | None) -> random.Random:

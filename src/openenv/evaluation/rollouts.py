@@ -27,6 +27,7 @@ from openenv.adapters.endings import (
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.protocol.plain import to_plain
+from openenv.core.seats import Result, choose_seat
 from openenv.errors import (
     CapacityReached,
     InvalidRequest,
@@ -35,11 +36,12 @@ from openenv.errors import (
     Unauthorized,
 )
 from openenv.evaluation.chat import ChatPlayer, Interface
-from openenv.evaluation.episodes import Episode, Player, PolicyPlayer, Result, play_episode
+from openenv.evaluation.episodes import Episode, PolicyPlayer, play_episode
 from openenv.evaluation.folder import Row
 from openenv.evaluation.groups import Group, Sessions, Start
-from openenv.evaluation.model import ModelClient
-from openenv.evaluation.policies import Policy, policy_generator, random_policy
+from openenv.evaluation.model import Model, ModelClient
+from openenv.evaluation.others import Others, Seating
+from openenv.evaluation.policies import Player, Policy, policy_generator, random_policy
 from openenv.evaluation.tasks import NAME_COLUMNS, Task, task_name
 
 #: So many errors in a row mean that the endpoint or the server is gone.
@@ -64,6 +66,10 @@ class Plan:
     max_refusals: int
     policy: Policy | None
     model: tuple[ModelClient, Interface] | None
+    #: In a game of several: the player's agent, who plays the rest, and what they are told of it.
+    seat: str | None
+    others: Model | Policy | None
+    about: str
     reward_on_timeout: float | None
     reward_on_error: float | None
     keep_state: bool
@@ -110,6 +116,7 @@ class Rollouts:
         self._sessions = Sessions(root)
         self._slots = asyncio.Semaphore(plan.concurrency)
         self._threads = ThreadPoolExecutor(plan.concurrency)
+        self._others = Others(plan.others, plan.about, plan.max_refusals, self._threads)
         #: The tasks' columns that `reset` turned out not to take.
         self._ignored: set[str] = set()
         self._errors_in_a_row = 0
@@ -137,6 +144,8 @@ class Rollouts:
             await self._sessions.close_all()
             if self._plan.model:
                 await self._plan.model[0].close()
+            if self._others.client:
+                await self._others.client.close()
 
     def _options(self, index: int, task: Task) -> dict[str, Any]:
         """Return the task's own reset options, and its seed. An empty cell is not given."""
@@ -167,13 +176,15 @@ class Rollouts:
 
     async def _rollout(self, group: Group, index: int, number: int, task: Task) -> None:
         episode, start, player, refusals = Episode(None), None, None, None
+        seating = None
         outcome: Row
         try:
             start = await group.start()
             episode.seed = self._options(index, task).get("seed")
+            seating = self._seating(start, task, episode, index, number)
             player = self._player(start, task, episode.seed, number)
             refusals = Refusals(start.description, self._plan.max_refusals)
-            outcome = await self._outcome(start, player, episode, refusals)
+            outcome = await self._outcome(start, player, episode, refusals, seating)
         except Exception as error:
             hopeless = _Misconfigured, EndpointRefused, Unauthorized
             if isinstance(error, hopeless) or (isinstance(error, CapacityReached) and not start):
@@ -189,6 +200,8 @@ class Rollouts:
             "seconds": round(episode.seconds, 4),
             "options": to_plain(self._options(index, task)),
         }
+        if seating is not None:
+            row |= {"seat": episode.seat, "others_forfeits": seating.forfeits}
         if (name := task_name(task)) is not None:
             row["name"] = name
         if start is not None:
@@ -211,6 +224,19 @@ class Rollouts:
                 f"Stopped after {_MAX_ERRORS_IN_A_ROW} errors in a row. The last: {row['error']}"
             )
 
+    def _seating(
+        self, start: Start, task: Task, episode: Episode, index: int, number: int
+    ) -> Seating | None:
+        """Give ``episode`` its seat, and return the others. The turn runs on across tasks."""
+        if (agents := start.description.agents) is None:
+            return None
+        try:
+            turn = index * self._plan.rollouts + number
+            episode.seat = choose_seat(agents, self._plan.seat, turn)
+        except InvalidRequest as error:
+            raise _Misconfigured(str(error)) from None
+        return self._others.seat(agents, (episode.seed, index, number), task.get("prompt"))
+
     def _player(self, start: Start, task: Task, seed: int | None, number: int) -> Player:
         plan = self._plan
         if plan.model:
@@ -224,7 +250,12 @@ class Rollouts:
         return _ScoredPolicy(random_policy(start.description, generator), start.description)
 
     async def _outcome(
-        self, start: Start, player: Player, episode: Episode, refusals: Refusals
+        self,
+        start: Start,
+        player: Player,
+        episode: Episode,
+        refusals: Refusals,
+        seating: Seating | None,
     ) -> Row:
         """Play, and tell what counts against the player from what is raised as a broken run."""
         plan = self._plan
@@ -241,6 +272,7 @@ class Rollouts:
                 episode,
                 plan.max_steps,
                 refusals=refusals,
+                other=seating.other if seating else None,
             )
         except ContextFull as error:
             row |= {"end": "context_full", "error": str(error)}
@@ -264,7 +296,7 @@ class Rollouts:
         # There, the rewards so far would beat those of a player that went on.
         it_pays = refusals.steps_cost or (start.description.lowest_return or 0) < 0
         it_pays |= row["end"] == "context_full" and not refusals.has_played
-        if refusals.forfeited or (stopped_early and it_pays):
+        if refusals.forfeited or (stopped_early and (it_pays or seating is not None)):
             row |= _forfeit(start)
         return row
 

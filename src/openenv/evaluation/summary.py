@@ -97,7 +97,8 @@ def summarise(
     declared: set[tuple[float | None, ...]] = set()
     ignored: set[str] = set()
     refused: list[int | None] = []
-    cut = 0
+    cut = others_forfeits = 0
+    seats: dict[str, list[float]] = collections.defaultdict(list)
     for row in rows:
         task, kind = tasks[row["task"]], standing(row, threshold)
         refused.append(row.get("refused_actions"))
@@ -117,6 +118,9 @@ def summarise(
         task.timeouts += row["status"] == "timeout"
         if row["return"] is not None:
             task.returns.append(row["return"])
+            if "seat" in row:
+                seats[row["seat"]].append(row["return"])
+        others_forfeits += bool(row.get("others_forfeits"))
         if row["status"] == "error":
             continue
         task.start = task.start or row["start"]
@@ -158,6 +162,15 @@ def summarise(
         "ignored_columns": sorted(ignored),
         "tasks_with_different_starts": [key for key, one in tasks.items() if one.starts_differ],
     }
+    if (others := settings.get("others")) is not None:
+        summary |= {
+            "others": others["name"] if isinstance(others, dict) else others,
+            "others_forfeits": others_forfeits,
+            "seats": {
+                name: {"rollouts": len(own), "mean_return": statistics.fmean(own)}
+                for name, own in sorted(seats.items())
+            },
+        }
     return summary, tasks
 
 
@@ -249,6 +262,19 @@ def _pass_figure(summary: Mapping[str, Any], k: str) -> tuple[str, str, str]:
     return f"pass@{k}", f"{low:.1%} to {high:.1%}", remark + known
 
 
+def _seat_figures(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    if "others" not in summary:
+        return []
+    seats = [
+        f"{one['mean_return']:,.4g} in {one['rollouts']:,} as {name}"
+        for name, one in summary["seats"].items()
+    ]
+    shown = [("against", summary["others"], "; ".join(seats[:4] + ["..."] * (len(seats) > 4)))]
+    if forfeits := summary["others_forfeits"]:
+        shown.append(("others' forfeits", f"{forfeits:,}", "rollouts in which chance played on"))
+    return shown
+
+
 def figures(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     """Return the headline figures, each as its name, its value and a remark."""
     shown = [_mean_figure(summary)]
@@ -259,6 +285,7 @@ def figures(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     shown.append(("forfeits", f"{forfeits:,}", counted if forfeits else ""))
     if summary["refused_actions"] is not None:
         shown.append(("refused actions", f"{summary['refused_actions']:,}", ""))
+    shown += _seat_figures(summary)
     if "mean_turns" in summary or summary["cut_replies"]:
         fix = "at the limit of tokens" if summary["cut_replies"] else ""
         shown.append(("cut replies", f"{summary['cut_replies']:,}", fix))

@@ -15,9 +15,12 @@ from openenv.compat.harness.records import (
 )
 from openenv.compat.harness.sessions import ResourceSession
 from openenv.compat.llm_client import ToolCall
+from openenv.core._util.awaiting import run_through
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
-from openenv.evaluation.episodes import Episode, Player, Result, play_episode, run_through
+from openenv.core.seats import Result
+from openenv.evaluation.episodes import Episode, play_episode
+from openenv.evaluation.policies import Player
 
 
 class _ToolSteps:

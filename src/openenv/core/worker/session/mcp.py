@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from openenv._hints import unknown_name
+from openenv.core._util.finite import require_finite
 from openenv.core.env.agents import Agents
 from openenv.core.env.bridge import Bridge
 from openenv.core.env.definition import EnvDefinition
@@ -165,7 +166,7 @@ class McpSession:
         instructions = self._instructions()
         if self._definition.production and not self._initialized:
             # The client is offered no reset, so its episode starts here.
-            opening = dump_json(self._reset({})).decode()
+            opening = dump_json(require_finite(self._reset({}))).decode()
             instructions += f"\n\nAn episode has started: {opening}"
         self._initialized = True
         asked, spoken = params.get("protocolVersion"), mcp_revisions.WITH_HANDSHAKE
@@ -237,7 +238,7 @@ class McpSession:
         """Call a tool, and return its result in OpenEnv's dialect."""
         starts = name == START_TOOL and self._definition.production and self._latest() is None
         if starts or name in self._session_tools():
-            value = self._operate(name, arguments)
+            value = require_finite(self._operate(name, arguments))
             content = [{"type": "text", "text": dump_json(value).decode()}]
             fields = {"structured_content": value, "meta": None, "data": value}
         elif self._tools is not None and name not in RESERVED_TOOL_NAMES:
@@ -247,7 +248,7 @@ class McpSession:
                 for block in result.content
             ]
             fields = {
-                key: to_plain(getattr(result, key))
+                key: require_finite(to_plain(getattr(result, key)))
                 for key in ("structured_content", "meta", "data")
             }
         elif name == "state" and not (self._definition.production or self._rules.allows(name)):

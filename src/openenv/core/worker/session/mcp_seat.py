@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 import logging
-import random
 from collections.abc import Callable, Coroutine
 from typing import Any
-
-import numpy as np
 
 from openenv.core._util.awaiting import run_through
 from openenv.core.client_types import StepResult
 from openenv.core.env.agents import Agents
+from openenv.core.loading.targets import import_object
 from openenv.core.protocol.plain import dump_json
-from openenv.core.seats import PolicyOther, Result, Table, choose_seat, other_policy
+from openenv.core.seats import PolicyOther, Result, Table, chance, choose_seat
 from openenv.core.worker.session.mcp_rules import McpRules
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -50,10 +48,8 @@ class McpSeat:
         """Return the seat's first view of the episode that starts with ``first``."""
         self._table, self._heard, agents = None, first, self._agents()
         seat = choose_seat(agents, self._rules.seat or seat, next(self._turns))
-        entropy = random.Random(None if seed is None else f"others {seed}").getrandbits(64)
-        other = PolicyOther(
-            other_policy(self._rules.others, agents, np.random.default_rng(entropy))
-        )
+        who = self._rules.others
+        other = chance(agents, seed) if who == "random" else PolicyOther(import_object(who))
         self._table = Table(agents, seat, self._step, lambda name: other)
         return self._view(self._table.begin(_result(first)))
 
