@@ -118,13 +118,14 @@ def test_not_playing_never_beats_playing(make):
 
 
 def test_a_forfeit_earns_the_lowest_return_or_what_was_chosen(make, chess):
-    for keywords, reward in [({"max_refused_moves": 10}, -2), ({"reward_on_forfeit": -7}, -7)]:
+    # The worst game of chess is nine refused moves and a loss.
+    for keywords, reward in [({"max_refused_moves": 10}, -1.9), ({"reward_on_forfeit": -7}, -7)]:
         rollout = make(chess, opponent=None, max_refusals=2, **keywords)()
         rollout.reset()
         for move in ("pass", "e4", "pass"):  # A move that is played starts the count again.
             assert not rollout.step(move=move).endswith("The episode is over.")
         assert rollout.step(move="pass").endswith("The episode is over.")
-        assert rollout.get_reward() == reward
+        assert rollout.get_reward() == pytest.approx(reward)
 
 
 def test_a_model_reads_text_of_several_lines_as_it_is():

@@ -10,28 +10,26 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from openenv._hints import unknown_name
 from openenv.core._util.finite import require_finite
 from openenv.core.env.agents import Agents
 from openenv.core.env.bridge import Bridge
 from openenv.core.env.definition import EnvDefinition
-from openenv.core.env.description import inline_root
+from openenv.core.env.description import Description, inline_root
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
 from openenv.core.env.tools import SessionTools
 from openenv.core.protocol import jsonrpc, mcp_params, mcp_revisions
 from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.mcp_revisions import START_TOOL
-from openenv.core.protocol.messages import Request
+from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, to_plain
 from openenv.core.seats import action_schema
+from openenv.core.worker.session.latest import LatestResult
 from openenv.core.worker.session.mcp_rules import McpRules, not_allowed
 from openenv.core.worker.session.mcp_seat import McpSeat
 from openenv.errors import InvalidRequest, OpenEnvError
-
-if TYPE_CHECKING:
-    from openenv.core.worker.session.runner import Runner
 
 logger = logging.getLogger("openenv")
 
@@ -53,11 +51,26 @@ def takes_a_step(message: Any) -> bool:
     return method == "tools/call" and params.get("name") not in ("reset", "state", START_TOOL)
 
 
+class _Runner(Protocol):
+    """What is used of the session's ``Runner``."""
+
+    operations: dict[str, Callable[[Request], Reply]]
+    latest: LatestResult
+
+    @property
+    def env(self) -> Any: ...
+    def description(self) -> Description: ...
+
+
 class McpSession:
     """Answers one session's MCP requests, with the environment's tools or ones derived for it."""
 
     def __init__(
-        self, runner: Runner, tools: SessionTools | None, definition: EnvDefinition, rules: McpRules
+        self,
+        runner: _Runner,
+        tools: SessionTools | None,
+        definition: EnvDefinition,
+        rules: McpRules,
     ) -> None:
         self._runner, self._tools, self._definition, self._rules = runner, tools, definition, rules
         self._seat = McpSeat(rules, lambda action: self._run("step", action), self._agents)
