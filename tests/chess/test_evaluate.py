@@ -158,3 +158,14 @@ def test_puzzles_are_scored_by_rating(run, tmp_path):
     figures = run("--policy", POLICY, *flags)
     assert (figures["puzzles"], figures["solved"]) == (2, 1)
     assert [(one["from"], one["accuracy"]) for one in figures["by_rating"]] == [(400, 1), (1200, 0)]
+
+
+@pytest.mark.extended
+def test_a_full_context_loses_and_a_broken_game_leaves_a_range(tmp_path, capsys):
+    full = 400, {"error": {"message": "This model's maximum context length is 900 tokens."}}
+    replies = iter([says("e4"), full, says("e5", finish_reason="content_filter")])
+    with running_endpoint(lambda request: next(replies)) as endpoint:
+        flags = ["--model", "m", "--model-url", endpoint.url, "--opponent", "random"]
+        assert main([*flags, "--games", "2", "--concurrency", "1", "--out", str(tmp_path)]) == 1
+    printed = capsys.readouterr().out
+    assert "+0 =0 -1, 1 forfeited" in printed and "the difference is -inf to +0" in printed
