@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+import openenv
 from openenv.core import GenericEnvClient
 from tests.support.servers import alive, running_command, wait_until
 
@@ -42,6 +43,22 @@ def test_the_copy_is_the_template_and_may_open_as_many_files_as_the_front(tmp_pa
             assert " ".join(worker.cmdline()).strip() == "python openenv.core.workers"
             assert front.children() == [worker.parent()]
             assert seen["files"] == front.rlimit(psutil.RLIMIT_NOFILE)[0] > 256
+
+
+def test_the_private_server_of_make_imports_its_environment_once():
+    before = set(psutil.Process().children(recursive=True))
+    with openenv.make("gym:CartPole-v1") as env:
+        env.reset()
+        started = set(psutil.Process().children(recursive=True)) - before
+        names = [" ".join(one.cmdline()) for one in started if alive(one.pid)]
+    assert any("openenv.core.workers" in name for name in names)
+    assert not any("template.boot" in name for name in names)
+
+
+def test_a_token_that_is_given_as_a_flag_gets_a_fresh_template(tmp_path):
+    with serve(tmp_path, "--token", "open-sesame") as server:
+        (template,) = psutil.Process(server.pid).children()
+        assert "template.boot" in " ".join(template.cmdline())
 
 
 def test_a_variable_that_the_app_sets_is_there_before_numpy_loads(tmp_path):

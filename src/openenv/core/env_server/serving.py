@@ -55,8 +55,10 @@ def run_server(app: FastAPI, flags: Mapping[str, Any]) -> None:
     runtime: Runtime = app.state.openenv
     runtime.flags = dict(flags)
     config = runtime.config
-    if config.token:
-        early_fork.discard()  # Sessions could read the token in that copy of this process.
+    # Sessions could read the token in that copy of this process. One that was piped in with the
+    # environment reaches any template, so a fresh one would only start more slowly.
+    if config.token and config.token.encode() not in runtime.origin.piped:
+        early_fork.discard()
     # Uvicorn comes first: a worker's import of an unguarded script stops here.
     server = uvicorn.Server(
         uvicorn.Config(
