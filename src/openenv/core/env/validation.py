@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import reprlib
 from collections.abc import Callable
@@ -37,10 +38,16 @@ def _validator_for(kind: Any) -> Callable[[Any], Any]:
     return functools.partial(adapter_for(kind).validator.validate_python, by_name=True)
 
 
+@functools.lru_cache(maxsize=256)
+def _derived_schema(kind: Any) -> dict[str, Any]:
+    """Deriving it takes as long as many steps, and MCP checks each call against it."""
+    return adapter_for(kind).json_schema()
+
+
 def schema_of(kind: Any) -> dict[str, Any]:
-    """Return the JSON Schema of a model."""
+    """Return the JSON Schema of a model, which is the caller's to change."""
     own = overrides(kind, "model_json_schema")
-    return dict(kind.model_json_schema()) if own else adapter_for(kind).json_schema()
+    return dict(kind.model_json_schema()) if own else copy.deepcopy(_derived_schema(kind))
 
 
 def validate(kind: Any, value: Any) -> Any:

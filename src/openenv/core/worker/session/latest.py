@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from openenv.core.env.models import Observation
 from openenv.core.protocol import codec
 from openenv.core.protocol.dumping import dump, dump_keeping_pixels
@@ -24,8 +26,11 @@ def has_own_truncated(kind: type[Any]) -> bool:
 
 def result_of(observation: Any, request: Request) -> dict[str, Any]:
     """Return the data of the reply to a reset or a step."""
-    keep_pixels = request.plain and request.pixels
-    fields = dump_keeping_pixels(observation) if keep_pixels else dump(observation, request.plain)
+    fields = dump_keeping_pixels(observation) if request.plain else dump(observation)
+    if request.plain and not request.pixels:  # Pydantic would look at each pixel in the list.
+        for name, value in fields.items():
+            if type(value) is np.ndarray:
+                fields[name] = value.tolist()
     result = {
         "observation": fields,
         "reward": fields.pop("reward", None),
