@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import statistics
 import time
 from collections.abc import Iterator
@@ -13,22 +12,20 @@ import numpy as np
 import psutil
 
 import openenv
-from benchmarks.racing import alternate
+from benchmarks.racing import alternate, options
 from benchmarks.report import ratio_row, table
 from benchmarks.scale import cpu_seconds
 from openenv.core.client.journal import CALLS_BETWEEN_CHECKPOINTS
 from tests.recovery.support import kill_worker_of
 from tests.support.servers import Server, running_server
 
-#: With BENCH_SHORT=1, a run only shows that the section works.
-_SHORT = bool(os.environ.get("BENCH_SHORT"))
 #: A round is as long as the time between checkpoints, so that each round pays for one.
-_STEPS = 20 if _SHORT else CALLS_BETWEEN_CHECKPOINTS
+_STEPS = CALLS_BETWEEN_CHECKPOINTS
 _PONG = {"game_name": "pong", "preset": "dqn"}
 #: A name, the target, the members, the keywords and the rounds.
 _VECTORS = (
     ('16 Pongs, `num_workers="auto"`', "atari_env", 16, _PONG | {"num_workers": "auto"}, 5),
-    ("16 Pongs, a process each", "atari_env", 16, _PONG, 5),
+    ("16 Pongs, a process each", "atari_env", 16, _PONG | {"num_workers": 16}, 5),
     ('64 CartPoles, `num_workers="auto"`', "gym:CartPole-v1", 64, {"num_workers": "auto"}, 15),
     ("8 CartPoles, a process each", "gym:CartPole-v1", 8, {}, 15),
 )
@@ -69,7 +66,7 @@ def _rows() -> Iterator[list[str]]:
                 for name, envs in vectors.items():
                     envs.reset(seed=0)
                     turns[name] = functools.partial(_play, envs, server, costs[name])
-                rates = alternate(turns, 2 if _SHORT else rounds)
+                rates = alternate(turns, 1 if options.short else rounds)
                 work, _, *speeds = ratio_row(work, "", rates["on"], rates["off"], 0.95)
                 cpu = statistics.median(np.divide(costs["on"], costs["off"])[1:])
                 yield [work, *speeds, f"{cpu:.3f}", f"{_recovery_seconds(on):.2f}"]
