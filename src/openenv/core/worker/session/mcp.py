@@ -20,6 +20,7 @@ from openenv.core.env.definition import EnvDefinition
 from openenv.core.env.description import Description, inline_root
 from openenv.core.env.tool_models import RESERVED_TOOL_NAMES, TOOL_ACTIONS
 from openenv.core.env.tools import SessionTools
+from openenv.core.env.validation import schema_of
 from openenv.core.protocol import jsonrpc, mcp_params, mcp_revisions
 from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.mcp_revisions import START_TOOL
@@ -223,7 +224,7 @@ class McpSession:
             return {"type": "object", "properties": {}}
         if self._is_seated:
             return action_schema(self._agents())
-        schema = {"type": "object", **inline_root(self._definition.schemas()["action"])}
+        schema = {"type": "object", **inline_root(schema_of(self._definition.action_cls))}
         if "metadata" not in schema.get("required", ()):
             schema.get("properties", {}).pop("metadata", None)  # Nothing for a model to fill in.
         return schema
