@@ -4,6 +4,9 @@ Each takes a table of addresses, in the order of ``resize._Arrays``, and checks 
 eight pixels in a row, and only the words that changed are worked on.
 """
 
+# Numba's stubs take Python's integers, which is what these are once compiled.
+# mypy: disable-error-code="attr-defined, call-overload, no-untyped-call, type-var"
+
 from __future__ import annotations
 
 import sys
