@@ -16,7 +16,7 @@ from benchmarks.racing import alternate, options
 from benchmarks.report import ratio_row, table
 from benchmarks.scale import cpu_seconds
 from openenv.core.client.journal import CALLS_BETWEEN_CHECKPOINTS
-from tests.recovery.support import kill_worker_of
+from tests.recovery.support import flows_of, kill_worker_of
 from tests.support.servers import Server, running_server
 
 #: A round is as long as the time between checkpoints, so that each round pays for one.
@@ -49,7 +49,7 @@ def _recovery_seconds(envs: Any) -> float:
     envs.reset(seed=0)
     for _ in range(_STEPS // 2):
         envs.step(actions)
-    kill_worker_of(envs.member_flows()[0])
+    kill_worker_of(flows_of(envs))
     started = time.perf_counter()
     envs.step(actions)
     assert envs.recoveries == 1

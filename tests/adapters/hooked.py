@@ -1,4 +1,4 @@
-"""Environments for the tests of a vector's array path."""
+"""Environments for the tests of a vector's groups."""
 
 import dataclasses
 import functools
@@ -91,6 +91,27 @@ class Ragged(gymnasium.Env):
         return {"place": self.place, "room": action[1]}, np.float32(draw), draw < 0.1, False, info
 
 
+class Maze(gymnasium.Env):
+    """Like MiniGrid, it shows a picture, a heading that NumPy drew, and its mission as text."""
+
+    observation_space = gymnasium.spaces.Dict(
+        image=gymnasium.spaces.Box(0, 255, (3, 3), np.uint8),
+        heading=gymnasium.spaces.Discrete(4),
+        floor=gymnasium.spaces.Discrete(2),
+        mission=gymnasium.spaces.Text(9),
+    )
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        heading, image = self.np_random.integers(4), self.np_random.integers(9, size=(3, 3))
+        seen = {"image": image.astype(np.uint8), "heading": heading, "floor": int(action)}
+        return seen | {"mission": f"key{heading}"}, 0.5, False, False, {}
+
+
 @dataclasses.dataclass
 class Place:
     room: int
@@ -114,6 +135,7 @@ def sync_batch(source, mode, /, num_envs=1):
     return gymnasium.vector.SyncVectorEnv([make] * num_envs, autoreset_mode=mode)
 
 
+gymnasium.register("Maze-v0", Maze, max_episode_steps=50)
 gymnasium.register("Ragged-v0", Ragged, max_episode_steps=7)
 for mode in gymnasium.vector.AutoresetMode:
     batch = functools.partial(sync_batch, "Ragged-v0", mode)

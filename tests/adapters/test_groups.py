@@ -1,4 +1,4 @@
-"""``make_vec`` with ``num_workers``, and the array path that every vector's steps take."""
+"""``make_vec`` with ``num_workers``."""
 
 import os
 import re
@@ -14,8 +14,7 @@ from gymnasium.wrappers import ClipAction
 import openenv
 from openenv.core import GenericEnvClient
 from openenv.core.client import flow
-from openenv.core.client.transport import TransportWrapper
-from openenv.core.client_flows import ClientFlows, client_of
+from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.stepping import own_hook
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, SessionLost, StepTimeout
@@ -24,6 +23,7 @@ from tests.adapters.compare import assert_same
 from tests.adapters.test_make_vec import in_process, play_both
 from tests.adapters.test_vector_failures import counts, interrupt_at
 from tests.adapters.zoo import PREFIX, Clock
+from tests.recovery.support import flows_of
 from tests.support.relay import Relay
 from tests.support.servers import alive, running_server, wait_until
 
@@ -126,7 +126,7 @@ def test_the_games_equal_a_sync_vector_of_their_ordinary_steps(
 
     def by_models():
         env = openenv.make(url, **settings)
-        ClientFlows(client_of(env)).wrap(TransportWrapper())  # Which keeps it from `step_into`.
+        env.held_pool().groups[0].host.server.plain = True  # Which sends `reset` and `step`.
         return env
 
     theirs = SyncVectorEnv([by_models] * 2, autoreset_mode=mode)
@@ -250,7 +250,7 @@ def test_an_array_of_actions_may_be_overwritten_while_its_send_waits(served, clo
     actions = np.float32([[1], [-1]])
     expected = theirs.step(actions)[0]
     # The heartbeat thread takes this lock at times, which is what delays a request.
-    lock = ours._pool.groups[0].group.flows.client._connection.lock
+    lock = flows_of(ours).connection.lock
     holder = lock.holding(lambda: iter([None]))
     next(holder)
     ours.send(actions[:1], [0])
@@ -408,12 +408,12 @@ def test_wherever_ctrl_c_strikes_no_step_of_a_group_goes_missing(clocks):
     ("op", "data", "words"),
     [
         ("group_step", {"actions": [0]}, "Send group_layout"),
-        ("group_step", {"actions": 3}, "a list or an array"),
+        ("group_step", {"phases": 3}, "Invalid group_step"),
         ("group_call", {"size": 10**9, "calls": []}, "1 to 65536 members"),
         ("group_call", {"size": 2, "calls": [[2, "reset", {}]]}, "from 0 to 1"),
         ("group_call", [], "Invalid group_call"),
-        ("group_layout", {"same_step": False, "spaces": [{}], "members": []}, "Invalid spaces"),
-        ("group_layout", {"same_step": False, "spaces": [HUGE], "members": [[0, {}]]}, "2 GiB"),
+        ("group_layout", {"spaces": [{}], "members": [[0, {}]]}, "Invalid spaces"),
+        ("group_layout", {"spaces": [HUGE], "members": [[0, {}]]}, "2 GiB"),
     ],
 )
 def test_a_malformed_group_request_is_refused(tallies, op, data, words):

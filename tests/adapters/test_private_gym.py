@@ -13,11 +13,11 @@ from gymnasium import wrappers
 
 import openenv
 from openenv.core import GenericEnvClient
-from openenv.core.client_flows import client_of
 from openenv.errors import InvalidRequest, OpenEnvError, Unauthorized, Unsupported
 from openenv.recording import record, replay
 from tests.adapters.compare import assert_same
 from tests.adapters.zoo import PREFIX, Walk
+from tests.recovery.support import flows_of
 from tests.support.servers import ROOT
 
 extended = pytest.mark.extended
@@ -42,7 +42,7 @@ def test_objects_and_wrappers_reach_the_server_which_nobody_else_can_use():
         assert env.step(1)[4]["episode"]["r"] == 500_001 / 2
         assert env.get_wrapper_attr("more") == {"log_path": "/a/b"}
         with pytest.raises(Unauthorized):
-            GenericEnvClient(client_of(env).base_url).sync().reset()
+            GenericEnvClient(flows_of(env).client.base_url).sync().reset()
     with twin:  # It keeps the server running.
         assert twin.step(1)[2]
 

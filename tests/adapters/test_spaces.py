@@ -8,13 +8,13 @@ from gymnasium import spaces as gym
 from pydantic import TypeAdapter, ValidationError, create_model
 
 import openenv
-from openenv.adapters.batching import join_infos
-from openenv.adapters.derived_spaces import derive_spaces
 from openenv.bridges.gym_spaces import from_gym, to_gym
 from openenv.core import spaces
 from openenv.core.env.description import ServedDescription
 from openenv.core.env_server import Action, NDArray, Observation, Spaces
 from openenv.errors import Unsupported
+from openenv.vector.batching import join_some_infos
+from openenv.vector.derived_spaces import derive_spaces
 from tests.adapters.compare import assert_same
 from tests.adapters.zoo import Drawn, every_space
 
@@ -144,7 +144,8 @@ def test_an_ambiguous_model_is_refused_by_field(action, observation, words):
 
 
 def test_joined_infos_keep_values_of_mixed_types_and_shapes():
-    joined = join_infos([{"x": 1, "y": np.ones(2), "z": 1}, {"x": 0.5, "y": np.ones(3), "z": None}])
+    infos = {"x": 1, "y": np.ones(2), "z": 1}, {"x": 0.5, "y": np.ones(3), "z": None}
+    joined = join_some_infos(dict(enumerate(infos)), 2)
     assert joined["x"].tolist() == [1, 0.5]
     assert [len(one) for one in joined["y"]] == [2, 3]
     assert joined["z"].tolist() == [1, None]

@@ -1,6 +1,7 @@
 """Crashes, errors and Ctrl-C in the middle of a batch."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -122,7 +123,9 @@ def interrupt_at(line, call):
 
     def trace(frame, event, argument):
         nonlocal left
-        if f"openenv{os.sep}adapters" not in frame.f_code.co_filename:
+        if not re.search(
+            r"openenv.(adapters|vector|core.client.short_path)", frame.f_code.co_filename
+        ):
             return None
         left -= event == "line"
         if left == 0:

@@ -132,8 +132,8 @@ def test_damage_is_an_error_that_names_the_line(recorded, walk_url, index, line,
 
 
 def test_a_later_format_and_a_wrong_folder_are_refused(recorded, tmp_path):
-    edit_header(recorded, version=2)
-    with pytest.raises(InvalidRequest, match="has format version 2"):
+    edit_header(recorded, version=3)
+    with pytest.raises(InvalidRequest, match="has format version 3"):
         Recording(recorded)
     with pytest.raises(InvalidRequest, match=r"it has no recording\.json"):
         Recording(tmp_path)

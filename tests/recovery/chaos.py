@@ -10,7 +10,7 @@ import openenv
 from openenv.core.client import journal
 from openenv.core.containers.runtime import LocalProcessProvider
 from tests.adapters.compare import assert_same
-from tests.recovery.support import agree, server_of, worker_of
+from tests.recovery.support import agree, flows_of, server_of, worker_of
 
 MEMBERS = 16
 BREAKOUT = {"game_name": "breakout", "preset": "dqn", "repeat_action_probability": 0.25}
@@ -34,7 +34,7 @@ def main(steps, kills, num_workers, between_checkpoints):
         endings, killed = agree(ours, calm, edges[1]), {server_of: 0, worker_of: 0}
         for number in range(1, kills + 1):
             find = server_of if number % 3 == 2 else worker_of
-            members = chance.sample(ours.member_flows(), MEMBERS)
+            members = chance.sample([flows_of(ours, at) for at in range(ours.num_envs)], MEMBERS)
             # A dead server's workers outlive it for a moment, so a member may have neither.
             pid = next(filter(None, map(find, members * 3)), None)
             # It strikes at any moment of a step or between two, but never one step twice.

@@ -37,6 +37,11 @@ def holders(port):
             yield process.pid, {peers[one] for one in held if one in peers}
 
 
+def flows_of(env, index=0):
+    """Return the client of the session that holds a member of what make or make_vec returned."""
+    return env.held_pool().group_of(index).host.flows
+
+
 def server_of(flows):
     """Return the id of a session's server, or None if it is dead."""
     return next((pid for pid, peers in holders(flows.session.address.port) if None in peers), None)

@@ -10,7 +10,7 @@ from openenv.core.client import journal
 from openenv.core.client_flows import ClientFlows, client_of
 from openenv.recording import record, replay
 from tests.adapters.compare import assert_same
-from tests.recovery.support import agree, kill_worker_of
+from tests.recovery.support import agree, flows_of, kill_worker_of
 
 pytestmark = pytest.mark.extended
 
@@ -22,7 +22,7 @@ def test_make_recovers_where_it_steps_into_arrays(served, monkeypatch):
         assert_same(ours.reset(seed=0), calm.reset(seed=0))
         for seed in range(4):
             agree(ours, calm, 11, seed)
-            kill_worker_of(ours._member.flows)
+            kill_worker_of(flows_of(ours))
         calm.load_state_dict(ours.state_dict())
         assert agree(ours, calm, 40) and ours.recoveries == 4
 

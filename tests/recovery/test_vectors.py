@@ -14,7 +14,15 @@ from openenv.core.client import journal
 from openenv.errors import SessionLost
 from tests.adapters.compare import assert_same
 from tests.recovery.mortal import ENTROPY
-from tests.recovery.support import EXPORTED, REPLAYED, agree, kill, kill_server_of, kill_worker_of
+from tests.recovery.support import (
+    EXPORTED,
+    REPLAYED,
+    agree,
+    flows_of,
+    kill,
+    kill_server_of,
+    kill_worker_of,
+)
 from tests.stalls.test_signals import NAMESPACE
 from tests.support.servers import ROOT, running_server
 
@@ -27,7 +35,7 @@ def frequent_checkpoints(monkeypatch):
 
 
 def kill_member(envs, index):
-    kill_worker_of(envs._pool.members[index].flows)
+    kill_worker_of(flows_of(envs, index))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +124,7 @@ def test_a_private_server_comes_back_with_its_wrappers_and_attributes():
             envs.set_attr("gravity", 20.0)
         for step in range(60):
             if step == 50:
-                kill_server_of(ours.member_flows()[0])
+                kill_server_of(flows_of(ours))
             elif step % 6 == 5 and step < 50:
                 kill_member(ours, 0)
             # An episode's duration, in `info`, is the one thing that a replay need not repeat.
@@ -158,7 +166,7 @@ def test_make_recovers(served):
         assert_same(ours.reset(seed=0), calm.reset(seed=0))
         for _ in range(2):
             assert agree(ours, calm, 8)
-            kill_worker_of(ours._member.flows)
+            kill_worker_of(flows_of(ours))
         assert_same(ours.reset(), calm.reset())
         assert ours.recoveries == 2
 

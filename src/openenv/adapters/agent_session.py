@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
 from openenv.adapters.gym_env import plain_seed
 from openenv.core.client_types import StepResult
@@ -18,6 +19,9 @@ from openenv.core.env.description import ServedDescription
 from openenv.core.env.environment import Environment
 from openenv.core.env.plain_data import with_scalars
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
+_PART_DEFAULTS = dict(AgentObservation(observation=None))
 
 
 class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
@@ -110,7 +114,6 @@ class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
         twin.env = self.env.fork()
-        memo[id(self.env.async_client)] = twin.env.async_client  # The adapter holds it too.
         return twin
 
     def _read(self, result: StepResult[dict[str, Any]]) -> MultiAgentObservation[Any]:
@@ -120,16 +123,23 @@ class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
             if agent not in spaces:
                 raise OpenEnvError(f"The agent {agent!r} is not described.", code="INVALID_REPLY")
             shown = _member(spaces[agent].observation.from_field, part["observation"], agent)
-            info = with_scalars(part.get("info", {}))
+            if name := (fields.get("metadata") or {}).get("types", {}).get(agent):
+                shown = int(shown) if name == "int" else np.dtype(name).type(shown)
+            info = with_scalars(part["info"]) if part.get("info") else {}
             own = part | {"observation": shown, "info": info}
-            parts[agent] = AgentObservation[Any].model_construct(**own)
-        return MultiAgentObservation[Any].model_construct(
-            agents=parts,
-            to_act=[] if result.done else fields["to_act"],
-            leaving=fields.get("leaving"),
-            done=result.done,
-            truncated=result.truncated,
+            parts[agent] = _unchecked(AgentObservation, _PART_DEFAULTS | own)
+        whole = {"agents": parts, "to_act": [] if result.done else fields["to_act"]}
+        whole |= {"leaving": fields.get("leaving"), "reward": None, "metadata": {}}
+        return _unchecked(
+            MultiAgentObservation, whole | {"done": result.done, "truncated": result.truncated}
         )
+
+
+def _unchecked(kind: type[_ModelT], fields: dict[str, Any]) -> _ModelT:
+    """Return a model with all of these fields, in a fraction of ``model_construct``'s time."""
+    model = kind.__new__(kind)
+    model.__setstate__({"__dict__": fields, "__pydantic_fields_set__": set(fields)})
+    return model
 
 
 def _member(read: Callable[[Any, bool], Any], value: Any, agent: str) -> Any:

@@ -11,37 +11,30 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from openenv._gym_id import ENTRY_POINT, SERVED_ID
-from openenv.adapters import saving
-from openenv.adapters.attributes import Verb, ask
-from openenv.adapters.member import Member
-from openenv.adapters.opening import Target, Wrappers, open_members
 from openenv.bridges.gym_import import gymnasium
-from openenv.core.client import flow
-from openenv.core.client_flows import ClientFlows, ClientHolder
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import Limits, ServedDescription
-from openenv.core.env.plain_data import to_data, with_scalars
 from openenv.core.env.spaces import Spaces
 from openenv.errors import InvalidRequest
+from openenv.vector import saving
+from openenv.vector.attributes import Verb, ask
+from openenv.vector.member import ResetNeeded
+from openenv.vector.opening import Target, Wrappers, open_pool
+from openenv.vector.pool import Pool
+from openenv.vector.results import Results
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 
-class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
+class ServedEnv(gymnasium.Env[Any, Any]):
     """One session of a served environment. ``openenv.make`` builds it."""
 
-    def __init__(
-        self, member: Member, render_mode: str | None, spec: EnvSpec | None = None
-    ) -> None:
-        ClientHolder.__init__(self, member.flows.client)
-        self._member, self._spec = member, spec
-        self._closed = False
-        #: What `set_wrapper_attr` has set, for a session that replaces a lost one.
-        self._assigned: dict[str, Any] = {}
-        self.observation_space = member.layout.observation_space
-        self.action_space = member.layout.action_space
-        self.metadata = member.layout.metadata(render_mode)
+    def __init__(self, pool: Pool, render_mode: str | None, spec: EnvSpec | None = None) -> None:
+        self._pool, self._spec = pool, spec
+        layout = pool.roster.members[0].layout
+        self.observation_space, self.action_space = layout.observation_space, layout.action_space
+        self.metadata = layout.metadata(render_mode)
         self.render_mode = render_mode
 
     @property
@@ -58,7 +51,7 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
     @property
     def recoveries(self) -> int:
         """How many times the episode has been rebuilt, with the client's option ``recover``."""
-        return self._member.flows.client.recoveries
+        return self._pool.groups[0].host.recoveries
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -67,16 +60,11 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
 
         Where a game spans several episodes, a bare reset after the end of one starts the next.
         """
-        self._check_open()
         seed = None if seed is None else plain_seed(seed)
         super().reset(seed=seed)
-        identity = self._member.flows.identity
-        first = flow.run(self._member.reset(seed, options, carry_on=True))
-        if self._assigned and self._member.flows.identity is not identity:
-            for name, value in self._assigned.items():
-                self._ask("set", name, value)
-            first = flow.run(self._member.reset(seed, options, carry_on=False))
-        return first.observation, first.info
+        self._pool.start_resets({0: seed}, [options], carry_on=True)
+        observation, *_, info = self._pool.collect([0], _only)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Apply an action, and return the observation, reward, terminated, truncated and info.
@@ -84,19 +72,16 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         Raises:
             InvalidRequest: The action does not fit, or no episode is running.
         """
-        self._check_open()
-        result = flow.run(self._member.step(self._member.encode(action)))
-        return result.observation, result.reward, result.terminated, result.truncated, result.info
+        return self._pool.step([action], _only)
 
     def render(self) -> Any:
         """Return a uint8 picture if ``render_mode`` is ``"rgb_array"``, and otherwise None."""
-        self._check_open()
-        return flow.run(self._member.render()) if self.render_mode else None
+        return render(self._pool)[0] if self.render_mode else None
 
     def action_masks(self) -> NDArray:
         """Return which actions are legal now, under the name that maskable trainers call."""
-        if self._member.layout.spaces.action_mask_field:
-            return self._member.action_mask()
+        if self._pool.roster.members[0].layout.spaces.action_mask_field:
+            return np.asarray(self._pool.roster.masks([0])[0])
         return np.asarray(self._ask("call", "action_masks"))
 
     def has_wrapper_attr(self, name: str) -> bool:
@@ -124,9 +109,7 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
         """
         if name in vars(self):  # Such as the spaces, which are the trainer's view.
             return super().set_wrapper_attr(name, value)
-        if done := bool(self._ask("set", name, value, force=force)):
-            self._assigned[name] = copy.deepcopy(value)
-        return done
+        return bool(self._ask("set", name, value, force=force))
 
     def fork(self) -> Self:
         """Return an independent environment in exactly this state, as ``copy.deepcopy`` does.
@@ -143,11 +126,7 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
             InvalidRequest: A call has failed since the latest reset.
             Unsupported: The environment gives no checkpoints.
         """
-        self._check_open()
-        members, spaces = [flow.run(self._member.save())], self._member.layout.spaces.model_dump()
-        random = saving.random_state(self._np_random), self._np_random_seed
-        assigned = to_data(self._assigned, repr)
-        return saving.write(saving.Saved(members, spaces, None, *random, assigned))
+        return saving.save(self._pool, self._np_random, self._np_random_seed)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a ``state_dict``, with no reset, on any server of the same environment.
@@ -156,36 +135,37 @@ class ServedEnv(gymnasium.Env[Any, Any], ClientHolder):
             InvalidRequest: It is damaged, or is of another environment. Nothing changed.
             Unsupported: The environment cannot be restored exactly.
         """
-        self._check_open()
-        saved = saving.read(state_dict, 1, None)
-        self._member.layout.check_fits(saved)
-        flow.run(self._member.load(saved.members[0]))
-        self._assigned = with_scalars(saved.assigned)
-        self._np_random, self._np_random_seed = saving.generator_from(saved.random), saved.seed
+        self._np_random, self._np_random_seed = saving.load(self._pool, state_dict)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        self._check_open()
-        member = self._member.fork()
+        memo[id(self._pool)], memo[id(self._spec)] = self._pool.fork(), self._spec
         twin = memo[id(self)] = copy.copy(self)
-        memo[id(self._member)] = member
-        memo[id(self._member.flows.client)] = member.flows.client
-        memo[id(self._spec)] = self._spec
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
     def close(self) -> None:
         """End the session, and stop the server if it was started for this environment."""
-        if not self._closed:
-            self._closed = True
-            flow.run(self._member.flows.close())
+        self._pool.close()
 
-    def _ask(self, verb: Verb, name: str, *args: Any, **kwargs: Any) -> Any:
-        self._check_open()
-        return flow.run(ask(self._member, verb, name, *args, **kwargs))
+    def held_pool(self) -> Pool:
+        """Return the engine behind this environment, for this project's own tools."""
+        return self._pool
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InvalidRequest("This environment has been closed.")
+    def _ask(self, verb: Verb, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return ask(self._pool, verb, name, {0: args}, **kwargs)[0]
+
+
+def _only(results: Results) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    one = results.chunks[0].transition(0)
+    return one.observation, one.reward, one.terminated, one.truncated, one.info
+
+
+def render(pool: Pool) -> tuple[NDArray, ...]:
+    """Return each member's picture."""
+    with pool.idle():
+        if any(member.fresh for member in pool.roster.members):
+            raise ResetNeeded("There is nothing to draw yet. Call reset.")
+        return tuple(pool.ask(dict.fromkeys(pool.everyone, ("render", None))))
 
 
 def plain_seed(seed: Any) -> int:
@@ -221,18 +201,14 @@ def make(
         InvalidRequest: A setting is refused, or is a seed.
         Unsupported: The spaces cannot be worked out, or the render mode is not on offer.
     """
-    (member,) = open_members([target], [settings], spaces, client_options, wrappers)
+    pool = open_pool([target], [settings], spaces, client_options, wrappers)
     keywords = {"render_mode": render_mode, **({"wrappers": wrappers} if wrappers else {})}
     given = {"spaces": spaces, "client_options": client_options}
     try:
-        # A client that dropped the probe's session would refuse forks and attributes until a reset.
-        probed, member.flows = member.flows, ClientFlows(member.flows.sibling())
-        flow.run(probed.close())
-        flow.run(member.flows.connect())
-        spec = _spec(member.layout.description, target, given, keywords | settings)
-        return ServedEnv(member, render_mode, spec)
+        spec = _spec(pool.roster.members[0].layout.description, target, given, keywords | settings)
+        return ServedEnv(pool, render_mode, spec)
     except BaseException:
-        flow.run(member.flows.close())
+        pool.close()
         raise
 
 

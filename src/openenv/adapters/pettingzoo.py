@@ -189,7 +189,10 @@ class AECEnv(_Adapter, pettingzoo.AECEnv):  # type: ignore[misc]
         if agent not in self._parts:
             playing = " and ".join(self._parts) or "none until reset"
             raise InvalidRequest(f"The agents are {playing}, not {agent!r}.")
-        return copy.deepcopy(self._shown(agent, self._parts[agent]))
+        shown = self._shown(agent, part := self._parts[agent])
+        if self._described.spaces[agent].masked and type(part.observation) is np.ndarray:
+            return shown | {"observation": part.observation.copy()}  # The mask is a new array.
+        return copy.deepcopy(shown)
 
     def _show(self, result: Result[Any]) -> None:
         parts = self._parts = result.agents
@@ -265,9 +268,10 @@ class ParallelEnv(_Adapter, pettingzoo.ParallelEnv):  # type: ignore[misc]
 class _Served(_Adapter, ClientHolder):
     """Lets ``record`` find the session's client, and copies the session with the adapter."""
 
-    def __init__(self, game: AgentSession, render_mode: str | None) -> None:
-        super().__init__(game, render_mode)
-        ClientHolder.__init__(self, game.env.async_client)
+    _game: AgentSession
+
+    def held_client(self) -> Any:
+        return self._game.env.async_client
 
     def fork(self) -> Self:
         """Return an independent copy, in a new session, as ``copy.deepcopy`` does."""

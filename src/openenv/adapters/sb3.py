@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from openenv.adapters.attributes import AttributeUnavailable, Verb, ask
-from openenv.adapters.batching import stack
-from openenv.adapters.member import Transition
-from openenv.adapters.opening import Target
 from openenv.adapters.vector_env import ServedVectorEnv, make_vec
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_registry import is_bare_id
 from openenv.core.env.arrays import NDArray
 from openenv.errors import InvalidRequest, Unsupported
+from openenv.vector.attributes import AttributeUnavailable, Verb, ask
+from openenv.vector.opening import Target
+from openenv.vector.pool import Pool
+from openenv.vector.results import Results
 
 try:
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -41,7 +41,7 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
     """
 
     def __init__(self, envs: ServedVectorEnv, wrappers: Sequence[Any] = ()) -> None:
-        self._envs, self._pool = envs, envs._pool
+        self._envs, self._pool = envs, envs.held_pool()
         classes = [getattr(one, "func", one) for one in wrappers]  # A partial's class.
         self._wrapper_classes = [one for one in classes if isinstance(one, type)]
         self._attributes = {
@@ -60,8 +60,11 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
         self._reset_options()
         return self._pool.collect(self._pool.everyone, self._join_resets)
 
+    def step(self, actions: Any) -> Steps:
+        return self._pool.step(self._envs._split(actions, self.num_envs), self._join_steps)
+
     def step_async(self, actions: Any) -> None:
-        self._pool.start_steps(self._pool.everyone, self._envs._split(actions, self.num_envs))
+        self._pool.send(self._pool.everyone, self._envs._split(actions, self.num_envs))
 
     def step_wait(self) -> Steps:
         return self._pool.collect(self._pool.everyone, self._join_steps)
@@ -69,9 +72,9 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
     def close(self) -> None:
         self._envs.close()
 
-    def member_flows(self) -> Sequence[Any]:
-        """Return the way into each member's client, so that ``record`` takes this vector."""
-        return self._envs.member_flows()
+    def held_pool(self) -> Pool:
+        """Return the engine behind this vector, so that ``record`` takes it."""
+        return self._pool
 
     def get_images(self) -> Sequence[NDArray | None]:
         return self._envs.render()
@@ -101,37 +104,33 @@ class ServedVecEnv(VecEnv):  # type: ignore[misc]
 
     def _own(self, name: str, indices: Indices) -> list[Any] | None:
         """Return an attribute for each of these members, if it is known without asking."""
-        members = [self._pool.members[index] for index in self._get_indices(indices)]
-        if name == "action_masks" and self._pool.members[0].layout.spaces.action_mask_field:
-            return [member.action_mask for member in members]
-        return [self._attributes[name] for _ in members] if name in self._attributes else None
+        chosen, roster = self._get_indices(indices), self._pool.roster
+        if name == "action_masks" and roster.members[0].layout.spaces.action_mask_field:
+            return [lambda index=index: roster.masks([index])[0] for index in chosen]
+        return [self._attributes[name] for _ in chosen] if name in self._attributes else None
 
     def _ask(
         self, indices: Indices, verb: Verb, name: str, /, *args: Any, **kwargs: Any
     ) -> list[Any]:
-        return self._pool.ask(
-            self._get_indices(indices), lambda member: ask(member, verb, name, *args, **kwargs)
-        )
+        chosen = [self._pool.everyone[index] for index in self._get_indices(indices)]
+        answers = ask(self._pool, verb, name, dict.fromkeys(chosen, args), **kwargs)
+        return [answers[index] for index in chosen]
 
-    def _join_resets(self, firsts: Mapping[int, Transition]) -> Any:
-        self.reset_infos = [first.info for first in firsts.values()]
-        return stack(self.observation_space, [first.observation for first in firsts.values()])
+    def _join_resets(self, firsts: Results) -> Any:
+        self.reset_infos = [first.info for first in firsts.transitions(observed=False)]
+        return firsts.observations()
 
-    def _join_steps(self, results: Mapping[int, Transition]) -> Steps:
-        infos = []
-        for index, result in results.items():
+    def _join_steps(self, results: Results) -> Steps:
+        infos, each = [], results.transitions(observed=False)
+        for index, result in enumerate(each):
             info = (result.final or result).info
             info["TimeLimit.truncated"] = result.truncated and not result.terminated
             if result.final is not None:
                 info["terminal_observation"] = result.final.observation
                 self.reset_infos[index] = result.info
             infos.append(info)
-        return (
-            stack(self.observation_space, [one.observation for one in results.values()]),
-            np.array([one.reward for one in results.values()], np.float32),
-            np.array([one.final is not None for one in results.values()]),
-            infos,
-        )
+        rewards = np.array([one.reward for one in each], np.float32)
+        return results.observations(), rewards, np.array([bool(one.final) for one in each]), infos
 
 
 def make_vec_env(
@@ -198,7 +197,7 @@ def make_vec_env(
             envs.seed(seed)
         ranks = range(start_index, start_index + envs.num_envs)
         files = [os.path.join(monitor_dir, str(rank)) for rank in ranks] if monitor_dir else []
-        described = served._pool.members[0].layout.description
+        described = served.held_pool().roster.members[0].layout.description
         return GameMonitor(envs, described, bool(wrapper_class), files, **(monitor_kwargs or {}))
     except BaseException:
         served.close()

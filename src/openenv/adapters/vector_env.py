@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
@@ -10,22 +9,19 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from openenv._hints import unknown_name
-from openenv.adapters import attributes, saving
-from openenv.adapters.batching import join_some_infos
-from openenv.adapters.episodes import AutoresetMode
-from openenv.adapters.group import Flows
-from openenv.adapters.grouping import Grouping, NumWorkers
-from openenv.adapters.gym_env import plain_seed
-from openenv.adapters.member import Member, ResetNeeded
-from openenv.adapters.opening import Target, Wrappers, open_members
-from openenv.adapters.pool import Pool, close_groups
-from openenv.adapters.results import Results, Steps
+from openenv.adapters.gym_env import plain_seed, render
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env import columns
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.spaces import Spaces
-from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.errors import InvalidRequest
+from openenv.vector import attributes, saving
+from openenv.vector.batching import join_some_infos
+from openenv.vector.member import AutoresetMode, ResetNeeded
+from openenv.vector.opening import NumWorkers, Target, Wrappers, open_pool
+from openenv.vector.pool import Pool
+from openenv.vector.results import Results, Steps
 
 Seeds = int | Sequence[int | None] | None
 
@@ -39,10 +35,10 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     Ctrl-C, the members that were stepping refuse to step until they are reset.
     """
 
-    def __init__(self, pool: Pool, mode: AutoresetMode, render_mode: str | None) -> None:
+    def __init__(self, pool: Pool, render_mode: str | None) -> None:
         self._pool = pool
-        layout = pool.members[0].layout
-        self.num_envs = len(pool.members)
+        layout, mode = pool.roster.members[0].layout, pool.roster.mode
+        self.num_envs = len(pool.everyone)
         self.metadata = layout.metadata(render_mode) | {"autoreset_mode": mode}
         self.autoreset_mode, self.render_mode = mode, render_mode
         self.single_observation_space = layout.observation_space
@@ -55,7 +51,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     @property
     def recoveries(self) -> int:
         """How many times a worker's episodes have been rebuilt, with ``on_crash="recover"``."""
-        return sum(one.group.recoveries for one in self._pool.groups)
+        return sum(one.host.recoveries for one in self._pool.groups)
 
     def reset(
         self, *, seed: Seeds = None, options: dict[str, Any] | None = None
@@ -69,9 +65,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Any) -> Steps:
         """Step every member, and return Gymnasium's five values, each as a batch."""
-        everyone = self._pool.everyone
-        self._pool.start_steps(everyone, self._split(actions, self.num_envs))
-        return self._pool.collect(everyone, Results.steps)
+        return self._pool.step(self._split(actions, self.num_envs), Results.steps)
 
     def async_reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
         """Start a ``reset`` whose observations come from ``recv``."""
@@ -81,12 +75,14 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """Start a step of the members in ``env_id`` (by default all), with one action each."""
         everyone = self._pool.everyone
         chosen = everyone if env_id is None else np.asarray(env_id).ravel().tolist()
-        known = all(type(index) is int and index in everyone for index in chosen)
-        if not known or len(set(chosen)) < len(chosen):
+        if chosen is not everyone and (
+            {*map(type, chosen)} - {int}
+            or len(set(filter(everyone.__contains__, chosen))) < len(chosen)
+        ):
             raise InvalidRequest(
                 f"env_id must name members from 0 to {self.num_envs - 1}, each once, not {chosen}."
             )
-        self._pool.start_steps(chosen, self._split(actions, len(chosen)))
+        self._pool.send(chosen, self._split(actions, len(chosen)))
 
     def recv(self, count: int | None = None, timeout: float | None = None) -> Steps:
         """Return the first ``count`` results to arrive, or all that are awaited.
@@ -102,15 +98,16 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def render(self) -> tuple[Any, ...]:
         """Return each member's picture if ``render_mode`` is ``"rgb_array"``."""
-        if self.render_mode and len(self._pool.unseen) == self.num_envs and not self._pool.owed:
-            raise ResetNeeded("There is nothing to draw yet. Call reset.")
-        return self._pool.render() if self.render_mode else (None,) * self.num_envs
+        if not self.render_mode:
+            return (None,) * self.num_envs
+        return render(self._pool)
 
     def action_masks(self) -> NDArray:
         """Return which actions are legal now, with a row for each member."""
-        if self._pool.members[0].layout.spaces.action_mask_field is None:
+        roster = self._pool.roster
+        if roster.members[0].layout.spaces.action_mask_field is None:
             return np.array(self.call("action_masks"))
-        return np.array([member.action_mask() for member in self._pool.members])
+        return roster.masks(self._pool.everyone)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each member's real environment, or read an attribute that is none.
@@ -118,11 +115,8 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         Raises:
             Unsupported: The name is missing or is not exposed, or a value is not data.
         """
-        return tuple(
-            self._pool.ask(
-                self._pool.everyone, lambda one: attributes.ask(one, "call", name, *args, **kwargs)
-            )
-        )
+        each = dict.fromkeys(self._pool.everyone, args)
+        return tuple(attributes.ask(self._pool, "call", name, each, **kwargs).values())
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """Return an attribute of each member's real environment, as ``call`` does."""
@@ -135,12 +129,11 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             InvalidRequest: The number of values is wrong, or one is not data.
             Unsupported: The name is not exposed.
         """
-        count, members = self.num_envs, self._pool.members
+        count = self.num_envs
         each = values if isinstance(values, list | tuple) else [values] * count
         if len(each) != count:
             raise InvalidRequest(f"{count} members need {count} values, not {len(each)}.")
-        own = dict(zip(members, each, strict=True))
-        self._pool.ask(self._pool.everyone, lambda one: attributes.ask(one, "set", name, own[one]))
+        attributes.ask(self._pool, "set", name, {at: [one] for at, one in enumerate(each)})
 
     def state_dict(self) -> dict[str, Any]:
         """Return every member's whole state, with pending autoresets and seeds, as plain data.
@@ -149,9 +142,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             InvalidRequest: A result awaits ``recv``, or a member has failed and needs a reset.
             Unsupported: The environment gives no checkpoints.
         """
-        spaces, mode = self._pool.members[0].layout.spaces.model_dump(), self.autoreset_mode.value
-        random = saving.random_state(self._np_random), self._np_random_seed
-        return saving.write(saving.Saved(self._pool.save(), spaces, mode, *random))
+        return saving.save(self._pool, self._np_random, self._np_random_seed)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a ``state_dict``, with no reset. Servers and ``num_workers`` may differ.
@@ -160,19 +151,11 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             InvalidRequest: It is damaged, or is of another environment, size or autoreset mode.
             Unsupported: The environment cannot be restored exactly.
         """
-        saved = saving.read(state_dict, self.num_envs, self.autoreset_mode.value)
-        self._pool.members[0].layout.check_fits(saved)
-        self._pool.load(saved.members)
-        self._np_random, self._np_random_seed = saving.generator_from(saved.random), saved.seed
+        self._np_random, self._np_random_seed = saving.load(self._pool, state_dict)
 
-    def member_flows(self) -> list[Flows]:
-        """Return the way into each member's client, for this project's own tools.
-
-        While a transport is wrapped around one, each of its resets and steps is a request to it.
-        """
-        if self._pool.is_batch:
-            raise Unsupported("The members of a gym-vector: target have no calls of their own.")
-        return [member.flows for member in self._pool.members]
+    def held_pool(self) -> Pool:
+        """Return the engine behind this vector, for this project's own tools."""
+        return self._pool
 
     def close_extras(self, **ignored: Any) -> None:
         self._pool.close()
@@ -202,7 +185,8 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if mask.shape != (count,) or mask.dtype != bool:
             raise InvalidRequest(f"reset_mask must hold {count} booleans, not {mask!r}.")
         chosen: list[int] = np.flatnonzero(mask).tolist()
-        if whole_batch and not self._pool.unseen.issubset(chosen):
+        seen = self._pool.roster.seen
+        if whole_batch and not all(seen[index] for index in np.flatnonzero(~mask)):
             raise ResetNeeded("The first reset must include every member.")
         self._pool.start_resets({at: seeds[at] for at in chosen}, [options] * count, partial)
         return chosen
@@ -221,17 +205,18 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return each
 
     def _join_resets(self, firsts: Results) -> tuple[Any, dict[str, Any]]:
-        if len(firsts) == self.num_envs:
+        if firsts.count == self.num_envs:
             observations, *_, info = firsts.steps()
             return observations, info
-        infos = {index: first.info for index, first in firsts.items()}
-        return self._pool.latest(), join_some_infos(infos, self.num_envs)
+        each = zip(firsts.members(), firsts.transitions(observed=False), strict=True)
+        info = join_some_infos({index: first.info for index, first in each}, self.num_envs)
+        return self._pool.roster.latest(self._pool.everyone).observations(), info
 
     @staticmethod
     def _join_with_ids(results: Results) -> Steps:
         steps = results.steps()
         steps[4].update(
-            env_id=np.array(results.members(), int), _env_id=np.ones(len(results), bool)
+            env_id=np.array(results.members(), int), _env_id=np.ones(results.count, bool)
         )
         return steps
 
@@ -269,7 +254,8 @@ def make_vec(
         num_envs: The number of members. It defaults to one for each member setting or target.
         autoreset_mode: Gymnasium's ``AutoresetMode``, or its name, such as ``"same_step"``.
         num_workers: The number of processes that the members share on each server, or ``"auto"``
-            for one for each of its cores. By default each member has a process of its own.
+            for one for each of its cores. That is the default for an environment that declares
+            ``shares_process``. In any other, each member has a process of its own.
         on_crash: With ``"restart"``, a member that crashes reports a truncation with the cause
             in ``info["crash"]``, and gets a new session. With ``"recover"``, its episode is
             rebuilt and goes on, as with the client's ``recover``.
@@ -300,22 +286,20 @@ def make_vec(
     count = len(member_settings or targets) if num_envs is None else num_envs
     if not hasattr(count, "__index__") or count < 1:
         raise InvalidRequest(f"num_envs must be a whole number, 1 or more, not {count!r}.")
-    own = [{}] * count if member_settings is None else member_settings
-    if len(own) != count or not all(isinstance(one, Mapping) for one in own):
+    own = member_settings
+    if own is not None and (len(own) != count or not all(isinstance(one, Mapping) for one in own)):
         raise InvalidRequest(f"member_settings must be a list of {count} dicts, one per member.")
     if on_crash not in _ON_CRASH:
         raise InvalidRequest(unknown_name("on_crash", str(on_crash), _ON_CRASH))
     if on_crash == "recover":
         client_options = {**(client_options or {}), "recover": True}
     mode = _autoreset_mode(autoreset_mode)
-    restart = on_crash == "restart"
-    grouping = Grouping(min(len(targets), count), num_workers, mode, restart)
-    every = [{**settings, **one} for one in own]
-    members: list[Member] = []
+    every = [settings] * count if own is None else [{**settings, **one} for one in own]
+    pool = open_pool(
+        targets, every, spaces, client_options, wrappers, mode, num_workers, on_crash == "restart"
+    )
     try:
-        members = open_members(targets, every, spaces, client_options, wrappers, grouping.arrange)
-        return ServedVectorEnv(Pool(members, grouping.groups, mode, restart), mode, render_mode)
+        return ServedVectorEnv(pool, render_mode)
     except BaseException:
-        with contextlib.suppress(OpenEnvError):
-            close_groups([group for group, _ in grouping.groups], members)
+        pool.close()
         raise

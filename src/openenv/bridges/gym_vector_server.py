@@ -17,6 +17,7 @@ from openenv.bridges.gym_server import GymAction, GymEnvironment, GymObservation
 from openenv.core.env.action_batches import ActionChecker
 from openenv.core.env.batch import BatchEnvironment
 from openenv.core.env.plain_data import to_data
+from openenv.core.env.spaces import Space
 from openenv.core.env_server.http_server import create_app
 from openenv.errors import InvalidRequest, Unsupported
 
@@ -112,6 +113,9 @@ class GymVectorEnvironment(GymEnvironment, BatchEnvironment):
         with contextlib.suppress(AttributeError, KeyError):
             given = self._batch.envs.metadata["autoreset_mode"]
         return str(gymnasium.vector.AutoresetMode(given).value)
+
+    def observation_space(self) -> Space:
+        return self._spaces.observation
 
     def reset_batch(
         self, size: int, seed: int | list[int | None] | None, options: dict[str, Any] | None

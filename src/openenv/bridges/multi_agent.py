@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from pydantic import create_model
 
 from openenv.bridges.arguments import OpenSettings, is_withheld
@@ -58,4 +59,9 @@ class GameEnvironment(
         self._to_act = to_act
         first = parts.get(next(iter(self._agents.spaces)))
         reward = (first.reward if first else 0.0) if self._step_count else None
-        return self.observation_cls(agents=parts, to_act=to_act, leaving=leaving, reward=reward)
+        result = self.observation_cls(agents=parts, to_act=to_act, leaving=leaving, reward=reward)
+        for agent, part in parts.items():
+            if type(seen := part.observation) is int or isinstance(seen, np.integer):
+                name = "int" if type(seen) is int else np.asarray(seen).dtype.name
+                result.metadata.setdefault("types", {})[agent] = name  # The wire would lose it.
+        return result

@@ -35,6 +35,7 @@ from openenv.errors import InvalidRequest, Unsupported
 
 try:
     import pyspiel
+    from open_spiel.python.observation import make_observation  # type: ignore[import-untyped]
 except ImportError as error:
     raise Unsupported(missing_extra("OpenSpiel support", "openspiel")) from error
 
@@ -137,6 +138,8 @@ class OpenSpielEnvironment(GameEnvironment):
         self._changes: dict[str, Any] = {}
         self._random = random.Random()
         self._position: Any = None
+        #: A game, and what writes its observation tensors.
+        self._observer: tuple[Any, Any] = None, None
         self._returns: list[float] = []
         self._with_text, self._information_state = True, False
         self._own_seed: int | None = None
@@ -255,6 +258,8 @@ class OpenSpielEnvironment(GameEnvironment):
             agents=self._agents,
             lowest_return=lowest if math.isfinite(lowest) else None,
             highest_return=highest if math.isfinite(highest) else None,
+            # One that draws its own random numbers does not say where it keeps their generator.
+            shares_process="export_state" not in vars(self),
         )
 
     def get_metadata(self) -> EnvironmentMetadata:
@@ -292,11 +297,18 @@ class OpenSpielEnvironment(GameEnvironment):
         self, player: int, own: AgentSpaces, legal: list[int], reward: float
     ) -> AgentObservation[Any]:
         position = self._position
-        observation = getattr(position, self._method)(player)
+        if self._method == "observation_tensor":  # That method would make a list of floats.
+            if self._observer[0] is not self._game:
+                self._observer = self._game, make_observation(self._game)
+            self._observer[1].set_from(position, player)
+            observation = self._observer[1].tensor
+        else:
+            observation = getattr(position, self._method)(player)
         if isinstance(own.observation, spaces.Box):
             observation = np.array(observation, np.float32).reshape(own.observation.shape)
         mask = np.zeros(self._game.num_distinct_actions(), np.int8)
-        mask[legal] = 1
+        if legal:
+            mask[np.fromiter(legal, np.intp, len(legal))] = 1
         text = names = None
         if self._with_text:
             names = [position.action_to_string(player, move) for move in legal]

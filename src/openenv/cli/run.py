@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from openenv.cli.arguments import count
 from openenv.core._util.assignments import parse_assignments
+from openenv.core._util.seeds import draw_seed
 from openenv.core.client.stream import shown_target
 from openenv.core.connecting import connect
 from openenv.core.env.description import ServedDescription
@@ -20,7 +21,7 @@ from openenv.errors import InvalidRequest
 from openenv.evaluation.episodes import Episode, play_episodes
 from openenv.evaluation.policies import load_policy
 from openenv.recording import VideoWriter, record
-from openenv.recording.preparing import check_destination, draw_seed
+from openenv.recording.preparing import check_destination
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

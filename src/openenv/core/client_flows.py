@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
+from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow
 from openenv.core.client.opening import Session
 from openenv.core.client.pending import finish
@@ -34,6 +35,11 @@ class ClientFlows(Generic[ClientT]):
     def session(self) -> Session | None:
         """The open session, with its address and options, if there is one."""
         return self.client._connection.session
+
+    @property
+    def connection(self) -> Connection:
+        """The client's lock and transports, for the short path."""
+        return self.client._connection
 
     @property
     def recovery(self) -> RecoveringTransport | None:
@@ -88,11 +94,6 @@ class ClientFlows(Generic[ClientT]):
         """Return a new client of the same servers, with no session yet and no wrappers."""
         return self.client._sibling()
 
-    def session_check(self) -> Callable[[], bool]:
-        """Return a test of whether a session is open. A transport may hold it."""
-        base = self.client._connection.base
-        return lambda: base.session is not None
-
     def wrap(self, wrapper: TransportWrapper) -> None:
         """Send the client's later calls through ``wrapper``, and then through earlier wrappers."""
         self.client._connection.wrap(wrapper)
@@ -110,8 +111,9 @@ class ClientFlows(Generic[ClientT]):
 class ClientHolder:
     """A base for an adapter that plays through one client, so that ``client_of`` finds it."""
 
-    def __init__(self, client: EnvClient[Any, Any, Any]) -> None:
-        self._held_client = client
+    def held_client(self) -> EnvClient[Any, Any, Any]:
+        """Return the client."""
+        raise NotImplementedError
 
 
 def client_of(env: object) -> EnvClient[Any, Any, Any] | None:
@@ -119,7 +121,7 @@ def client_of(env: object) -> EnvClient[Any, Any, Any] | None:
     found: object = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
     inner = getattr(found, "unwrapped", found)  # Gymnasium's way through its wrappers.
     if isinstance(inner, ClientHolder):
-        return inner._held_client
+        return inner.held_client()
     return found if isinstance(found, EnvClient) else None
 
 

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from openenv.core.client import flow, short_path
 from openenv.core.client.connection import Connection
 from openenv.core.client.expanding import expand
+from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
 from openenv.core.client.options import ClientOptions
@@ -258,7 +260,22 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             StepTimeout: The step ran past the server's limit, which ended the session.
             SessionLost: The episode is gone. Call ``reset``.
         """
-        return self._dispatch_result(self._play("step", self._step_payload(action)))
+        fields = self._step_payload(action)
+        if self._deferred.calls or in_event_loop():
+            return self._dispatch_result(self._play("step", fields))
+        connections, ticket = (self._connection,), Ticket()
+        requests = (Request("step", 0, fields, False, self._plain),)
+        try:
+            if replies := short_path.exchange(connections, requests, ticket, False):
+                payload = replies[0].data
+            else:
+                work = self._connection.call(requests[0])
+                held = self._connection.lock.is_held_by(ticket)
+                payload = flow.run(work) if held else self._deferred.block_on(work)
+        except BaseException:
+            short_path.abandon(connections, requests, ticket)
+            raise
+        return self._read(payload)  # type: ignore[return-value]
 
     def state(self) -> PendingCall[StateT]:
         """Return the episode's state, such as its id and its number of steps."""

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openenv.adapters.derived_spaces import derive_spaces
-from openenv.adapters.member import Layout, Transition
 from openenv.core.env.arrays import equal
 from openenv.core.env.plain_data import with_scalars
 from openenv.core.loading.targets import is_remote
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._format import Row
 from openenv.recording._replaying import Player, ReplayReport, players
+from openenv.vector.derived_spaces import derive_spaces
+from openenv.vector.member import Layout
+from openenv.vector.results import Transition
 
 
 @dataclass

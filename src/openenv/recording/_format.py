@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, Unsupported
-from openenv.recording._values import Unpacker, digest, to_stored
+from openenv.recording._values import Unpacker, canonical_text, digest, to_stored
 
 FORMAT = "openenv-recording"
 #: Raised only by a change that an older reader would misread. Readers ignore unknown keys.
 VERSION = 1
+#: That of a recording with a ``trainer_view``.
+TRAINER_VERSION = 2
 HEADER_NAME = "recording.json"
 ROWS_NAME = "steps.jsonl"
 MAX_LINE_LENGTH = 512 * 2**20
@@ -28,6 +33,8 @@ _ROUNDING = {"rel_tol": 1e-9, "abs_tol": 1e-10}
 _WRITTEN_IN_FULL = 1e15
 
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+#: In a step's form: a gap for a whole value, or for a part of a text.
+_GAP = re.compile(r'"\\u0000<(\w+)"|\\u0000>(\w+)\\u0000')
 _Count = Annotated[int, Field(ge=0)]
 
 
@@ -43,6 +50,8 @@ class Header(BaseModel):
     calls: _Count | None = None
     #: Tuples, sets and complex numbers were kept. Release 0.1.0 made lists and text of them.
     exact_values: bool = False
+    #: The spaces in which a trainer played, where the rows hold what it saw.
+    trainer_view: dict[str, Any] | None = Field(default=None, exclude_if=lambda one: one is None)
 
 
 class Failure(BaseModel):
@@ -54,6 +63,12 @@ class Failure(BaseModel):
     kind: Literal["refused", "raised", "lost", "interrupted"]
     type: str = ""
     message: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, lost: bool) -> Self:
+        """Describe any error. With ``lost``, the session is gone."""
+        kind: Any = "lost" if lost else "interrupted"
+        return cls.answered(error) or cls(kind=kind, type=type(error).__name__, message=str(error))
 
     @classmethod
     def answered(cls, error: BaseException) -> Self | None:
@@ -126,6 +141,43 @@ def write_row(row: Row) -> bytes:
         stored["exact"] = _to_json(fragile)
     stored["check"] = _check_of(columns)
     return f"{_to_json(stored)}\n".encode()
+
+
+def write_step(
+    call: int,
+    episode: int,
+    step: int,
+    action: dict[str, Any],
+    reward: float,
+    done: bool,
+    truncated: bool,
+    digests: dict[str, str],
+) -> bytes:
+    """Return what ``write_row`` would for a step. If its action is a number, fill in a form."""
+    if list(map(type, action.values())) != [int] or not math.isfinite(reward):
+        place = {"call": call, "episode": episode, "step": step, "action": action}
+        outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
+        return write_row(Row.model_construct(op="step", **place, **outcome))  # type: ignore[arg-type]
+    line, checked = _step_forms(*action.items(), done, truncated, *digests)
+    exact = f',"exact":"{{\\"reward\\":{reward!r}}}"' if _may_be_rounded(reward) else ""
+    canonical = repr(reward) if not reward.is_integer() else _to_json(to_stored(int(reward)))
+    parts = call, episode, step, *digests.values()
+    check = hashlib.sha256(checked.format(*parts, reward=canonical).encode()).hexdigest()[:8]
+    return line.format(*parts, reward=repr(reward), exact=exact, check=check).encode()
+
+
+@functools.lru_cache(maxsize=4096)
+def _step_forms(action: tuple[str, int], done: bool, truncated: bool, *names: str) -> list[str]:
+    """Return a step's line and the text of its check, with gaps for what changes at each step."""
+    columns = dict.fromkeys(_CHECKED) | {"call": "\0<0", "episode": "\0<1", "step": "\0<2"}
+    columns |= {"op": "step", "action": dict([action]), "reward": "\0<reward"}
+    columns |= {"done": done, "truncated": truncated}
+    columns["digests"] = {name: f"\0>{at}\0" for at, name in enumerate(names, 3)}
+    stored = {name: to_stored(one) for name, one in columns.items() if one is not None}
+    line = _to_json(stored)[:-1] + '"\\u0000<exact","check":"#\\u0000>check\\u0000"}\n'
+    texts = (line, canonical_text(columns))
+    escaped = [text.replace("{", "{{").replace("}", "}}") for text in texts]
+    return [_GAP.sub(r"{\1\2}", text) for text in escaped]
 
 
 def read_row(stored: Any) -> Row:

@@ -18,6 +18,7 @@ from openenv.recording._format import (
     HEADER_NAME,
     MAX_LINE_LENGTH,
     ROWS_NAME,
+    TRAINER_VERSION,
     VERSION,
     Header,
     Row,
@@ -135,10 +136,11 @@ def _read_header(path: Path) -> Header:
         raise InvalidRequest(f"{path} is not JSON: {error}.") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise InvalidRequest(f'{path} is not a recording\'s header: "format" is not "{FORMAT}".')
-    if (version := fields.get("version")) != VERSION:
-        later = isinstance(version, int) and version > VERSION
+    if (version := fields.get("version")) not in (VERSION, TRAINER_VERSION):
+        later = isinstance(version, int) and version > TRAINER_VERSION
         raise InvalidRequest(
-            f"{path} has format version {version!r:.40}, and this release reads version {VERSION}. "
+            f"{path} has format version {version!r:.40}, and this release reads up to "
+            + f"{TRAINER_VERSION}. "
             + ("Upgrade openenv-runtime." if later else "The version must be a whole number.")
         )
     try:

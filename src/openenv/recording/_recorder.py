@@ -13,7 +13,7 @@ from openenv.core.client.stream import Address
 from openenv.core.client_flows import ClientFlows, client_of
 from openenv.core.env_client import EnvClient
 from openenv.core.sync_client import SyncEnvClient
-from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._reading import member_folder, member_folders
 from openenv.recording._transport import RecordingTransport
 from openenv.recording._writing import Writer
@@ -22,26 +22,21 @@ from openenv.recording.preparing import already_recorded, check_destination
 if TYPE_CHECKING:
     import gymnasium
 
+    from openenv.vector.pool import Pool
+
 
 class Recorder:
     """A recording under way, as ``record`` returns it. Closing it leaves the client open."""
 
-    def __init__(
-        self,
-        client: EnvClient[Any, Any, Any] | ClientFlows[Any],
-        tap: RecordingTransport,
-        writer: Writer,
-    ) -> None:
-        self._flows = client if isinstance(client, ClientFlows) else ClientFlows(client)
-        self._transport, self._writer = tap, writer
+    def __init__(self, client: ClientFlows[Any], tap: RecordingTransport, writer: Writer) -> None:
         # Beneath the client's hooks, every kind of client and call looks the same.
-        self._flows.wrap(tap)
-        weakref.finalize(tap, writer.close)
+        client.wrap(tap)
+        self._begin(writer.folder, [writer], tap, lambda: client.unwrap(tap))
 
     @property
     def path(self) -> Path:
-        """The recording's folder."""
-        return self._writer.folder
+        """The recording's folder. A vector's holds a folder for each member."""
+        return self._path
 
     def close(self) -> None:
         """Stop recording, and mark the recording as whole.
@@ -56,53 +51,67 @@ class Recorder:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         # A run that failed before its first step must not keep its correction from the folder.
-        self._close(keep=kind is None or self._transport.has_stepped)
+        self._close(keep=kind is None or self._tap.has_stepped)
+
+    def _begin(
+        self, path: Path, writers: Sequence[Writer], tap: _Tap, detach: Callable[[], None]
+    ) -> None:
+        self._path, self._writers, self._tap, self._detach = path, writers, tap, detach
+        for writer in writers:
+            weakref.finalize(tap, writer.close)
 
     def _close(self, *, keep: bool) -> None:
-        self._flows.unwrap(self._transport)
         try:
-            self._writer.close(keep=keep)
+            with contextlib.ExitStack() as stack:
+                for writer in self._writers:  # The first may have made the folder of them all.
+                    stack.callback(writer.close, keep=keep)
+                self._detach()
         except OSError as error:
             raise OpenEnvError(
                 f"{self.path} holds every call, but could not be marked as whole: {error.strerror}."
             ) from error
 
 
-class _VectorRecorder(Recorder):
-    """One recording for each member of a vector, each in a folder of its own."""
-
-    def __init__(
-        self, folder: Path, start: Callable[[ClientFlows[Any], Path], Recorder], vector: _Vector
-    ) -> None:
-        self._folder = folder.absolute()
-        with contextlib.ExitStack() as stack:
-            if not folder.exists():
-                stack.callback(_remove_if_empty, self._folder)
-            for index, flows in enumerate(vector.member_flows()):
-                stack.enter_context(start(flows, member_folder(folder, index)))
-            self._members = stack.pop_all()
-
-    @property
-    def path(self) -> Path:
-        """The folder that holds the members' folders."""
-        return self._folder
-
-    def close(self) -> None:
-        """Stop recording every member."""
-        self._members.close()
-
-    def __exit__(self, kind: type[BaseException] | None, *rest: Any) -> None:
-        self._members.__exit__(kind, *rest)
+class _Tap(Protocol):
+    has_stepped: bool
 
 
 @runtime_checkable
-class _Vector(Protocol):
-    def member_flows(self) -> Sequence[ClientFlows[Any]]: ...
+class _PoolHolder(Protocol):
+    def held_pool(self) -> Pool: ...
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+def _being_recorded() -> InvalidRequest:
+    return InvalidRequest("This client is already being recorded. Close that recorder first.")
+
+
+class _PoolRecorder(Recorder):
+    """A recording of each member of what ``make`` or ``make_vec`` returned."""
+
+    def __init__(self, pool: Pool, folder: Path, observations: bool, target: str | None) -> None:
+        from openenv.recording._trainers import PoolTap  # It needs Gymnasium.
+
+        roster, writers = pool.roster, list[Writer]()
+        if pool.is_batch:
+            raise Unsupported("The members of a gym-vector: target have no calls of their own.")
+        with pool.idle(), contextlib.ExitStack() as stack:
+            if roster.observer is not None:
+                raise _being_recorded()
+            for index in pool.everyone:
+                writers.append(
+                    Writer(folder if roster.lone else member_folder(folder, index), target)
+                )
+                stack.callback(writers[-1].close)
+            tap = roster.observer = PoolTap(roster, writers, observations)
+            roster.next_seeds = [None] * len(writers)
+            stack.pop_all()
+
+        def detach() -> None:
+            if roster.observer is tap:
+                roster.observer, roster.next_seeds = None, [None] * len(writers)
+                tap.note_interrupted(pool.everyone)
+
+        self._begin(folder.absolute(), writers, tap, detach)
 
 
 def record(
@@ -131,23 +140,17 @@ def record(
     if target is not None and "://" in target:
         target = str(Address.parse(target))  # Without its credentials or its query.
 
-    def start(flows: ClientFlows[Any], folder: str | os.PathLike[str]) -> Recorder:
-        if flows.wrapper(RecordingTransport):
-            raise InvalidRequest(
-                "This client is already being recorded. Close that recorder first."
-            )
-        if member_folders(folder):
-            raise already_recorded(Path(folder))
-        writer = Writer(folder, target)
-        tap = RecordingTransport(writer, observations, flows.session_check())
-        return Recorder(flows, tap, writer)
-
+    if member_folders(directory):
+        raise already_recorded(Path(directory))
     if (client := client_of(env)) is not None:
-        return start(ClientFlows(client), directory)
-    if isinstance(vector := getattr(env, "unwrapped", env), _Vector):
-        if member_folders(directory):
-            raise already_recorded(Path(directory))
-        return _VectorRecorder(check_destination(directory), start, vector)
+        flows = ClientFlows(client)
+        if flows.wrapper(RecordingTransport):
+            raise _being_recorded()
+        writer = Writer(directory, target)
+        tap = RecordingTransport(writer, observations, flows.connection.base)
+        return Recorder(flows, tap, writer)
+    if isinstance(holder := getattr(env, "unwrapped", env), _PoolHolder):
+        return _PoolRecorder(holder.held_pool(), check_destination(directory), observations, target)
     raise InvalidRequest(
         f"record takes a client or the result of openenv.make, not {type(env).__name__}."
     )

@@ -25,6 +25,7 @@ from openenv.recording._comparing import (
 from openenv.recording._format import Failure, Row
 from openenv.recording._installed import SAFE_PATH, installed_target
 from openenv.recording._reading import Reader, member_folders
+from openenv.recording._trainer_view import TrainerView, plain_numbers
 from openenv.recording._transport import ReplayTransport
 from openenv.recording._values import fields_of
 from openenv.recording._video import VideoWriter
@@ -139,6 +140,10 @@ class Player:
         self.env, self.report = env, report
         self.path, self.rows = recording.path, recording.rows()
         self.expected_calls = recording.header.calls
+        try:
+            self._view = (stored := recording.header.trainer_view) and TrainerView(stored)
+        except (ValueError, KeyError, TypeError):
+            raise InvalidRequest(f"{self.path} has a damaged trainer_view in its header.") from None
         self._ignored, self._video_writer = ignored, video_writer
         self._result: StepResult[dict[str, Any]] | None = None
         self._handles: dict[int | None, str] = {}
@@ -202,6 +207,13 @@ class Player:
             recorded, settings = row.settings or {}, self.env.describe().settings
             self._note_new("settings", settings.keys() - recorded.keys())
             yield from compare_settings(recorded, settings)
+        if self._view:
+            try:
+                result = self._view.result(result, first=row.op == "reset")
+            except OpenEnvError as error:
+                yield "observation", str(error).rstrip(".")
+                return
+            row = row.model_copy(update={"observation": plain_numbers(row.observation)})
         self._note_new("observation", fields_of(result.observation).keys() - (row.digests or {}))
         yield from compare_result(row, result)
 

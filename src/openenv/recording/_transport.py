@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from openenv.core._util.seeds import draw_seed
 from openenv.core.client.flow import Flow
 from openenv.core.client.results import read_result
+from openenv.core.client.session_transport import SessionTransport
 from openenv.core.client.transport import TransportWrapper
 from openenv.core.env.description import ServedDescription
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import Reply, Request, check_nesting, too_deep
 from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported
-from openenv.recording._format import Failure, Row
+from openenv.recording._format import Failure, Row, write_row
 from openenv.recording._values import MAX_ARRAY_BYTES, digest, fields_of
 from openenv.recording._writing import Writer
-from openenv.recording.preparing import draw_seed
 
 _RECORDED = ("reset", "step", "snapshot", "restore", "release")
 #: These leave the session as it was. A fork's own calls are not recorded.
 _PASSED_ON = ("state", "describe", "render", "metadata", "result", "fork", "checkpoint")
 
 
-def _as_sent(request: Request) -> Any:
+def as_sent(request: Request) -> Any:
     """Copy a request's data into the types that the server will see."""
     try:
         message = codec.encode(values.mark(request.data, []))
@@ -57,11 +57,11 @@ class RecordingTransport(TransportWrapper):
     Args:
         writer: Takes the rows.
         observations: Whether rows hold whole observations beside their digests.
-        has_session: Tells whether the client still has a session, after a call has failed.
+        base: Holds the client's session, unless a failed call has lost it.
     """
 
-    def __init__(self, writer: Writer, observations: bool, has_session: Callable[[], bool]) -> None:
-        self._has_session = has_session
+    def __init__(self, writer: Writer, observations: bool, base: SessionTransport) -> None:
+        self._base = base
         self.has_stepped = False
         self._writer, self._observations = writer, observations
         self._description = ServedDescription()
@@ -77,7 +77,7 @@ class RecordingTransport(TransportWrapper):
 
     def _recorded(self, request: Request) -> Flow[Reply]:
         if self._writer.failure is not None:
-            raise self._write_error("The call was not made")
+            raise self._writer.error("The call was not made")
         if request.op == "release" and request.data not in self._snapshots:
             return (yield from self.inner.call(request))
         row = self._begin(request)
@@ -92,7 +92,8 @@ class RecordingTransport(TransportWrapper):
         except BaseException as error:
             if self._episodes:
                 with contextlib.suppress(OpenEnvError):  # The next call reports a failed write.
-                    self._append(row.model_copy(update={"error": self._failure(error)}))
+                    failure = Failure.of(error, lost=self._base.session is None)
+                    self._append(row.model_copy(update={"error": failure}))
             raise
         self._append(row)
         return reply
@@ -107,11 +108,11 @@ class RecordingTransport(TransportWrapper):
         call = self._writer.calls + 1
         columns: dict[str, Any] = {"episode": self._episode, "step": self._step}
         if op == "reset":
-            options = _as_sent(request) or {}
+            options = as_sent(request) or {}
             columns = {"episode": self._episodes + 1, "step": 0, "seed": options.pop("seed", None)}
             columns["options"] = options
         elif op == "step":
-            columns |= {"step": self._step + 1, "action": _as_sent(request)}
+            columns |= {"step": self._step + 1, "action": as_sent(request)}
         elif op == "snapshot":
             columns["snapshot"] = call
         elif request.data not in self._snapshots:
@@ -130,9 +131,7 @@ class RecordingTransport(TransportWrapper):
         continues = bool(marks) and all(options.get(name) == marks[name] for name in marks)
         if continues and not self._episodes:
             raise InvalidRequest("A recording cannot start in the middle of a game. Reset anew.")
-        # A server that gives no name does not list its options either.
-        takes_seed = "seed" in description.episode_options or not description.name
-        if row.seed is None and takes_seed and not continues:
+        if row.seed is None and description.needs_seed and not continues:
             row.seed = draw_seed(self._seed)
             seeded = msgspec.structs.replace(request, data={**options, "seed": row.seed})
             try:
@@ -175,26 +174,11 @@ class RecordingTransport(TransportWrapper):
         row.observation = observation if self._observations else None
         self._episode, self._step = row.episode, row.step
 
-    def _failure(self, error: BaseException) -> Failure:
-        return Failure.answered(error) or Failure(
-            kind="interrupted" if self._has_session() else "lost",
-            type=type(error).__name__,
-            message=str(error),
-        )
-
     def _append(self, row: Row) -> None:
         if not self._writer.is_open:
             return  # The recorder was closed while this call was under way.
         try:
-            self._writer.append(row)
+            self._writer.append(write_row(row))
         except OSError as error:
-            raise self._write_error("The call ran") from error
+            raise self._writer.error("The call ran") from error
         self.has_stepped |= row.op == "step"
-
-    def _write_error(self, outcome: str) -> OpenEnvError:
-        writer = self._writer
-        why = writer.failure and writer.failure.strerror
-        return OpenEnvError(
-            f"Cannot write to {writer.folder}: {why}. {outcome}, and the recording ends after "
-            f"call {writer.calls:,}."
-        )

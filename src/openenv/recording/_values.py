@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 import datetime
+import functools
 import hashlib
 import json
 import math
@@ -22,6 +23,7 @@ from openenv.core.env.arrays import NUMERIC_KINDS, NDArray
 #: JavaScript, and a pandas column with gaps, hold every number in a double.
 _EXACT_INTEGERS = 2**53
 _DTYPE = re.compile(rf"[<>|][{NUMERIC_KINDS}]\d{{1,2}}")
+_SCALARS = (bool, int, float)
 MAX_ARRAY_BYTES = 512 * 2**20
 
 _canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
@@ -62,9 +64,25 @@ def to_stored(value: Any, *, canonical: bool = False) -> Any:
     raise TypeError(f"{type(value).__name__} is not a type of the wire")
 
 
+def canonical_text(value: Any) -> str:
+    """Return the text of which ``digest`` is the hash."""
+    return _canonical_json(to_stored(value, canonical=True))
+
+
 def digest(value: Any) -> str:
-    text = _canonical_json(to_stored(value, canonical=True))
+    if type(value) is np.ndarray:
+        text = _array_form(value.dtype, value.shape) % _hash_of(value)
+    else:
+        text = _scalar_text(value) if type(value) in _SCALARS else canonical_text(value)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+_scalar_text = functools.lru_cache(maxsize=4096, typed=True)(canonical_text)
+
+
+@functools.lru_cache(maxsize=256)
+def _array_form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
+    return _canonical_json({"$array": {"dtype": dtype.name, "shape": list(shape), "sha256": "%s"}})
 
 
 def fields_of(observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,16 +102,20 @@ def _pack_array(array: NDArray) -> dict[str, Any]:
 
 
 def _summarise_array(array: NDArray) -> dict[str, Any]:
-    dtype = array.dtype
-    numbers = array.ravel()
-    if dtype.kind == "c":
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "sha256": _hash_of(array)}
+
+
+def _hash_of(array: NDArray) -> str:
+    kind, numbers = array.dtype.kind, array.ravel()
+    if kind == "c":
         numbers = np.stack([numbers.real, numbers.imag], axis=1)
-    if dtype.kind in "fc":
+    if kind in "fc":
         # Processors disagree on the bits of a NaN, and a long double has padding.
-        numbers = np.where(np.isnan(numbers), np.nan, numbers.astype(np.float64))
-    numbers = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("<"))
-    sha256 = hashlib.sha256(numbers.ravel().view(np.uint8).data).hexdigest()
-    return {"dtype": dtype.name, "shape": list(array.shape), "sha256": sha256}
+        numbers = numbers.astype("<f8")
+        numbers[np.isnan(numbers)] = np.nan
+    else:
+        numbers = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("<"))
+    return hashlib.sha256(numbers.data).hexdigest()
 
 
 class Unpacker:

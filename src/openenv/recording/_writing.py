@@ -7,15 +7,15 @@ import datetime
 import os
 
 from openenv import __version__
-from openenv.errors import InvalidRequest
-from openenv.recording._format import HEADER_NAME, ROWS_NAME, Header, Row, write_row
+from openenv.errors import InvalidRequest, OpenEnvError
+from openenv.recording._format import HEADER_NAME, ROWS_NAME, Header
 from openenv.recording.preparing import already_recorded, check_destination
 
 
 class Writer:
     def __init__(self, directory: str | os.PathLike[str], target: str | None) -> None:
         folder = check_destination(directory)
-        self._made_folder = not folder.exists()
+        self._made = [one.absolute() for one in (folder, folder.parent) if not one.exists()]
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Of two programs that got past the check together, only one creates this.
@@ -44,16 +44,15 @@ class Writer:
         """A forked process leaves the files to the one that opened them."""
         return not self._file.closed and self._pid == os.getpid()
 
-    def append(self, row: Row) -> None:
+    def append(self, line: bytes) -> None:
         """Hand a row to the operating system. On any failure the file ends with a whole row."""
         calls, size = self._written
-        line = write_row(row)
         try:
             if not calls:
                 self._write_header()
-            rest = memoryview(line)
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            done = self._file.write(line)
+            while done < len(line):
+                done += self._file.write(line[done:])
             self._written = calls + 1, size + len(line)
         except BaseException as error:
             if isinstance(error, OSError):
@@ -61,6 +60,14 @@ class Writer:
             with contextlib.suppress(OSError):
                 self._file.truncate(self._file.seek(self._written[1]))
             raise
+
+    def error(self, outcome: str) -> OpenEnvError:
+        """Return the error for a failed write. ``outcome`` says what became of the call."""
+        why = self.failure and self.failure.strerror
+        return OpenEnvError(
+            f"Cannot write to {self.folder}: {why}. {outcome}, and the recording ends after "
+            f"call {self.calls:,}."
+        )
 
     def close(self, *, keep: bool = True) -> None:
         """Mark the recording as whole. One with nothing in it is removed."""
@@ -75,9 +82,9 @@ class Writer:
                 return
         for name in (HEADER_NAME, ROWS_NAME):
             (self.folder / name).unlink(missing_ok=True)
-        if self._made_folder:
+        for folder in self._made:
             with contextlib.suppress(OSError):
-                self.folder.rmdir()
+                folder.rmdir()
 
     def _write_header(self) -> None:
         draft = self.folder / f".{HEADER_NAME}.{self._pid}"

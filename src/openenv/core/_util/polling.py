@@ -7,7 +7,7 @@ import select
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Generic, TypeAlias, TypeVar
 
@@ -23,6 +23,11 @@ def _poller(wanted: Wanted) -> select.poll:
     for sock, write in wanted:
         poller.register(sock, select.POLLOUT if write else select.POLLIN)
     return poller
+
+
+def reader_poll(sock: socket.socket) -> Callable[[float], object] | None:
+    """Return what waits so many milliseconds for ``sock`` to be readable, if there is a poll."""
+    return _poller(((sock, False),)).poll if _HAS_POLL else None
 
 
 def _milliseconds(timeout: float | None) -> float | None:

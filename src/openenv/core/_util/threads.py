@@ -20,7 +20,10 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="openenv-call").start()
+    if sys.is_finalizing():  # A new thread would never run.
+        run()
+    else:
+        threading.Thread(target=run, name="openenv-call").start()
     return future
 
 

@@ -17,10 +17,12 @@ from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Overdue, WaitLimits
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import (
+    GROUP_PLAYS,
     MIB,
     OUT_OF_SEQUENCE,
     SESSION_HEADER,
     TOO_LARGE,
+    GroupReply,
     Reply,
     Request,
     error_from_wire,
@@ -30,7 +32,7 @@ from openenv.core.protocol.messages import (
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
 
 #: Plain uvicorn closes a WebSocket on a message over 16 MiB. HTTP has no such limit.
-_RELAYED_FRAME_LIMIT = 15 * MIB
+RELAYED_FRAME_LIMIT = 15 * MIB
 _CLOSE_SECONDS = 10.0
 
 
@@ -87,24 +89,29 @@ class BinarySession:
         self.settings: dict[str, Any] | None = None
         self.link: WebSocketLink | HttpLink | None = link
         self._headers = {SESSION_HEADER: self.id}
-        self._decoder = codec.Decoder(Reply, options.max_message_bytes)
+        self.decoder = codec.Decoder(Reply, options.max_message_bytes)
+        arrays: Any = codec.Decoder(GroupReply, options.max_message_bytes)
+        #: For the operations whose replies have a decoder of their own.
+        self.decoders: dict[str, codec.Decoder[Reply]] = dict.fromkeys(GROUP_PLAYS, arrays)
         #: A reply that takes longer than this is waited for with checks on the link.
-        self._prompt_seconds = (options.ping_interval or 20) / 10
-        self._seq = 0
+        self.prompt_seconds = min((options.ping_interval or 20) / 10, options.message_timeout or 60)
+        self.seq = 0
         self._sent_classes: set[tuple[str, type]] = set()
         #: The request that has no reply yet. It stays if its caller stops waiting.
-        self._pending: bytes | None = None
+        self.pending: bytes | None = None
         #: The latest request that was given a number, its bytes, and those of the latest reply.
         self.sent: Request | None = None
         self.sent_bytes = b""
-        self.received: bytes | bytearray = b""
+        self.received: bytes | bytearray | memoryview = b""
+        #: When the short path sent it.
+        self.sent_at = 0.0
         #: Tells, from why a link failed, whether to stop waiting for this session's server.
         self.is_gone: Callable[[Address, Exception], Flow[bool]] | None = None
 
     @property
     def awaits_reply(self) -> bool:
         """Whether an abandoned call has yet to be answered."""
-        return self._pending is not None
+        return self.pending is not None
 
     def call(self, request: Request, deadline: float | None) -> Flow[Reply]:
         """Send a request, and return its reply, which may hold an error.
@@ -114,24 +121,20 @@ class BinarySession:
             Overdue: The deadline passed. The next call first waits for this one's reply.
             SessionLost: The session has ended, or its server stayed out of reach.
         """
-        if self._pending is not None:
+        if self.pending is not None:
+            if request is self.sent:  # The short path began it.
+                waited = monotonic() - self.sent_at
+                return (yield from self._await_reply(deadline and deadline - waited))
             yield from self._finish_abandoned(deadline)
-        request.seq, request.lz4, request.exact = self._seq + 1, True, request.exact is not False
-        try:
-            parts = request.data.values() if type(request.data) is dict else (request.data,)
-            simple = values.needs_no_marks(request.settings, *parts)
-            message = codec.encode(request if simple else self._marked(request), compress=True)
-        except RecursionError:
-            raise too_deep() from None
-        except (TypeError, ValueError) as error:
-            raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
+        request.seq, request.lz4, request.exact = self.seq + 1, True, request.exact is not False
+        message = self.encode(request)
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
         self.sent, self.sent_bytes = request, message
-        self._pending, link = message, self.link
-        if type(link) is WebSocketLink and len(message) <= _RELAYED_FRAME_LIMIT:
-            # The usual call, in as little code as can be. `_await_reply` takes over at any point.
-            until = monotonic() + self._prompt_seconds
+        self.pending, link = message, self.link
+        if type(link) is WebSocketLink and len(message) <= RELAYED_FRAME_LIMIT:
+            # A prompt reply needs no checks on the link. `_await_reply` takes over at any point.
+            until = monotonic() + self.prompt_seconds
             if deadline is not None and deadline < until:
                 until = deadline
             try:
@@ -144,6 +147,17 @@ class BinarySession:
                 self._drop_link_if_interrupted(error)
                 raise
         return (yield from self._await_reply(deadline))
+
+    def encode(self, request: Request) -> bytes:
+        """Return a request's bytes, or raise ``InvalidRequest``."""
+        try:
+            parts = request.data.values() if type(request.data) is dict else (request.data,)
+            simple = values.needs_no_marks(request.settings, *parts)
+            return codec.encode(request if simple else self._marked(request), compress=True)
+        except RecursionError:
+            raise too_deep() from None
+        except (TypeError, ValueError) as error:
+            raise InvalidRequest(f"The {request.op} request cannot be sent: {error}") from None
 
     def sibling(self, session_id: str) -> BinarySession:
         """Return the session that a fork of this one made."""
@@ -158,7 +172,7 @@ class BinarySession:
         link = self.link if idle else None
         timeout = _CLOSE_SECONDS if wait else 1.0
         try:
-            if isinstance(link, WebSocketLink) and self._pending is None:
+            if isinstance(link, WebSocketLink) and self.pending is None:
                 with contextlib.suppress(LinkDown, Overdue, OpenEnvError):
                     link.send(codec.encode(Request("close")))
                     if not wait:
@@ -211,11 +225,11 @@ class BinarySession:
 
     def _await_reply(self, deadline: float | None) -> Flow[Reply]:
         """Get the pending request's reply, over as many links as that takes."""
-        assert self._pending is not None
+        assert self.pending is not None
         limits = WaitLimits(deadline, self.options.ping_interval, self._check_working)
         give_up: float | None = None
         attempt, linked_at = 0, 0.0
-        if len(self._pending) > _RELAYED_FRAME_LIMIT and self._needs_http():
+        if len(self.pending) > RELAYED_FRAME_LIMIT and self._needs_http():
             self.drop_link()
         while True:
             try:
@@ -225,7 +239,7 @@ class BinarySession:
                     linked_at = monotonic()
                     if self.greeting["busy"]:  # A long step outlasts any number of links.
                         give_up, attempt = None, min(attempt, 4)
-                message = yield from self.link.round_trip(self._pending, limits)
+                message = yield from self.link.round_trip(self.pending, limits)
                 break
             except (LinkDown, OpenEnvError) as failure:
                 if isinstance(failure, OpenEnvError):
@@ -265,34 +279,35 @@ class BinarySession:
             raise error
         if error.code == TOO_LARGE:
             ran = not isinstance(error, InvalidRequest)  # Then it is the reply that is too large.
-            self._seq, self._pending = self._seq + ran, None
+            self.seq, self.pending = self.seq + ran, None
             raise error
 
     def _accept(self, message: bytes | bytearray) -> Reply:
         """Decode a reply, and check that it answers the pending request."""
-        expected = self._seq + 1
+        assert self.sent is not None
+        expected = self.seq + 1
         try:
-            reply = self._decoder.decode(message)
+            reply = self.decoders.get(self.sent.op, self.decoder).decode(message)
         except InvalidRequest as error:
-            self._seq, self._pending = expected, None
+            self.seq, self.pending = expected, None
             problem = (
                 "is over max_message_size_mb" if error.code == TOO_LARGE else f"is bad: {error}"
             )
             raise OpenEnvError(f"The call ran, but its reply {problem}.", code=error.code) from None
         if reply.seq == expected:
-            self._seq, self._pending, self.received = expected, None, message
+            self.seq, self.pending, self.received = expected, None, message
             if reply.settings is not None:
                 self.settings = reply.settings
             if isinstance(self.link, HttpLink) and self.options.transport == "ws":
                 self.drop_link()
             return reply
         if reply.seq == 0 and reply.error and reply.error.get("code") != OUT_OF_SEQUENCE:
-            self._pending = None
+            self.pending = None
             raise error_from_wire(reply.error)
         raise SessionLost("Another client has used this session, so its episode cannot be trusted.")
 
     def _needs_http(self) -> bool:
-        large = len(self._pending or b"") > _RELAYED_FRAME_LIMIT
+        large = len(self.pending or b"") > RELAYED_FRAME_LIMIT
         return self.options.transport == "http" or (large and self.greeting["mode"] != "handover")
 
     def _resume(self, limit: float | None) -> Flow[WebSocketLink | HttpLink]:

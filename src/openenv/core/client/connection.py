@@ -42,7 +42,9 @@ class Connection:
         self.recovery = RecoveringTransport(self.base, revive) if options.recover else None
         #: The outermost transport.
         self.transport: Transport = self.recovery or self.base
-        self._pid = os.getpid()
+        self.pid = os.getpid()
+        #: A request for which the short path has taken the lock, and its ticket.
+        self.begun: tuple[Request, Ticket] | None = None
 
     @property
     def session(self) -> Session | None:
@@ -56,9 +58,13 @@ class Connection:
             OpenEnvError: Whatever the transport raises.
         """
         self._check_process()
-        lock, ticket = self.lock, Ticket()
+        lock, begun = self.lock, self.begun
+        held = begun[1] if begun and begun[0] is request else None
+        ticket = held or Ticket()
         try:  # This is `FifoLock.holding`, written out to save a step one generator.
-            if not lock.try_acquire(ticket):
+            if held:
+                self.begun = None
+            elif not lock.try_acquire(ticket):
                 yield from lock.acquire(ticket)
             reply = yield from self.transport.call(request)
             lock.release(ticket)
@@ -92,7 +98,7 @@ class Connection:
 
     def abandon(self) -> None:
         """End the session without waiting, when its client is collected or the program exits."""
-        if self._pid == os.getpid():
+        if self.pid == os.getpid():
             ticket = Ticket()
             self.base.abandon(idle=self.lock.try_acquire(ticket))
             self.lock.release(ticket)
@@ -118,9 +124,9 @@ class Connection:
 
     def _check_process(self) -> None:
         """After ``os.fork``, leave the session to the parent, whose replies we would steal."""
-        if self._pid == os.getpid():
+        if self.pid == os.getpid():
             return
-        self._pid = os.getpid()
+        self.pid = os.getpid()
         self.lock.clear()  # The thread that held it does not exist here.
         if self.session is not None:
             why = "This client's session belongs to the process that this one was forked from."

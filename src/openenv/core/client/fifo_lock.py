@@ -82,6 +82,11 @@ class FifoLock:
             raise
         return result
 
+    def is_held_by(self, ticket: Ticket) -> bool:
+        """Whether a ticket that has not had to wait holds the lock."""
+        with self._mutex:
+            return ticket in self._queue
+
     def would_deadlock(self) -> bool:
         """Whether a suspended call of this very thread is in line, which blocking would stall."""
         if not self._queue:

@@ -24,7 +24,9 @@ from openenv.core._util.threads import in_thread
 T = TypeVar("T")
 KeyT = TypeVar("KeyT")
 
-_WAITER = polling.Waiter(quick_seconds=0.002)
+#: A caller stays awake for replies that come within this time.
+QUICK_SECONDS = 0.002
+_WAITER = polling.Waiter(QUICK_SECONDS)
 _MAIN_THREAD = threading.main_thread().ident
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import operator
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -11,8 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from openenv.core.protocol import codec
-from openenv.core.protocol.messages import MIB, Reply, Request
+from openenv.core.protocol import codec, rows
+from openenv.core.protocol.messages import GROUP_PLAYS, MIB, Reply, Request
 
 #: Operations that leave the episode as it is.
 READ_ONLY = frozenset(
@@ -34,8 +36,9 @@ _SHORT = 2048
 #: Gymnasium's ``RecordEpisodeStatistics`` puts the time, ``t``, after an episode's length.
 _EPISODE_TIME = re.compile(rb"(\xa1l.{1,32}\xa1t\xcb).{8}", re.DOTALL)
 
+Message: TypeAlias = bytes | bytearray | memoryview
 #: A reply's bytes or its digest. None if the caller never saw it.
-Seen: TypeAlias = bytes | bytearray | int | None
+Seen: TypeAlias = Message | int | None
 #: The calls before, a request's bytes, its reply, and the steps taken before it.
 _Link: TypeAlias = "tuple[_Link | None, bytes, Seen, int]"
 #: A member, an operation and its argument. A session that is no group is member 0.
@@ -61,7 +64,7 @@ class _Outcome(msgspec.Struct, gc=False):
 
 _read_outcome = msgspec.msgpack.Decoder(_Outcome).decode
 _read_outcomes = msgspec.msgpack.Decoder(list[_Outcome]).decode
-_read_replies = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_read_parts = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
 def calls_in(request: Request) -> Sequence[Call]:
@@ -69,34 +72,39 @@ def calls_in(request: Request) -> Sequence[Call]:
     if request.op == "group_call":
         calls: Sequence[Call] = request.data["calls"]
         return calls
+    if request.op == "group_reset":
+        resets = request.data["resets"]
+        members = request.data.get("members") or range(len(resets))
+        return [(at, "reset", options) for at, options in zip(members, resets, strict=True)]
     return [(0, request.op, request.data)]
 
 
 def _is_seeded(op: str, data: Any) -> bool:
     """Whether a call is a reset with a seed."""
-    resets = op in ("reset", "group_reset") and isinstance(data, dict)
-    return resets and data.get("seed") is not None
+    return op == "reset" and isinstance(data, dict) and data.get("seed") is not None
 
 
-def digest(request: Request, reply: bytes | bytearray, timed: bool = True) -> int:
-    """Return a number for what a reply told its caller about the episode.
-
-    Without ``timed``, the reply is known to hold no episode's duration, which never repeats.
-    """
+def digest(request: Request, reply: Message) -> int:
+    """Return a number for what a reply told its caller about the episode."""
     outcome, total = _read_outcome(reply), 0
-    if request.op != "group_call" or outcome.error:
-        return 0 if request.op == "attribute" else _add(total, outcome, timed)
-    for (_, op, _), one in zip(calls_in(request), _read_outcomes(outcome.data), strict=True):
+    if outcome.error or not request.op.startswith("group_"):
+        return 0 if request.op == "attribute" else _add(total, outcome)
+    if request.op in GROUP_PLAYS:
+        *arrays, notes = _read_parts(outcome.data)
+        for part in arrays:
+            total = zlib.crc32(part, total)
+        return _add(total, _Outcome(notes))
+    answers = _read_outcomes(outcome.data) if request.op == "group_call" else ()
+    for (_, op, _), one in zip(calls_in(request), answers, strict=False):
         if op not in READ_ONLY and op != "attribute":
-            total = _add(total, one, timed)
+            total = _add(total, one)
     return total
 
 
-def _add(total: int, outcome: _Outcome, timed: bool) -> int:
+def _add(total: int, outcome: _Outcome) -> int:
     if outcome.error:
         return zlib.crc32(outcome.error.get("code", b""), total)
-    data = _EPISODE_TIME.sub(rb"\1", bytes(outcome.data)) if timed else outcome.data
-    return zlib.crc32(data, total)
+    return zlib.crc32(_EPISODE_TIME.sub(rb"\1", bytes(outcome.data)), total)
 
 
 def _decode(message: bytes) -> Request:
@@ -114,12 +122,10 @@ class Journal:
         self.steps = 0
         #: Why a replay would not reach the present state, if it would not.
         self.gap: str | None = None
-        #: The number of members, in a session that has answered ``group_call``.
+        #: The number of members, in a session that is a group.
         self.size: int | None = None
         #: The members that have an episode.
         self.started: set[int] = set()
-        #: Whether a simulator that is a batch has been reset as one.
-        self._batch_started = False
         #: Whether the last attempt at a checkpoint gave one, or none has been made.
         self.exports = True
         self._start: Sequence[Entry] = ()
@@ -143,31 +149,23 @@ class Journal:
         return {
             at
             for at, op, data in calls_in(request)
-            if (
-                (op == "reset" and at not in self.started)
-                or (op == "group_reset" and not self._batch_started)
-            )
-            and isinstance(data, dict | None)
-            and not _is_seeded(op, data)
+            if op == "reset" and at not in self.started
+            if isinstance(data, dict | None) and not _is_seeded(op, data)
         }
 
-    def add_step(
-        self, request: Request, sent: bytes, reply: Reply, received: bytes | bytearray
-    ) -> bool:
+    def add_step(self, request: Request, sent: bytes, received: Message) -> bool:
         """Keep a step that was answered, and return whether a checkpoint is due."""
         size = len(received)
         seen: Seen = received
         if size > _SHORT or not self.exports:
-            data = reply.data
-            timed = "infos" in data or "finals" in data or "done" in data
-            size, seen = 0, digest(request, received, timed)
+            size, seen = 0, digest(request, received)
         self._last = self._last, sent, seen, self.steps
         self.steps += 1
         self._calls_left -= 1
         self._bytes += len(sent) + size + _OVERHEAD
         return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
 
-    def add(self, request: Request, sent: bytes, received: bytes | bytearray | None) -> bool:
+    def add(self, request: Request, sent: bytes, received: Message | None) -> bool:
         """Keep any request that may have changed the episode, and return the same.
 
         ``received`` is None if the caller saw no reply.
@@ -185,8 +183,7 @@ class Journal:
         self._bytes += len(sent) + _OVERHEAD
         if received is None:
             self.started.update(at for at, op, _ in calls_in(request) if op in ("reset", "restore"))
-            if request.op in ("group_call", "group_layout"):
-                self._note_shape(_decode(sent))
+            self._note_shape(request)
         elif request.op not in STEPS and self._follow(_decode(sent), received):
             return True
         return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
@@ -254,54 +251,45 @@ class Journal:
         if request.op == "group_call":
             self.size = request.data["size"]
         elif request.op == "group_layout":
-            self._layout = request
+            self._layout, self.size = copy.copy(request), len(request.data["members"])
 
-    def _follow(self, request: Request, received: bytes | bytearray) -> bool:
+    def _follow(self, request: Request, received: Message) -> bool:
         """Note what a request did to each member, and return whether to take a checkpoint."""
-        outcome = _read_outcome(received)
-        if outcome.error:
+        reply = codec.Decoder(Reply, 2**40).decode(received)
+        if reply.error:
             return False
         self._note_shape(request)
-        whole = request.op != "group_call"
-        answers = [received] if whole else _read_replies(outcome.data)
-        firsts, begun, new = [], 0, False
-        for call, answer in zip(calls_in(request), answers, strict=True):
-            (at, op, data), own = call, _read_outcome(answer)
-            if own.error:
-                continue
+        failed = [False]
+        if request.op == "group_call":
+            failed = ["error" in one for one in reply.data]
+        elif request.op == "group_reset":
+            failed = [phase == rows.FAILED for phase in reply.data[0]]
+        decided, begun, new = 0, 0, False
+        for call in itertools.compress(calls_in(request), map(operator.not_, failed)):
+            at, op, data = call
             if op == "close":
                 self.started.discard(at)
                 self._attributes = {k: v for k, v in self._attributes.items() if k[0] != at}
             elif op == "attribute" and data["verb"] in ("set", "call"):
                 self._attributes.pop((at, data["name"]), None)
-                self._attributes[at, data["name"]] = self._alone(request, call)
-            elif op in ("reset", "restore", "group_reset"):
+                self._attributes[at, data["name"]] = self.request_for([call], request)
+            elif op in ("reset", "restore"):
                 new, begun = new or at not in self.started, begun + 1
+                decided += op == "restore" or _is_seeded(op, data)
                 self.started.add(at)
-                if op == "restore" or _is_seeded(op, data):
-                    first = self._alone(request, call)
-                    if op == "reset":  # The settings that earlier resets chose go with it.
-                        first.settings = codec.Decoder(Reply, 2**40).decode(answer).settings
-                    firsts.append(Entry(first, _add(0, own, True), 0))
-        if request.op == "group_reset":  # It may reset only some, and builds on an earlier reset.
-            self._batch_started = True
-            return False
-        self.steps += not whole and any(op == "step" for _, op, _ in calls_in(request))
-        if len(firsts) == (self.size or 1):
-            self.steps = 0
-            self._restart([*(Entry(one, None, 0) for one in self._attributes.values()), *firsts])
-            return new or self.exports
         if begun == (self.size or 1):
             self.steps = 0
-        return new or (self.exports and whole and begun > 0)
-
-    def _alone(self, request: Request, call: Call) -> Request:
-        return self.request_for([call], request) if request.op == "group_call" else request
+        if decided == (self.size or 1):  # Nothing before it matters, apart from attributes.
+            if request.op.endswith("reset"):  # The settings that earlier resets chose go with it.
+                request.settings = reply.settings
+            first = Entry(request, digest(request, received), 0)
+            self._restart([*(Entry(one, None, 0) for one in self._attributes.values()), first])
+            return new or self.exports
+        return new or (self.exports and self.size is None and begun > 0)
 
     def _restart(self, entries: list[Entry]) -> None:
-        if self._layout is not None:
-            entries.append(Entry(self._layout, None, self.steps))
-        self._start, self._last, self._bytes, self.gap = entries, None, 0, None
+        layout = [] if self._layout is None else [Entry(self._layout, None, self.steps)]
+        self._start, self._last, self._bytes, self.gap = layout + entries, None, 0, None
 
     def _forget(self, why: str) -> None:
         self._start, self._last, self._bytes, self.gap = (), None, 0, why

@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import socket
 from collections.abc import Mapping
 
-from openenv.core.client.flow import Flow
+from openenv.core._util import polling
+from openenv.core.client.flow import QUICK_SECONDS, Flow
 from openenv.core.client.http import HttpConnection, reply_too_large
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Address, LinkDown, Stream, WaitLimits
@@ -33,10 +35,13 @@ class WebSocketLink:
         #: Messages sent and not yet answered, which a cancelled call leaves behind.
         self.unanswered = 0
         self.sock = stream.sock
-        self._stream = stream
-        self._limit = limit
-        self._reader = frames.FrameReader(limit, buffered)
-        self._early: list[tuple[int, bytes | bytearray]] = []
+        self.stream = stream
+        self.limit = limit
+        self.reader = frames.FrameReader(limit, buffered)
+        self.early: list[tuple[int, bytes | bytearray]] = []
+        #: Waits so many milliseconds for bytes. None with TLS, which may hold some back.
+        self.poll = polling.reader_poll(self.sock) if type(self.sock) is socket.socket else None
+        self.waiter, self.wanted = polling.Waiter(QUICK_SECONDS), ((self.sock, False),)
 
     @staticmethod
     def open(
@@ -73,31 +78,49 @@ class WebSocketLink:
         """Start sending. Return whether all that remains is to wait for more to arrive."""
         self.unanswered += 1
         opcode = frames.BINARY if self.binary else frames.TEXT
-        sent = self._stream.write(frames.masked_frame(opcode, message))
-        return sent and not self._early and not self._reader.buffer
+        sent = self.stream.write(frames.masked_frame(opcode, message))
+        return sent and not self.early and not self.reader.buffer
 
     def round_trip(self, message: bytes, limits: WaitLimits) -> Flow[bytes | bytearray]:
         """Send ``message``, unless it is already under way, and return its reply."""
         if self.unanswered or not self.send(message):
-            yield from self._stream.drain(limits)
+            yield from self.stream.drain(limits)
         while (reply := self._take()) is None:
-            yield from self._stream.wait(limits)
+            yield from self.stream.wait(limits)
             if (whole := self.receive()) is not None:
                 return whole
         self.unanswered -= 1
         if reply[0] == frames.OVERSIZED:
-            raise reply_too_large(self._limit)
+            raise reply_too_large(self.limit)
         return reply[1]
 
     def receive(self) -> bytes | None:
         """Read once. Return the reply if it came whole, or else leave it to ``round_trip``."""
-        data = self._stream.read(self._reader.wanted)
+        data = self.stream.read(self.reader.wanted)
         if data == b"":
             raise LinkDown("the server closed the connection")
-        if data is None or (reply := self._reader.feed(data)) is None:
+        if data is None or (reply := self.reader.feed(data)) is None:
             return None
         self.unanswered -= 1
         return reply
+
+    def read_on(self, start: bytes, size: int, patience: float) -> bytearray:
+        """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
+        data, have = bytearray(size), len(start)
+        data[:have] = start
+        with memoryview(data) as view:
+            while have < size and self.poll and self.poll(patience * 1000):
+                try:
+                    count = self.sock.recv_into(view[have:])
+                except OSError as error:
+                    if error.errno is None:
+                        raise
+                    break
+                if not count:
+                    break
+                have += count
+        del data[have:]
+        return data
 
     def greeting(self, limits: WaitLimits) -> Flow[bytes | bytearray]:
         self.unanswered += 1
@@ -106,36 +129,36 @@ class WebSocketLink:
     def answer_pings(self) -> None:
         """Answer pings on a link that no call is using. A failure waits for the next call."""
         try:
-            self._reader.buffer += self._stream.read(self._reader.wanted) or b""
-            if not self._early and (message := self._take()):
-                self._early.append(message)
+            self.reader.buffer += self.stream.read(self.reader.wanted) or b""
+            if not self.early and (message := self._take()):
+                self.early.append(message)
         except LinkDown:
             pass
 
     def last_message(self) -> bytes | bytearray | None:
         """Return a message that arrived before the link broke, if one did."""
         self.answer_pings()
-        return self._early[0][1] if self._early else None
+        return self.early[0][1] if self.early else None
 
     def interrupt(self) -> None:
         """Break the link under a call that another thread or task is waiting on."""
-        self._stream.shut_down()
+        self.stream.shut_down()
 
     def close(self) -> None:
-        self._stream.close()
+        self.stream.close()
 
     def _take(self) -> tuple[int, bytes | bytearray] | None:
-        if self._early:
-            return self._early.pop()
+        if self.early:
+            return self.early.pop()
         try:
-            while self._reader.buffer and (message := self._reader.next_message()):
+            while self.reader.buffer and (message := self.reader.next_message()):
                 opcode, payload = message
                 if opcode < frames.CLOSE:
                     return message
                 if opcode == frames.PING:
-                    self._stream.write(frames.masked_frame(frames.PONG, payload))
+                    self.stream.write(frames.masked_frame(frames.PONG, payload))
                 elif opcode == frames.CLOSE:
-                    self._stream.write(frames.masked_frame(frames.CLOSE, payload[:2]))
+                    self.stream.write(frames.masked_frame(frames.CLOSE, payload[:2]))
                     code = int.from_bytes(payload[:2], "big")
                     raise LinkDown(f"the server closed the WebSocket with code {code}")
         except frames.FramingError as error:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import logging
 import secrets
+import warnings
 import weakref
 from collections.abc import Callable, Collection
 from time import monotonic
@@ -21,6 +22,7 @@ from openenv.core.client.journal import (
     Call,
     Entry,
     Journal,
+    Message,
     calls_in,
     digest,
 )
@@ -80,23 +82,23 @@ class RecoveringTransport(TransportWrapper):
         self.spares: list[SessionTransport] = []
         #: Stands for the session and those that replace it. A new one means a new environment.
         self.identity = object()
-        self._journal = Journal()
+        self.journal = Journal()
         #: The session that is in the state to which the journal leads.
-        self._session: Session | None = None
+        self.session: Session | None = None
         #: Why that session died, until it has been replaced.
         self._death: OpenEnvError | None = None
         #: By handle, a snapshot's journal, and the session that holds the snapshot itself.
         self._snapshots: dict[str, tuple[Journal, Session]] = {}
-        self._revive_again = False
+        self._revive_again = self._warned = False
 
     def call(self, request: Request) -> Flow[Reply]:
-        session = self._session
+        session = self.session
         if request.op in STEPS and type(session) is BinarySession and session is self._base.session:
             return self._step(request, session)
         return self._call(request)
 
     def connect(self) -> Flow[None]:
-        if self._session is None or self._session is self._base.session:
+        if self.session is None or self.session is self._base.session:
             try:
                 yield from self._base.connect()
             except ConnectionFailed:
@@ -112,10 +114,10 @@ class RecoveringTransport(TransportWrapper):
     def follow(self) -> None:
         """Start a journal for the open session, or take over the one that its parent left."""
         session = self._base.session
-        if session is not None and session is not self._session:
-            self._journal = _INHERITED.pop(session, Journal())
+        if session is not None and session is not self.session:
+            self.journal = _INHERITED.pop(session, Journal())
             self._watch(session)
-            self._session, self.identity = session, object()
+            self.session, self.identity = session, object()
 
     # Calls
 
@@ -124,13 +126,13 @@ class RecoveringTransport(TransportWrapper):
         closings = self._base.closings
         try:
             reply = yield from self._base.send(request)
-            due = self._journal.add_step(request, session.sent_bytes, reply, session.received)
+            due = self.journal.add_step(request, session.sent_bytes, session.received)
         except BaseException as error:
             if not self._died(session, request, error, closings):
                 raise
         else:
             if due:
-                yield from self._checkpoint()
+                yield from self.checkpoint()
             return reply
         return (yield from self._call(request, self._struck(session, request)))
 
@@ -144,7 +146,7 @@ class RecoveringTransport(TransportWrapper):
                     del self._snapshots[request.data]
                     return Reply()
                 request = yield from self._replay_snapshot_next(request)
-            dead = self._session
+            dead = self.session
             if dead is not None and dead is not self._base.session:
                 try:
                     yield from self._recover(request, deaths, closings)
@@ -159,15 +161,15 @@ class RecoveringTransport(TransportWrapper):
                         raise
             self._base.check_loss(request)
             yield from self.connect()
-            session = self._session
+            session = self.session
             assert session is not None
             if starts_an_episode(request):
                 request.settings = self._base.settings_to_resend()
-            sent, unseeded = request, self._journal.unseeded(request)
+            sent, unseeded = request, self.journal.unseeded(request)
             try:
                 if unseeded and seeding and not (yield from self._exports(request)):
                     sent = _with_seeds(request, unseeded)
-                before = self._journal.copy() if unseeded else None
+                before = self.journal.copy() if unseeded else None
                 reply = yield from self._base.send(sent)
                 due = self._keep(session, sent, reply)
             except BaseException as error:
@@ -181,9 +183,9 @@ class RecoveringTransport(TransportWrapper):
             if starts_an_episode(request):
                 self._base.clear_loss()
             if due:
-                yield from self._checkpoint()
+                yield from self.checkpoint()
             if before is not None and session is not self._base.session:
-                self._journal = before  # No replay could repeat that reset, so no one may see it.
+                self.journal = before  # No replay could repeat that reset, so no one may see it.
                 continue
             if sent is not request:
                 reply.warnings = [one for one in reply.warnings or () if "no seed" not in one]
@@ -195,17 +197,14 @@ class RecoveringTransport(TransportWrapper):
 
     def _replay_snapshot_next(self, restore: Request) -> Flow[Request]:
         """Make a dead snapshot the state to rebuild, and return what then answers its restore."""
-        self._journal = self._snapshots[restore.data][0].copy()
+        self.journal = self._snapshots[restore.data][0].copy()
         self._death = self._death or SessionLost("The snapshot had ended with its worker.")
         yield from self._base.discard(self._death, None)
         return msgspec.structs.replace(restore, op="result", data=None)
 
     def _exports(self, request: Request) -> Flow[bool]:
         """Ask whether the first member that ``request`` names gives checkpoints."""
-        ask = Request("checkpoint")
-        if request.op == "group_call":
-            calls = [[calls_in(request)[0][0], "checkpoint", None]]
-            ask = Request("group_call", 0, request.data | {"calls": calls})
+        ask = self.journal.request_for([(calls_in(request)[0][0], "checkpoint", None)])
         try:
             _results(ask, (yield from self._base.send(ask)))
         except (InvalidRequest, Unsupported):
@@ -214,7 +213,7 @@ class RecoveringTransport(TransportWrapper):
 
     def _keep(self, session: Session, request: Request, reply: Reply) -> bool:
         """Note a request that succeeded, and return whether a checkpoint is due."""
-        journal = self._journal
+        journal = self.journal
         if request.op == "fork":
             _INHERITED[reply.data] = journal.copy()
         elif request.op == "snapshot":
@@ -222,7 +221,7 @@ class RecoveringTransport(TransportWrapper):
         elif request.op == "release":
             self._snapshots.pop(request.data, None)
         elif request.op == "restore" and request.data in self._snapshots:
-            self._journal = self._snapshots[request.data][0].copy()
+            self.journal = self._snapshots[request.data][0].copy()
             return False
         if all(op in READ_ONLY for _, op, _ in calls_in(request)):
             return False
@@ -242,7 +241,7 @@ class RecoveringTransport(TransportWrapper):
         if ran and not all(op in READ_ONLY for _, op, _ in calls_in(request)):
             answered = isinstance(error, EnvError)
             seen = _received(session, Reply(error={"code": EnvError.code})) if answered else None
-            self._journal.add(request, _sent(session, request), seen)
+            self.journal.add(request, _sent(session, request), seen)
         return False
 
     def _struck(self, session: Session, request: Request) -> bool:
@@ -252,9 +251,9 @@ class RecoveringTransport(TransportWrapper):
         innocent = details.get("during_call") is False or details.get("draining")
         return session.sent is request and not innocent
 
-    def _checkpoint(self) -> Flow[None]:
+    def checkpoint(self) -> Flow[None]:
         """Start the journal again from checkpoints. Whatever fails, the caller gets its reply."""
-        journal, session = self._journal, self._session
+        journal, session = self.journal, self.session
         members, restores = sorted(journal.started) if journal.size else [0], list[Call]()
         if self._revive_again:
             self._revive_again = False
@@ -274,6 +273,9 @@ class RecoveringTransport(TransportWrapper):
         except OpenEnvError as error:
             if session is not self._base.session:
                 self._death = error
+            elif error.details.get("checkpoint") == "unsaved" and not self._warned:
+                self._warned = True
+                warnings.warn(f"Recovery can only replay this run's calls. {error}", stacklevel=2)
             return journal.do_without_checkpoint()
         journal.start_from(restores, min(limit, _BYTES_AT_ONCE))
 
@@ -287,7 +289,7 @@ class RecoveringTransport(TransportWrapper):
         Raises:
             SessionLost: The episode cannot be rebuilt exactly.
         """
-        journal, first = self._journal, self._death or "Its session ended."
+        journal, first = self.journal, self._death or "Its session ended."
         call = Entry(request, None, journal.steps)
         if deaths[_CALL] > 1:
             raise self._lost(call, "ended its session twice.")
@@ -310,7 +312,7 @@ class RecoveringTransport(TransportWrapper):
             # OpenEnv's server says that it is full only once the session is used.
             yield Wait(None, False, after(backoff(deaths[_ANYWHERE] + 4)))
         self._base.clear_loss()
-        self._session, self._death = session, None
+        self.session, self._death = session, None
         self.count += 1
         if self._revive is not None:  # Another replica may have answered before the end was seen.
             self._revive_again = True
@@ -319,8 +321,8 @@ class RecoveringTransport(TransportWrapper):
 
     def _replay(self, session: Session, deaths: collections.Counter[int]) -> Flow[bool]:
         """Send the journal to a new session, and return False if that dies too."""
-        start = self._journal.starting_entries
-        for place, entry in enumerate(self._journal.entries()):
+        start = self.journal.starting_entries
+        for place, entry in enumerate(self.journal.entries()):
             request = entry.request
             must_succeed = place < start and calls_in(request)[0][1] == "restore"
             try:
@@ -408,17 +410,18 @@ class RecoveringTransport(TransportWrapper):
         return f"The cause of the loss: {self._death or 'the session ended between calls.'}"
 
     def _drop_journal(self) -> None:
-        self._journal, self._snapshots = Journal(), {}
-        self._session = self._death = None
+        self.journal, self._snapshots = Journal(), {}
+        self.session = self._death = None
 
 
 def _with_seeds(request: Request, members: Collection[int]) -> Request:
     """Give these members' resets a random seed, which a replay can then give again."""
-    calls = [
-        [at, op, (data or {}) | {"seed": secrets.randbits(31)} if at in members else data]
-        for at, op, data in calls_in(request)
+    first = secrets.randbits(30)  # A simulator that is a batch may take only seeds that count up.
+    resets = [
+        (data or {}) | {"seed": first + at} if at in members else data
+        for at, _, data in calls_in(request)
     ]
-    whole = request.data | {"calls": calls} if request.op == "group_call" else calls[0][2]
+    whole = request.data | {"resets": resets} if request.op == "group_reset" else resets[0]
     return msgspec.structs.replace(request, data=whole)
 
 
@@ -438,5 +441,5 @@ def _sent(session: Session, request: Request) -> bytes:
     return codec.encode(msgspec.structs.replace(request, data=values.mark(request.data, [])))
 
 
-def _received(session: Session, reply: Reply) -> bytes | bytearray:
+def _received(session: Session, reply: Reply) -> Message:
     return session.received if isinstance(session, BinarySession) else codec.encode(reply)

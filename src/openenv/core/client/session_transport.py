@@ -52,7 +52,7 @@ class SessionTransport(Transport):
         self._providers_token = providers_token
         self._lock = lock
         #: Why the last episode is gone. Only a reset that succeeds clears it.
-        self._loss: OpenEnvError | None = None
+        self.loss: OpenEnvError | None = None
         self._restarting = False
         #: How often a session was ended on purpose, which a call that is under way checks.
         self.closings = 0
@@ -61,24 +61,28 @@ class SessionTransport(Transport):
     def call(self, request: Request) -> Flow[Reply]:
         if request.op != "step" and starts_an_episode(request):
             return self._reset(request)
-        if self._loss is not None:
+        if self.loss is not None:
             self.check_loss(request)
         return self.send(request)
 
     def check_loss(self, request: Request) -> None:
         """Raise ``SessionLost`` if the request needs an episode that is gone."""
-        if self._loss and not (request.op in _ABOUT_THE_ENVIRONMENT or starts_an_episode(request)):
+        if self.loss and not (request.op in _ABOUT_THE_ENVIRONMENT or starts_an_episode(request)):
             raise SessionLost(
-                f"{self._loss} Call reset to start a new episode.", details=self._loss.details
+                f"{self.loss} Call reset to start a new episode.", details=self.loss.details
             )
 
     def settings_to_resend(self) -> dict[str, Any] | None:
         """Return the settings of a session that was lost, for the reset that follows."""
-        return self._settings if self._loss else None
+        return self._settings if self.loss else None
 
     def clear_loss(self) -> None:
         """Note that the open session has an episode."""
-        self._loss, self._restarting = None, False
+        self.loss, self._restarting = None, False
+
+    def expect_restart(self) -> None:
+        """Have the next session wait for a server that refuses connections."""
+        self._restarting = True
 
     def connect(self) -> Flow[None]:
         if self.session is None:
@@ -89,7 +93,7 @@ class SessionTransport(Transport):
         self._settings, self._restarting = None, False
         self.closings += 1
         if session is not None:
-            self._loss = SessionLost("This client closed its session.")
+            self.loss = SessionLost("This client closed its session.")
             heartbeat_thread.forget(session)
             yield from session.close(idle=idle)
 
@@ -103,7 +107,7 @@ class SessionTransport(Transport):
         session, self.session = self.session, None
         self.closings += 1
         if session is not None:
-            self._loss = SessionLost("This client's session was ended as the program exits.")
+            self.loss = SessionLost("This client's session was ended as the program exits.")
             heartbeat_thread.forget(session)
             with contextlib.suppress(Exception):
                 flow.run(session.close(idle=idle, wait=False))
@@ -114,14 +118,14 @@ class SessionTransport(Transport):
         session.drop_link()
         if self.session is session:
             self.session, self._restarting = None, True
-            self._loss = SessionLost(str(error), details=error.details)
+            self.loss = SessionLost(str(error), details=error.details)
             if session.settings is not None:
                 self._settings = session.settings
 
     def discard(self, error: OpenEnvError, settings: dict[str, Any] | None) -> Flow[None]:
         """End any session that is open, and act as if one with ``settings`` had been lost."""
         session, self.session = self.session, None
-        self._loss, self._settings = SessionLost(str(error), details=error.details), settings
+        self.loss, self._settings = SessionLost(str(error), details=error.details), settings
         self._restarting = not error.details.get("unreachable")
         if session is not None:
             heartbeat_thread.forget(session)

@@ -139,11 +139,11 @@ class Stream:
         self.sock = sock
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         # Kept here, not in a flow, so that a cancelled call leaves no half-sent message behind.
-        self._unsent = memoryview(b"")
+        self.unsent = memoryview(b"")
 
     def write(self, data: bytes) -> bool:
         """Queue bytes and send what the socket takes. Return whether that was everything."""
-        self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
+        self.unsent = memoryview(bytes(self.unsent) + data if self.unsent else data)
         return self._push()
 
     def drain(self, limits: WaitLimits) -> Flow[None]:
@@ -197,8 +197,8 @@ class Stream:
 
     def _push(self) -> bool:
         try:
-            while self._unsent:
-                self._unsent = self._unsent[self.sock.send(self._unsent) :]
+            while self.unsent:
+                self.unsent = self.unsent[self.sock.send(self.unsent) :]
         except _WOULD_BLOCK:
             return False
         except OSError as error:

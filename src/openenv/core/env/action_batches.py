@@ -13,7 +13,7 @@ from openenv.core.env.arrays import NDArray
 Actions: TypeAlias = NDArray | list[Any]
 
 #: Up to this many numbers are checked and sent more quickly as a list.
-_FEW = 32
+_FEW = 256
 
 
 class ActionChecker:

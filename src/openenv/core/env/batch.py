@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
+from openenv.core.env.spaces import Space
+
 
 class BatchEnvironment(ABC):
     """What a group calls in place of its members' ``reset`` and ``step``.
@@ -16,6 +18,10 @@ class BatchEnvironment(ABC):
     @abstractmethod
     def autoreset_mode(self) -> str:
         """Return the value of Gymnasium's ``AutoresetMode`` that the simulator follows."""
+
+    @abstractmethod
+    def observation_space(self) -> Space:
+        """Return one member's observation space, under the present settings."""
 
     @abstractmethod
     def reset_batch(

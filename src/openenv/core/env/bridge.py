@@ -29,9 +29,6 @@ class AttributeHolder(Protocol):
 class Bridge:
     """A base for an environment whose settings are another library's constructor arguments."""
 
-    #: Set before ``prepare`` when other members of a vector live in this process too.
-    in_group = False
-
     def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
         """Take the owner's ``--set`` and ``--expose``, build nothing, and return the settings."""
         raise NotImplementedError

@@ -6,15 +6,17 @@ text has none, it is a list.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
+import lz4.block
 import numpy as np
 
 from openenv.core.env import spaces
 from openenv.core.env.arrays import NDArray
 
-Column: TypeAlias = NDArray | list[Any]
+#: Below this, sending the bytes costs less than compressing them.
+_COMPRESS_FROM = 8192
 
 
 def leaves(space: spaces.Space) -> list[spaces.Space]:
@@ -64,19 +66,11 @@ def array_type(leaf: spaces.Space) -> tuple[tuple[int, ...], str] | None:
     return None
 
 
-def new_column(leaf: spaces.Space, count: int) -> Column:
-    """Return a column of zeros, or of None, for ``count`` members."""
-    fixed = array_type(leaf)
-    return [None] * count if fixed is None else np.zeros((count, *fixed[0]), fixed[1])
-
-
-def take(column: Column, rows: Sequence[int]) -> Column:
-    """Return a new column of these rows."""
-    return [column[at] for at in rows] if isinstance(column, list) else column.take(rows, axis=0)
-
-
-def from_cell(leaf: spaces.Space, cell: Any) -> Any:
-    """Return an item of an array column as the member of ``leaf`` that it stands for."""
-    if isinstance(leaf, spaces.Choice):
-        return int(cell)
-    return leaf.from_field(cell)
+def to_wire(column: NDArray, compress: bool) -> Any:
+    """Return a column as a reply holds it: a list, its bytes, or an LZ4 block that is shorter."""
+    if column.dtype == object:
+        return column.tolist()
+    data = np.ascontiguousarray(column).reshape(-1).view(np.uint8).data
+    if compress and len(data) >= _COMPRESS_FROM:
+        return min(data, lz4.block.compress(data, store_size=False), key=len)
+    return data

@@ -105,6 +105,13 @@ class ServedDescription(_Facts):
     #: Whether a checkpoint holds the state itself or an episode to replay. None: there are none.
     export: ExportKind | None = None
 
+    @property
+    def needs_seed(self) -> bool:
+        """Whether a reset repeats only if it is given a seed, as the server has none of its own."""
+        seed = self.episode_options.get("seed")
+        # A server that gives no name does not list its options either.
+        return not self.name if seed is None else seed.get("default") is None
+
     @field_validator("schemas")
     @classmethod
     def _inline_roots(cls, schemas: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

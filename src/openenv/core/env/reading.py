@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from openenv.core.env.spaces import Dict, Spaces
 from openenv.errors import OpenEnvError
 
 INVALID_REPLY = "INVALID_REPLY"
+#: The key of ``info`` under which an action mask travels. No trainer sees it.
+MASK = "\0"
+
+#: A reward, terminated, truncated and info.
+Outcome: TypeAlias = tuple[float, bool, bool, dict[str, Any]]
 
 
 def misfit(field: str | None, problem: object) -> OpenEnvError:
@@ -27,6 +34,11 @@ class FieldReader:
         self._not_info = {"metadata", spaces.observation_field, spaces.truncated_field}
         if spaces.observation_field is None and isinstance(spaces.observation, Dict):
             self._not_info.update(spaces.observation.spaces)
+        mask = spaces.action_mask_field
+        #: There is an action mask, and it is no part of the observation.
+        self.sends_mask = mask is not None and (
+            mask == spaces.observation_field or mask not in self._not_info
+        )
 
     def observation(self, fields: Mapping[str, Any]) -> Any:
         """Return the member of the observation space, or raise what ``misfit`` returns."""
@@ -52,3 +64,21 @@ class FieldReader:
         if done and (at_limit := self.spaces.truncated_field):
             truncated = truncated or bool(fields.get(at_limit))
         return terminated, truncated
+
+    def outcome(self, result: Mapping[str, Any]) -> Outcome:
+        """Return all of a reset's or a step's result but the observation."""
+        fields = result["observation"]
+        info = self.info(fields)
+        info.update(fields.get("metadata") or ())
+        info = {key: _as_received(value) for key, value in info.items()}
+        if self.sends_mask and (mask := fields.get(self.spaces.action_mask_field)) is not None:
+            info[MASK] = np.asarray(mask, bool)
+        endings = self.endings(fields, bool(result.get("done")), bool(result.get("truncated")))
+        return float(result.get("reward") or 0), *endings, info
+
+
+def _as_received(value: Any) -> Any:
+    """Give a number the type that a client would see, had it travelled in a result."""
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    return value[()] if type(value) is np.ndarray and not value.ndim else value

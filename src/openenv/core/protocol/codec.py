@@ -117,7 +117,7 @@ class Decoder(Generic[T]):
         self._marked = False
         self._decode = msgspec.msgpack.Decoder(kind, ext_hook=self._decode_extension).decode
 
-    def decode(self, message: bytes | bytearray) -> T:
+    def decode(self, message: bytes | bytearray | memoryview) -> T:
         self._allowance, self._marked = self._limit, False
         try:
             decoded = self._decode(message)

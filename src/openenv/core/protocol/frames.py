@@ -16,7 +16,7 @@ CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
 OVERSIZED = -1
 
 _READ_AT_LEAST, _READ_AT_MOST = 1 << 16, 1 << 22
-_WHOLE_BINARY = 0x80 | BINARY
+WHOLE_BINARY = 0x80 | BINARY
 
 #: Masks are drawn in bulk, which saves each frame a system call.
 _MASKS_AT_ONCE = struct.Struct("4s" * 256)
@@ -43,7 +43,9 @@ def masked_frame(opcode: int, payload: bytes | bytearray) -> bytes:
     except IndexError:
         mask, *others = _MASKS_AT_ONCE.unpack(os.urandom(_MASKS_AT_ONCE.size))
         _masks.extend(others)
-    return b"".join((header(opcode, len(payload), 0x80), mask, apply_mask(payload, mask)))
+    size = len(payload)
+    head = bytes((0x80 | opcode, 0x80 | size)) if size < 126 else header(opcode, size, 0x80)
+    return b"".join((head, mask, apply_mask(payload, mask)))
 
 
 class FrameReader:
@@ -64,7 +66,7 @@ class FrameReader:
 
         It nearly always is. Anything else waits in ``buffer`` for ``next_message``.
         """
-        if self._opcode is None and not self.buffer and len(data) > 4 and data[0] == _WHOLE_BINARY:
+        if self._opcode is None and not self.buffer and len(data) > 4 and data[0] == WHOLE_BINARY:
             masked, size, start = data[1] & 0x80, data[1] & 0x7F, 2
             if size == 126:
                 size, start = data[2] << 8 | data[3], 4
@@ -100,7 +102,7 @@ class FrameReader:
             if len(buffer) < start:
                 return None
             opcode, last = first & 0x0F, first >= 0x80
-            if first != _WHOLE_BINARY or self._opcode is not None:
+            if first != WHOLE_BINARY or self._opcode is not None:
                 self._check(first, size)
             if opcode < CLOSE and (
                 self._opcode == OVERSIZED or size + len(self._fragments) > self._limit

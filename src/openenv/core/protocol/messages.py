@@ -21,6 +21,9 @@ MAX_NESTING = 100
 MIB = 1024 * 1024
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
+#: The operations that a ``GroupReply`` answers.
+GROUP_PLAYS = ("group_step", "group_reset")
+
 TOO_LARGE = "MESSAGE_TOO_LARGE"
 OUT_OF_SEQUENCE = "SEQUENCE_ERROR"
 
@@ -55,6 +58,14 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     error: dict[str, Any] | None = None
     settings: dict[str, Any] | None = None
     warnings: list[str] | None = None
+
+
+class GroupReply(Reply):
+    """The reply to a group's step or reset, whose rows and columns are views of the message."""
+
+    data: tuple[bytes, memoryview, list[memoryview | list[Any]], dict[str, Any] | None] | None = (
+        None
+    )
 
 
 _ERROR_CLASSES: dict[str, type[errors.OpenEnvError]] = {

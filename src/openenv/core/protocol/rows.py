@@ -1,22 +1,29 @@
-"""The packed rows in which a group's step returns rewards, endings and numeric ``info``.
+"""The packed rows in which a group's step returns rewards, endings and the numbers in ``info``.
 
-A row is a reward, three flags (terminated, truncated, and whether the numbers that follow count),
-and one number for each key of the *row format*. That format is JSON text, which every reply repeats
-and both ends parse once: ``["float", ["lives", "int"]]`` is a float reward and one key.
+A row is a reward, the flags terminated and truncated, a flag for each cell that says whether it
+counts, and then the cells. The client chooses the cells, so all of a vector's groups have the same.
 """
 
 from __future__ import annotations
 
-import functools
-import json
+import math
 import struct
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-#: What a step leaves of a member's episode. A reply has one byte of these for each member.
+from openenv.errors import OpenEnvError
+
+#: The version of the group messages.
+VERSION = 2
+MAX_GROUP_SIZE = 65_536
+
+#: What a call leaves of a member's episode. A reply has one byte of these for each member.
 RUNNING, ENDED, OVER_AT_RESET, FAILED = range(4)
+
+#: A key of ``info``, the name of its type, and its shape if it is an array.
+Cell: TypeAlias = tuple[str, str, tuple[int, ...] | None]
 
 _CODES: dict[type, str] = {bool: "?", int: "q", float: "d"}
 _CODES |= {np.int8: "b", np.int16: "h", np.int32: "i", np.int64: "q"}
@@ -25,43 +32,83 @@ _CODES |= {np.float16: "e", np.float32: "f", np.float64: "d"}
 #: The types of number that a row can hold.
 NUMBER_TYPES = frozenset(_CODES)
 _BY_NAME = {kind.__name__: kind for kind in _CODES}
+_MAX_ARRAY_BYTES = 2**20
 
 
-class RowFormat(NamedTuple):
-    """A parsed row format."""
-
-    text: str
-    #: Each key of ``info``, with its type.
-    keys: dict[str, type]
-    #: The fields are ``reward``, ``terminated``, ``truncated``, ``given``, then ``0``, ``1``...
-    dtype: np.dtype[Any]
-    packer: struct.Struct
+def other_version(side: str) -> OpenEnvError:
+    """Return the error for a client and a server whose group messages differ."""
+    return OpenEnvError(
+        f"This client and its server cannot run make or make_vec together, as the {side} is of "
+        "an earlier release. Upgrade openenv-runtime there, and build any image of it again.",
+        code="INCOMPATIBLE",
+    )
 
 
-@functools.lru_cache(maxsize=256)
-def parse_format(text: str) -> RowFormat:
-    """Return the format that ``text`` describes."""
-    reward, *named = json.loads(text)
-    keys = {key: _BY_NAME[name] for key, name in named}
-    codes = [_CODES[_BY_NAME[reward]], *"???", *(_CODES[kind] for kind in keys.values())]
-    names = ["reward", "terminated", "truncated", "given", *map(str, range(len(keys)))]
-    dtype = np.dtype([(name, f"<{code}") for name, code in zip(names, codes, strict=True)])
-    return RowFormat(text, keys, dtype, struct.Struct("<" + "".join(codes)))
+def cell_for(key: Any, value: Any) -> Cell | None:
+    """Return the cell that would hold an item of ``info``, if one can."""
+    if type(key) is not str:
+        return None
+    if type(value) in _CODES:
+        return key, type(value).__name__, None
+    fits = type(value) is np.ndarray and value.ndim and 0 < value.nbytes <= _MAX_ARRAY_BYTES
+    return (key, value.dtype.name, value.shape) if fits and value.dtype.name in _BY_NAME else None
 
 
-def _row_format(keys: Mapping[str, type], reward: type = float) -> RowFormat:
-    """Return the format of rows that hold these keys, each with one of ``NUMBER_TYPES``."""
-    named = [[key, kind.__name__] for key, kind in keys.items()]
-    return parse_format(json.dumps([reward.__name__, *named], separators=(",", ":")))
+class RowFormat:
+    """Packs and unpacks rows with these cells.
 
+    Raises:
+        KeyError, ValueError: A cell has an unknown type, or is too large.
+    """
 
-@functools.lru_cache(maxsize=256)
-def format_for(keys: tuple[Any, ...], kinds: tuple[type, ...]) -> RowFormat:
-    """Return the format for an ``info`` with these keys and types, less what is not a number."""
-    pairs = zip(keys, kinds, strict=True)
-    return _row_format({key: kind for key, kind in pairs if type(key) is str and kind in _CODES})
+    def __init__(self, cells: Sequence[Cell] = ()) -> None:
+        self.cells = tuple(cells)
+        count = len(cells)
+        fields: list[Any] = [("reward", "<d"), ("terminated", "?"), ("truncated", "?")]
+        fields += [(f"_{at}", "?") for at in range(count)]
+        codes, self._blank = ["<d??", "?" * count], list[Any]([False] * count)
+        #: By key: the place of its flag, its type, and an array's dtype and shape.
+        self._places: dict[str, tuple[int, Any, Any, Any]] = {}
+        for at, (key, name, shape) in enumerate(cells):
+            kind = _BY_NAME[name]
+            dtype = np.dtype(f"<{_CODES[kind]}")
+            size = math.prod(shape or ()) * dtype.itemsize
+            if not 0 < size <= _MAX_ARRAY_BYTES:
+                raise ValueError(f"a cell holds 1 to {_MAX_ARRAY_BYTES} bytes, not {size}")
+            fields.append((str(at), dtype, shape or ()))
+            codes.append(f"{size}s" if shape else _CODES[kind])
+            self._blank.append(b"" if shape else 0)
+            self._places[key] = at, np.ndarray if shape else kind, dtype, shape
+        self.dtype = np.dtype(fields)
+        #: For each cell: its key, the key of its mask, and the fields of ``dtype`` for the two.
+        self.names = [(one[0], f"_{one[0]}", str(at), f"_{at}") for at, one in enumerate(cells)]
+        self.packer = struct.Struct("".join(codes))
 
+    def pack(
+        self, reward: float, terminated: bool, truncated: bool, info: Mapping[Any, Any]
+    ) -> tuple[bytes, dict[Any, Any]]:
+        """Return a row, and the items of ``info`` that no cell holds."""
+        values, places, count, rest = self._blank.copy(), self._places, len(self.cells), {}
+        for key, value in info.items():
+            at, kind, dtype, shape = places.get(key) or (0, None, None, None)
+            if type(value) is not kind:
+                rest[key] = value
+            elif shape is None:
+                values[at], values[count + at] = True, value
+            elif value.shape == shape and value.dtype == dtype:
+                values[at], values[count + at] = True, value.tobytes()
+            else:
+                rest[key] = value
+        try:
+            return self.packer.pack(reward, terminated, truncated, *values), rest
+        except struct.error:  # An integer beyond 64 bits.
+            return self.packer.pack(reward, terminated, truncated, *self._blank), dict(info)
 
-#: The format of rows with no ``info``, and the same by the dtype of a batch's rewards.
-BARE = _row_format({})
-BARE_BY_REWARD = {np.dtype(kind): _row_format({}, kind) for kind in _CODES if kind is not float}
+    def info(self, values: Sequence[Any]) -> dict[str, Any]:
+        """Return the ``info`` in what ``packer`` unpacks after a row's reward and endings."""
+        info, count = {}, len(self.cells)
+        for key, (at, kind, dtype, shape) in self._places.items():
+            if values[at]:
+                value = values[count + at]
+                info[key] = np.ndarray(shape, dtype, bytearray(value)) if shape else kind(value)
+        return info

@@ -20,13 +20,17 @@ from openenv.core.protocol.messages import (
     check_nesting,
     error_to_wire,
 )
-from openenv.core.worker.session.group import Group, StepClock
+from openenv.core.worker.session.group import Group
 from openenv.core.worker.session.replies import ReplyEncoder
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
 from openenv.core.worker.session.snapshots import NO_SNAPSHOTS, SnapshotLimits, Snapshots
+from openenv.core.worker.session.stepping import StepClock
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
+
+#: The bytes with which no list or map starts in MessagePack.
+_FLAT = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 
 
 @dataclass
@@ -83,8 +87,8 @@ class Dispatcher:
     def answer(self, message: bytes | bytearray) -> bytes:
         request: Request | InvalidRequest
         try:
-            # A message this short is within every limit.
-            short = len(message) <= MAX_NESTING
+            # A short message with this few lists and maps is within every limit.
+            short = len(message) < 4096 and len(message.translate(None, _FLAT)) <= MAX_NESTING
             request = self._decoder.decode(message) if short else self._decode_long(message)
             seq = request.seq
         except InvalidRequest as error:
@@ -93,7 +97,10 @@ class Dispatcher:
             return self._run(request, seq)
         reply_cache, checksum = self.reply_cache, zlib.crc32(message)
         if seq == reply_cache.seq + 1:
-            reply = self._run(request, seq)
+            if type(request) is Request:
+                reply = self._run_among(self._operations, self._runner, request, seq)
+            else:
+                reply = self._run(request, seq)
             reply_cache.seq, reply_cache.checksum, reply_cache.reply = seq, checksum, reply
             return reply
         if seq == reply_cache.seq and checksum == reply_cache.checksum:
@@ -146,7 +153,7 @@ class Dispatcher:
         try:
             if request.op != "close" and request.op not in self.group.operations:
                 runner.build()
-            if request.op == "step" or runner.steps_by_tool(request):
+            if request.op == "step" or (request.op == "mcp" and runner.steps_by_tool(request)):
                 self.clock.step_started()
                 try:
                     reply = operation(request)

@@ -38,7 +38,11 @@ class ReplyEncoder:
                 simple = request.plain or values.needs_no_marks(
                     result["reward"], *result["observation"].values()
                 )
-            elif request.op == "expand":  # Its results are encoded already.
+            elif request.op in (
+                "group_step",
+                "group_reset",
+                "expand",
+            ):  # Their parts are encoded already.
                 simple = True
             else:
                 simple = values.needs_no_marks(reply.data, reply.settings)
@@ -48,7 +52,7 @@ class ReplyEncoder:
                 reply.settings = values.mark(reply.settings, [])
                 new_class = not self._seen_classes.issuperset(others)
                 self._seen_classes.update(others)
-            if request.op in ("step", "reset", "group_step"):
+            if request.op in ("step", "reset", "group_step", "group_reset"):
                 self._results += 1
                 if self._results >= self._next_search or new_class:
                     self._next_search = 2 ** self._results.bit_length()

@@ -81,6 +81,11 @@ class Runner:
     def env(self) -> Any:
         return self._env
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that have been chosen."""
+        return self._options.chosen
+
     def build(self) -> None:
         """Call the factory, unless that has already succeeded."""
         if self._env is not None:

@@ -1,27 +1,68 @@
-"""Steps a group's members, with autoreset, and writes what they return into shared arrays."""
+"""Resets and steps a group's members one after another, straight into the arrays of the reply."""
 
 from __future__ import annotations
 
+import functools
 import math
-import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias
 
+import msgspec
 import numpy as np
 
 from openenv.core.env import columns
-from openenv.core.env.reading import FieldReader
+from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
 from openenv.core.env.spaces import Discrete, Space, Spaces
-from openenv.core.protocol import rows
-from openenv.core.protocol.fitting import fit
-from openenv.core.protocol.messages import Request
-from openenv.core.worker.session.runner import Runner
-from openenv.errors import InvalidRequest
+from openenv.core.protocol import codec, values
+from openenv.core.protocol.fitting import write_observation
+from openenv.core.protocol.messages import Reply, Request, error_to_wire
+from openenv.core.protocol.rows import ENDED, FAILED, OVER_AT_RESET, RUNNING, Cell, RowFormat
+from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Runner
+from openenv.errors import InvalidRequest, OpenEnvError
 
-#: A reward, terminated, truncated and info.
-Outcome: TypeAlias = tuple[float, bool, bool, dict[str, Any]]
+Index = Annotated[int, msgspec.Meta(ge=0)]
+#: A member's runner, and what calls a function in that member's context.
+Place: TypeAlias = tuple[Runner, Callable[..., Any] | None]
 
 _MAX_BYTES = 2**31
+
+
+class StepClock(Protocol):
+    """Told when steps start and end, so that the front can count them and enforce its deadline."""
+
+    def step_started(self) -> None: ...
+    def step_ended(self) -> None: ...
+    def steps_ended(self, count: int, since: float) -> None: ...
+
+
+class Host(Protocol):
+    """What a group needs of its session's dispatcher."""
+
+    @property
+    def clock(self) -> StepClock: ...
+    def run_on(self, runner: Runner, request: Request) -> bytes: ...
+    def failure(self, error: BaseException, op: str) -> OpenEnvError: ...
+
+
+class Layout(msgspec.Struct):
+    """The data of ``group_layout``, as docs/protocol.md specifies it."""
+
+    spaces: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
+    members: list[tuple[Index, dict[str, Any]]]
+    cells: list[Cell] = []
+    same_step: bool = False
+    kinds: bool = False
+    lz4: bool = False
+
+
+class Orders(msgspec.Struct, gc=False):
+    """The data of ``group_step`` or ``group_reset``, likewise."""
+
+    phases: bytes = b""
+    actions: Any = None
+    members: list[Index] | None = None
+    seeds: list[Index | None] | None = None
+    resets: list[dict[str, Any]] | None = None
 
 
 def own_hook(env: Any, name: str, replaces: str) -> Callable[..., Any] | None:
@@ -36,190 +77,273 @@ def own_hook(env: Any, name: str, replaces: str) -> Callable[..., Any] | None:
     return None
 
 
-class Observations:
-    """The latest observation of each of a group's members, as columns.
+def freeze(value: Any, compress: bool = False) -> msgspec.Raw:
+    """Encode a value at once, since a later step or reset may change it."""
+    marked = value if values.needs_no_marks(value) else values.mark(value, [])
+    return msgspec.Raw(codec.encode(marked, compress))
 
-    Raises:
-        InvalidRequest: They would be too large.
-    """
 
-    def __init__(self, space: Space, size: int) -> None:
-        self._space = space
-        self._leaves = columns.leaves(space)
-        types = filter(None, map(columns.array_type, self._leaves))
-        each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
-        if each * size > _MAX_BYTES:
-            raise InvalidRequest(
-                f"The observations of {size} members are over a group's limit of 2 GiB. "
-                "Raise num_workers."
-            )
-        self.columns = [columns.new_column(leaf, size) for leaf in self._leaves]
+class _NotingCell(np.ndarray[Any, Any]):
+    """The place of a ``Discrete``, which notes whether it was given one of NumPy's types."""
 
-    def views(self, index: int) -> Any:
-        """Return a member's arrays in the form of its space, or None if it is not all arrays."""
-        arrays = [one[index, ...] for one in self.columns if isinstance(one, np.ndarray)]
-        whole = len(arrays) == len(self.columns)
-        return columns.unflatten(self._space, iter(arrays)) if whole else None
+    kind: str | None = None
 
-    def write(self, index: int, observation: Any) -> None:
-        """Store a member of the space."""
-        parts = columns.flatten(self._space, observation)
-        for leaf, column, part in zip(self._leaves, self.columns, parts, strict=True):
-            column[index] = leaf.to_field(part) if isinstance(column, list) else part
-
-    def cells(self, index: int) -> list[Any]:
-        """Return a member's item of each column. They hold only until its next step or reset."""
-        return [one[index] if isinstance(one, list) else one[index, ...] for one in self.columns]
+    def __setitem__(self, key: Any, value: Any) -> None:
+        numpy = isinstance(value, np.integer)
+        self.kind = value.dtype.name if numpy else "array" if type(value) is np.ndarray else None
+        super().__setitem__(key, value)
 
 
 class Stepper:
     """Steps and resets one member: by its ``step_into`` and ``reset_into``, or by its models.
 
     Args:
-        runner: Holds the member's environment.
-        run: Calls a function in the member's context.
+        place: The member's runner and context.
         reader: Has the spaces that the client sees.
-        reset_options: The options of an autoreset.
-        observations: Where the observation goes, at ``index``.
+        options: The options of an autoreset.
+        cells: The member's item of each column.
+        out: The same, in the form of the observation space.
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        run: Callable[..., Any],
-        reader: FieldReader,
-        reset_options: dict[str, Any],
-        observations: Observations,
-        index: int,
+        self, place: Place, reader: FieldReader, options: dict[str, Any], cells: list[Any], out: Any
     ) -> None:
-        self._runner, self._run, self._reader = runner, run, reader
-        self._reset_options = reset_options
-        self._observations, self._index = observations, index
-        acted = reader.spaces.action
-        self._check_action = acted.from_field
-        #: Actions that are members of their space just as they arrive.
-        self._plain_actions = range(0)
-        if isinstance(acted, Discrete) and acted.dtype == "int64":
-            self._plain_actions = range(acted.start, acted.start + acted.n)
-        #: The latest value of the field that says which actions are legal.
-        self.mask: Any = None
-        self._out = observations.views(index)
-        self._step_into = self._reset_into = None
-        if self._out is not None and self._run(self._sees_declared_spaces, reader.spaces):
-            self._step_into = own_hook(runner.env, "step_into", "step")
-            if not reset_options and not runner.has_episode_defaults():
-                self._reset_into = own_hook(runner.env, "reset_into", "reset")
+        self._runner, self._run = place
+        self._reader, self._options = reader, options
+        self.cells, self.out, self.latest = cells, out, self._runner.latest
+        #: Takes an action and ``out``. Only an environment that has been reset knows its spaces.
+        self.step: Callable[[Any, Any], Outcome] = self._first_step
+        self._hooks_known = False
+        #: The actions that ``step_into`` takes just as they arrive. None if it is not in use.
+        self.plain_actions: range | None = None
+        self._reset_into: Callable[[Any], dict[str, Any]] | None = None
 
-    @property
-    def hooked(self) -> bool:
-        """Whether ``step_into`` takes the steps."""
-        return self._step_into is not None
+    def checked(self, action: Any) -> Any:
+        """Return the value of an action's field as a member of the action space."""
+        try:
+            return self._reader.spaces.action.from_field(action, True)
+        except ValueError as error:
+            raise InvalidRequest(f"Invalid action: {error}") from None
 
-    def step(self, action: Any) -> Outcome:
-        """Play the value of an action's field, and raise what the environment does."""
-        if self._step_into is not None:
-            if type(action) is not int or action not in self._plain_actions:
-                try:
-                    action = self._check_action(action, True)
-                except ValueError as error:
-                    raise InvalidRequest(f"Invalid action: {error}") from None
-            self._runner.latest.bypassed = True
-            outcome: Outcome = self._run(self._step_into, action, self._out)
-            return outcome
-        field = self._reader.spaces.action_field
-        result, info = self._play("step", action if field is None else {field: action})
-        done, truncated = bool(result["done"]), "truncated" in result
-        endings = self._reader.endings(result["observation"], done, truncated)
-        return float(result["reward"] or 0), *endings, info
-
-    def reset(self) -> tuple[int, dict[str, Any]]:
+    def autoreset(self, seed: int | None) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
-        if self._reset_into is not None:
-            self._runner.latest.bypassed = True
-            return rows.RUNNING, self._run(self._reset_into, self._out)
-        result, info = self._play("reset", self._reset_options)
-        return rows.OVER_AT_RESET if result["done"] else rows.RUNNING, info
+        if not self._hooks_known:
+            self._find_hooks()
+        if self._reset_into is not None and seed is None:
+            self.latest.bypassed = True
+            return RUNNING, self._reset_into(self.out)
+        options = self._options if seed is None else self._options | {"seed": seed}
+        return self.reset(Request("reset", 0, options))[:2]
 
-    def _sees_declared_spaces(self, spaces: Spaces) -> bool:
+    def reset(self, request: Request) -> tuple[int, dict[str, Any], Reply]:
+        """Return the same after any reset, and the runner's reply."""
+        reply = self._in_context(self._call)(request)
+        phase = OVER_AT_RESET if reply.data["done"] else RUNNING
+        return phase, self._read(reply.data)[3], reply
+
+    def _first_step(self, action: Any, out: Any) -> Outcome:
+        self._find_hooks()
+        if self.plain_actions is not None:
+            action, self.latest.bypassed = self.checked(action), True
+        return self.step(action, out)
+
+    def _find_hooks(self) -> None:
+        runner, reader = self._runner, self._reader
+        self._in_context(runner.build)()
+        usable = not reader.sends_mask
+        usable = usable and self._in_context(runner.description)().spaces == reader.spaces
+        self.step, self._hooks_known = self._step_by_models, True
+        if usable and not self._options and not runner.has_episode_defaults():
+            hook = own_hook(runner.env, "reset_into", "reset")
+            self._reset_into = hook and self._in_context(hook)
+        if usable and (hook := own_hook(runner.env, "step_into", "step")):
+            acted, self.step = reader.spaces.action, self._in_context(hook)
+            self.plain_actions = range(0)
+            if isinstance(acted, Discrete) and acted.dtype == "int64":
+                self.plain_actions = range(acted.start, acted.start + acted.n)
+
+    def _step_by_models(self, action: Any, out: Any) -> Outcome:
+        field = self._reader.spaces.action_field
+        request = Request("step", 0, action if field is None else {field: action})
+        return self._read(self._in_context(self._call)(request).data)
+
+    def _read(self, result: dict[str, Any]) -> Outcome:
+        spaces, fields = self._reader.spaces, result["observation"]
+        name = spaces.observation_field
+        write_observation(spaces.observation, fields.get(name) if name else fields, self.out, name)
+        return self._reader.outcome(result)
+
+    def _call(self, request: Request) -> Reply:
         self._runner.build()
-        return spaces.action_mask_field is None and self._runner.description().spaces == spaces
+        return self._runner.operations[request.op](request)
 
-    def _play(self, op: str, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        result = self._run(self._call, op, data)
-        fields, reader = result["observation"], self._reader
-        self._observations.write(self._index, fit(reader.observation, fields))
-        self.mask = fields.get(reader.spaces.action_mask_field)
-        info = reader.info(fields)
-        info.update(fields.get("metadata") or ())
-        return result, {key: _as_received(value) for key, value in info.items()}
-
-    def _call(self, op: str, data: Any) -> Any:
-        self._runner.build()
-        return self._runner.operations[op](Request(op, 0, data)).data
+    def _in_context(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function if self._run is None else functools.partial(self._run, function)
 
 
-def _as_received(value: Any) -> Any:
-    """Give a number the type that a client would see, had it travelled in a result."""
-    if isinstance(value, np.number | np.bool_):
-        return value.item()
-    return value[()] if type(value) is np.ndarray and not value.ndim else value
+class Members:
+    """A group's members under one layout.
+
+    Args:
+        layout: What the client asked for.
+        place: Gives a member's runner and context, by its number.
+        host: The session's dispatcher.
+
+    Raises:
+        InvalidRequest: The layout is malformed, or the observations would be too large.
+    """
+
+    def __init__(self, layout: Layout, place: Callable[[int], Place], host: Host) -> None:
+        try:
+            self._readers = [FieldReader(Spaces.model_validate(one)) for one in layout.spaces]
+            self._format = RowFormat(layout.cells)
+        except (ValueError, KeyError) as error:
+            raise InvalidRequest(f"Invalid spaces or cells: {error}") from None
+        if any(at >= len(self._readers) for at, _ in layout.members):
+            raise InvalidRequest(f"A member names spaces beyond the {len(self._readers)} given.")
+        self._layout, self._place, self._host = layout, place, host
+        self._space: Space = self._readers[0].spaces.observation
+        self._leaves, size = columns.leaves(self._space), len(layout.members)
+        types = [columns.array_type(leaf) or ((), "object") for leaf in self._leaves]
+        each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
+        if (each + self._format.packer.size) * size > _MAX_BYTES:
+            raise InvalidRequest(
+                f"The observations of {size} members are over a group's limit of 2 GiB. "
+                "Raise num_workers."
+            )
+        self._columns = [np.zeros((size, *shape), dtype) for shape, dtype in types]
+        #: The columns as they are sent, unless any needs work first.
+        self._ready = None
+        if not layout.lz4 and not any(one.dtype == object for one in self._columns):
+            self._ready = [columns.to_wire(one, False) for one in self._columns]
+        self._noting = layout.kinds and Discrete in map(type, self._leaves)
+        self._steppers = [self._new_stepper(index) for index in range(size)]
+        self._notes: dict[str, list[Any]] = {}
+
+    def renew(self, index: int) -> None:
+        """Note that a member's environment has been replaced."""
+        self._steppers[index] = self._new_stepper(index)
+
+    def step(self, orders: Orders) -> Reply:
+        """Step members, and reset those whose episode has ended. Each autoreset is made here."""
+        actions, seeds, phases = orders.actions, orders.seeds, bytearray(orders.phases)
+        if type(actions) is np.ndarray and actions.ndim == 1:
+            actions = actions.tolist()
+        started, same_step = self._host.clock.step_started, self._layout.same_step
+        pack, rows = self._format.pack, []
+        bare = None if self._format.cells else self._format.packer.pack
+        steppers = self._chosen(orders)
+        for at, member in enumerate(steppers):
+            started()
+            reward, terminated, truncated, op = 0.0, False, False, "step"
+            try:
+                if resetting := phases[at] == ENDED:
+                    op = "reset"
+                else:
+                    action = actions[at]
+                    if (plain := member.plain_actions) is not None:
+                        if type(action) is not int or action not in plain:
+                            action = member.checked(action)
+                        member.latest.bypassed = True
+                    reward, terminated, truncated, info = member.step(action, member.out)
+                    if (terminated or truncated) and same_step:
+                        self._note("finals", at, *self._final(member), _sendable(info))
+                        resetting, op = True, "reset"
+                    elif terminated or truncated:
+                        phases[at] = ENDED
+                if resetting:
+                    phases[at], info = member.autoreset(seeds and seeds[at])  # type: ignore[arg-type]
+                if bare and not info:
+                    rows.append(bare(reward, terminated, truncated))
+                    continue
+                row, rest = pack(reward, terminated, truncated, info or {})
+                if rest:
+                    self._note("infos", at, _sendable(rest))
+            except ENVIRONMENT_ERRORS as error:
+                phases[at] = FAILED
+                self._fail(at, member, op, error)
+                if op == "step" or not same_step:
+                    reward, terminated, truncated = 0.0, False, False
+                row = pack(reward, terminated, truncated, {})[0]
+            rows.append(row)
+        return self._reply(orders, steppers, phases, rows)
+
+    def reset(self, orders: Orders, earlier: dict[str, Any]) -> Reply:
+        """Reset members, each with its options, and with its ``earlier`` settings if it has any."""
+        steppers, phases, rows = self._chosen(orders), bytearray(), []
+        settings, warnings = {}, dict[str, None]()
+        for at, (member, options) in enumerate(zip(steppers, orders.resets or (), strict=True)):
+            request = Request("reset", 0, options, settings=earlier.get(str(at)))
+            try:
+                phase, info, answer = member.reset(request)
+                row, rest = self._format.pack(0, False, False, info)
+                if rest:
+                    self._note("infos", at, _sendable(rest))
+                settings[str(at)] = freeze(answer.settings)
+                warnings |= dict.fromkeys(answer.warnings or ())
+            except ENVIRONMENT_ERRORS as error:
+                phase, row = FAILED, self._format.pack(0, False, False, {})[0]
+                self._fail(at, member, "reset", error)
+            phases.append(phase)
+            rows.append(row)
+        reply = self._reply(orders, steppers, phases, rows)
+        reply.settings, reply.warnings = settings, list(warnings) or None
+        return reply
+
+    def _chosen(self, orders: Orders) -> Sequence[Stepper]:
+        every = self._steppers
+        return every if orders.members is None else [every[index] for index in orders.members]
+
+    def _reply(
+        self, orders: Orders, steppers: Sequence[Stepper], phases: bytearray, rows: list[bytes]
+    ) -> Reply:
+        shown = self._ready
+        if shown is None or orders.members is not None:
+            some = slice(None) if orders.members is None else orders.members
+            shown = [columns.to_wire(one[some], self._layout.lz4) for one in self._columns]
+            shown = [freeze(one) if type(one) is list else one for one in shown]
+        if self._noting:
+            for at, member in enumerate(steppers):
+                if phases[at] != FAILED and any(kinds := _kinds(member)):
+                    self._note("kinds", at, kinds)
+        notes, self._notes = self._notes, {}
+        return Reply(data=(phases, b"".join(rows), shown, notes or None))
+
+    def _note(self, kind: str, *item: Any) -> None:
+        frozen = freeze(list(item), self._layout.lz4)
+        self._notes.setdefault(kind, []).append(frozen)
+
+    def _final(self, member: Stepper) -> tuple[list[Any], list[str | None]]:
+        cells = [one[()] if one.dtype == object else np.asarray(one) for one in member.cells]
+        return cells, _kinds(member)
+
+    def _fail(self, at: int, member: Stepper, op: str, error: BaseException) -> None:
+        for cell in member.cells:  # What an earlier step left there would differ in a replay.
+            cell[()] = 0
+        misfit = isinstance(error, OpenEnvError) and error.code == INVALID_REPLY
+        body = error_to_wire(error if misfit else self._host.failure(error, op))  # type: ignore[arg-type]
+        try:
+            self._note("errors", at, op, body)
+        except (TypeError, ValueError, RecursionError):  # An environment attached odd details.
+            self._note("errors", at, op, {key: body[key] for key in ("code", "message")})
+
+    def _new_stepper(self, index: int) -> Stepper:
+        cells = [one[index, ...] for one in self._columns]
+        for at, leaf in enumerate(self._leaves):
+            if self._noting and isinstance(leaf, Discrete):
+                cells[at] = cells[at].view(_NotingCell)
+        place, options = self._layout.members[index]
+        out = columns.unflatten(self._space, iter(cells))
+        return Stepper(self._place(index), self._readers[place], options, cells, out)
 
 
-def sendable(info: dict[str, Any]) -> dict[str, Any]:
+def _kinds(member: Stepper) -> list[str | None]:
+    return [getattr(cell, "kind", None) for cell in member.cells]
+
+
+def _sendable(info: dict[str, Any] | None) -> dict[str, Any]:
     """Return ``info`` with NumPy's scalars as arrays of no axes, in which they keep their dtype."""
     return {
         key: np.asarray(one) if isinstance(one, np.number | np.bool_) else one
-        for key, one in info.items()
+        for key, one in (info or {}).items()
     }
-
-
-class StepWriter:
-    """Builds the reply to one step of a group.
-
-    Args:
-        freeze: Encodes a value at once, since a later step or reset may change it.
-    """
-
-    def __init__(self, freeze: Callable[[Any], Any]) -> None:
-        self.freeze = freeze
-        self.reply: dict[str, Any] = {}
-        #: Each member's row, which may stop short of the numbers that it does not have.
-        self.rows: list[bytes] = []
-        self._format = rows.BARE
-
-    def note(self, kind: str, *item: Any) -> None:
-        """Add to one of the reply's lists of what does not fit in rows."""
-        self.reply.setdefault(kind, []).append(list(item))
-
-    def add_with_info(
-        self, reward: float, terminated: bool, truncated: bool, info: dict[str, Any]
-    ) -> None:
-        """Add a row with the numbers in ``info``, and note the rest of it.
-
-        The first member that has numbers chooses the format. One with others sends them as notes.
-        """
-        own = rows.format_for(tuple(info), tuple(map(type, info.values())))
-        if not self._format.keys:
-            self._format = own
-        keys, numbers = own.keys, None
-        if keys and own.text == self._format.text:
-            values = info.values() if len(keys) == len(info) else [info[key] for key in keys]
-            try:
-                numbers = own.packer.pack(reward, terminated, truncated, True, *values)
-            except struct.error:  # An integer beyond 64 bits.
-                keys = {}
-        row = numbers or rows.BARE.packer.pack(reward, terminated, truncated, False)
-        if numbers is None or len(keys) < len(info):
-            rest = {key: info[key] for key in info if numbers is None or key not in keys}
-            self.note("infos", len(self.rows), self.freeze(sendable(rest)))
-        self.rows.append(row)
-
-    def finish(self, phases: bytearray, observations: Sequence[columns.Column]) -> dict[str, Any]:
-        """Return the reply's data."""
-        packed, size = b"".join(self.rows), self._format.packer.size
-        if len(packed) != size * len(self.rows):
-            packed = b"".join([row.ljust(size, b"\0") for row in self.rows])
-        self.reply.update(
-            phases=bytes(phases), format=self._format.text, rows=packed, columns=observations
-        )
-        return self.reply

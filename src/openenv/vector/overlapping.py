@@ -38,7 +38,7 @@ def named(failures: Mapping[int, Exception]) -> Exception:
     return renamed
 
 
-def run_all(flows: Mapping[int, Flow[Any]]) -> dict[int, Any]:
+def run_all(flows: Mapping[int, Flow[Any]], lone: bool = False) -> dict[int, Any]:
     """Overlap the members' flows, and return their results in order or raise for a failure."""
     batch = Batch[int]()
     try:
@@ -49,7 +49,7 @@ def run_all(flows: Mapping[int, Flow[Any]]) -> dict[int, Any]:
         for flow in flows.values():
             flow.close()
     if failures := {at: one for at, one in results.items() if isinstance(one, Exception)}:
-        raise named(failures)
+        raise failures[0] if lone else named(failures)
     return {index: results[index] for index in flows}
 
 

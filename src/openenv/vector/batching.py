@@ -1,4 +1,4 @@
-"""Joins the members' observations and infos into the arrays that Gymnasium's vectors return."""
+"""Joins the members' infos into the arrays that Gymnasium's vectors return."""
 
 from __future__ import annotations
 
@@ -7,34 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from openenv.bridges.gym_import import gymnasium
+from openenv.core.env.plain_data import with_scalars
 
 _NUMBERS = (int, float, bool)
 
 
-def stack(space: gymnasium.Space[Any], observations: Sequence[Any]) -> Any:
-    """Return new arrays, which no later step touches."""
-    if isinstance(space, gymnasium.spaces.Dict):
-        return {key: stack(part, [one[key] for one in observations]) for key, part in space.items()}
-    if isinstance(space, gymnasium.spaces.Tuple):
-        return tuple(
-            stack(part, [one[at] for one in observations]) for at, part in enumerate(space)
-        )
-    if space.shape is None:
-        return tuple(observations)
-    return np.array(observations, space.dtype).reshape(len(observations), *space.shape)
-
-
-def join_infos(infos: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
-    """Return one array for each key, and under ``_key`` a mask of the members that gave it.
+def join_some_infos(infos: Mapping[int, Mapping[Any, Any]], count: int) -> dict[Any, Any]:
+    """Return one array of ``count`` for each key, and under ``_key`` a mask of who gave it.
 
     Gymnasium fills these in one value at a time, which costs more than a fast simulator's step.
     """
-    return join_some_infos(dict(enumerate(infos)), len(infos))
-
-
-def join_some_infos(infos: Mapping[int, Mapping[Any, Any]], count: int) -> dict[Any, Any]:
-    """Like ``join_infos``, given only those of ``count`` members that have an ``info``."""
     by_key: dict[Any, dict[int, Any]] = {}
     for at, info in infos.items():
         for key, value in info.items():
@@ -66,6 +48,18 @@ def split_info(info: Mapping[Any, Any], count: int) -> dict[int, dict[Any, Any]]
             own = value[at] if each else value if inner is None else inner.get(at, {})
             infos.setdefault(at, {})[key] = bool(own) if type(own) is np.bool_ else own
     return infos
+
+
+def with_object_arrays(info: dict[Any, Any], count: int) -> dict[Any, Any]:
+    """Return a batch's ``info``, in which an array of objects has travelled as a list."""
+    for key, value in info.items():
+        if isinstance(value, dict):
+            with_object_arrays(value, count)
+        elif isinstance(value, list) and len(value) == count:
+            info[key] = objects(with_scalars(value))
+        else:
+            info[key] = with_scalars(value)
+    return info
 
 
 def _column(values: list[Any]) -> Any:

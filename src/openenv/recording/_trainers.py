@@ -1,0 +1,194 @@
+"""Records ``make`` and ``make_vec`` from the requests and the arrays that their groups exchange."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from openenv.core.env.plain_data import to_data
+from openenv.core.protocol.messages import Request
+from openenv.core.protocol.rows import ENDED, OVER_AT_RESET
+from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.recording._format import TRAINER_VERSION, Failure, Row, write_row, write_step
+from openenv.recording._trainer_view import TrainerView
+from openenv.recording._transport import as_sent
+from openenv.recording._writing import Writer
+from openenv.vector.member import Fault, Roster
+from openenv.vector.results import Chunk, Transition
+
+
+@dataclass(slots=True)
+class _Track:
+    """One member's recording, and where it has got to."""
+
+    writer: Writer
+    view: TrainerView
+    episodes: int = 0
+    episode: int = 0
+    step: int = 0
+
+
+class PoolTap:
+    """The observer of a pool's members, which writes a row for each of their resets and steps.
+
+    Args:
+        roster: The members.
+        writers: Takes each one's rows.
+        observations: Whether rows hold whole observations beside their digests.
+    """
+
+    def __init__(self, roster: Roster, writers: Sequence[Writer], observations: bool) -> None:
+        self.has_stepped = False
+        self._roster, self._observations, self._tracks = roster, observations, list[_Track]()
+        views = {id(one.layout): one.layout for one in roster.members}
+        made = {key: TrainerView.of(one.description, one.spaces) for key, one in views.items()}
+        for member, writer in zip(roster.members, writers, strict=True):
+            view, header = made[id(member.layout)], writer.header
+            header.environment = member.layout.description.name
+            header.version, header.trainer_view = TRAINER_VERSION, view.stored
+            self._tracks.append(_Track(writer, view))
+        #: By their first member, the requests that have been sent and not answered.
+        self._sent: dict[int, tuple[Sequence[int], dict[str, Any]]] = {}
+        self._all_begun, self._unwritable = False, list[Writer]()
+
+    def check(self, action: str) -> None:
+        """Refuse a call that a replay could not make."""
+        if action == "restore":
+            raise InvalidRequest("A recording can restore only a snapshot that it holds.")
+        raise Unsupported(f"A recording cannot hold {action} calls. Close the recorder first.")
+
+    def sending(self, ids: Sequence[int], orders: dict[str, Any]) -> None:
+        """Note a request, or refuse one that a replay could not make."""
+        if self._unwritable:
+            raise self._unwritable[0].error("The call was not made")
+        if self._sent:
+            self.note_interrupted(ids)
+        if "resets" in orders:
+            orders["resets"] = as_sent(Request("reset", 0, orders["resets"]))
+        elif not self._all_begun:
+            self._all_begun = all(one.episodes for one in self._tracks)
+            if not all(self._tracks[index].episodes for index in ids):
+                raise InvalidRequest("A recording starts with a reset. Call reset before step.")
+        for at, index in enumerate(ids if "resets" in orders else ()):
+            marks = self._roster.members[index].layout.description.continue_options
+            if (
+                marks
+                and not self._tracks[index].episodes
+                and marks.keys() <= orders["resets"][at].keys()
+            ):
+                raise InvalidRequest(
+                    "A recording cannot start in the middle of a game. Reset anew."
+                )
+        self._sent[ids[0]] = ids, orders
+
+    def note_interrupted(self, ids: Sequence[int]) -> None:
+        """Write the rows of these members' calls that were given up before their answer came."""
+        for earlier, _ in list(self._sent.values()):
+            if not set(earlier).isdisjoint(ids):
+                gone = Fault(InterruptedError("The call was interrupted."), False)
+                with contextlib.suppress(OpenEnvError):
+                    self.received(earlier, None, dict.fromkeys(earlier, gone))
+
+    def received(
+        self, ids: Sequence[int], answer: Chunk | None, faults: Mapping[int, Fault]
+    ) -> None:
+        """Write the rows of a request's members."""
+        _, orders = self._sent.pop(ids[0], (ids, None))
+        if orders is None or not self._tracks[0].writer.is_open:
+            return
+        resets, actions = orders.get("resets"), orders.get("actions")
+        if type(actions) is np.ndarray and actions.ndim == 1:
+            actions = actions.tolist()
+        for at, index in enumerate(ids):
+            fault, track = faults.get(index), self._tracks[index]
+            result = None if fault or answer is None else answer.transition(at)
+            try:
+                if resets is not None:
+                    self._reset(index, resets[at], result, fault)
+                    continue
+                if orders["phases"][at] != ENDED:
+                    last = fault.last if fault else result
+                    if last and last.final:
+                        last = last.showing(last.final)
+                    self._step(index, track, actions[at], last, fault)  # type: ignore[index]
+                    if not (fault.last if fault else result and result.final):
+                        continue
+                options = self._roster.members[index].autoreset_options()
+                seed = orders["seeds"][at] if "seeds" in orders else None
+                self._reset(index, options | {"seed": seed}, result, fault)
+            except OSError as error:
+                self._unwritable.append(track.writer)
+                raise track.writer.error("The call ran") from error
+
+    def _step(
+        self, index: int, track: _Track, action: Any, result: Transition | None, fault: Fault | None
+    ) -> None:
+        writer, field, step = track.writer, track.view.spaces.action_field, track.step + 1
+        if type(action) is not int:
+            action = as_sent(Request("step", 0, action))
+        action, call = action if field is None else {field: action}, writer.calls + 1
+        place: Any = {"call": call, "episode": track.episode, "step": step, "action": action}
+        if result is None:
+            writer.append(
+                write_row(
+                    Row.model_construct(op="step", error=self._failure(index, fault), **place)
+                )
+            )
+            return
+        observation, info, reward, terminated, truncated = result[:5]
+        fields = track.view.fields(observation, info, truncated)
+        done, truncated = terminated or truncated, truncated and not terminated
+        outcome: Any = {
+            "reward": reward,
+            "done": done,
+            "truncated": truncated,
+            "digests": track.view.digests(fields),
+        }
+        if self._observations:
+            whole = to_data(fields, repr)
+            writer.append(
+                write_row(Row.model_construct(op="step", observation=whole, **place, **outcome))
+            )
+        else:
+            writer.append(write_step(**place, **outcome))
+        track.step, self.has_stepped = step, True
+
+    def _reset(
+        self, index: int, sent: dict[str, Any], result: Transition | None, fault: Fault | None
+    ) -> None:
+        track, settings = (
+            self._tracks[index],
+            self._roster.members[index].layout.description.settings,
+        )
+        options = {name: one for name, one in sent.items() if name != "seed"}
+        row = Row.model_construct(
+            call=track.writer.calls + 1,
+            op="reset",
+            episode=track.episodes + 1,
+            step=0,
+            seed=sent.get("seed"),
+            options=options,
+        )
+        if result is None:
+            if track.episodes:
+                row.error = self._failure(index, fault)
+                track.writer.append(write_row(row))
+            return
+        fields = track.view.fields(result.observation, result.info, False)
+        found = {
+            "options": {name: one for name, one in options.items() if name not in settings},
+            "settings": settings,
+            "done": self._roster.phases[index] == OVER_AT_RESET,
+            "digests": track.view.digests(fields),
+            "observation": to_data(fields, repr) if self._observations else None,
+        }
+        track.writer.append(write_row(row.model_copy(update=found)))
+        track.episodes, track.episode, track.step = row.episode, row.episode, 0
+
+    def _failure(self, index: int, fault: Fault | None) -> Failure:
+        assert fault is not None and fault.error is not None
+        return Failure.of(fault.error, lost=self._roster.members[index].lost is not None)

@@ -1,0 +1,159 @@
+"""The session that holds a group: it is opened when needed, and again once it is lost."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from openenv.core.client.flow import Flow
+from openenv.core.client_flows import ClientFlows
+from openenv.core.generic_client import GenericEnvClient
+from openenv.core.protocol.messages import Request, error_from_wire
+from openenv.errors import CallTimeout, CapacityReached, ConnectionFailed, OpenEnvError, SessionLost
+from openenv.vector.member import Member
+
+Flows = ClientFlows[GenericEnvClient]
+
+#: Members' calls in one message, which bounds its size.
+_CALLS_AT_ONCE = 512
+
+
+@dataclass
+class Server:
+    """One target of a vector, with what its ``group_info`` said."""
+
+    #: A client to make others from.
+    flows: Flows
+    #: It has no groups, so each session is one member.
+    plain: bool = True
+    cores: int = 1
+    #: The autoreset mode of a simulator that is a batch already.
+    batch: str | None = None
+
+
+class Host:
+    """Carries a group's requests. When the session is lost, so is every member's environment.
+
+    Args:
+        server: Where the session is opened.
+        members: The group's members.
+        spares: The servers to move to if that one is gone.
+        restart: A call that times out ends the session, as its members will get a new one.
+    """
+
+    def __init__(
+        self, server: Server, members: Sequence[Member], spares: Sequence[Server], restart: bool
+    ) -> None:
+        self.server = self.first_server = server
+        #: The session's client, or None until one is needed.
+        self.flows: Flows | None = None
+        self._members, self._restart = members, restart
+        self._spares = [one for one in spares if len(members) == 1 or not one.plain]
+        self._may_come_back, self._recoveries = False, 0
+
+    @property
+    def recoveries(self) -> int:
+        """How many times a session of this group has been rebuilt."""
+        return self._recoveries + (self.flows.client.recoveries if self.flows else 0)
+
+    def connect(self) -> Flow[Flows]:
+        """Return the session's client, after opening a session if there is none.
+
+        Raises:
+            OpenEnvError: No server would give one.
+        """
+        own, failures = self.server, []
+        servers = [own, *(one for one in self._spares if one is not own)]
+        for attempt, server in enumerate(servers + [own] * self._may_come_back):
+            if self.flows is not None:
+                break
+            flows = ClientFlows(server.flows.sibling())
+            if attempt == len(servers):
+                self._may_come_back = False
+                flows.connection.base.expect_restart()
+            try:
+                yield from flows.connect()
+            except BaseException as error:
+                flows.abandon()
+                if not isinstance(error, ConnectionFailed | CapacityReached):
+                    raise
+                failures.append(error)
+            else:
+                flows.recover_on(one.flows for one in self._spares if one is not server)
+                self.server, self.flows = server, flows
+        if self.flows is None:
+            raise failures[0]
+        return self.flows
+
+    def send(self, request: Request) -> Flow[Any]:
+        """Send a request to the session, and return its data."""
+        flows = self.flows or (yield from self.connect())
+        identity = flows.identity
+        try:
+            data = yield from flows.call(request)
+            if flows.identity is not identity:  # A client's reset replaces a session in silence.
+                yield from self.disconnect()
+                raise SessionLost("The session had ended since its last call.")
+        except OpenEnvError as error:
+            if flows.session is None or (self._restart and isinstance(error, CallTimeout)):
+                self.lose(error)
+                with contextlib.suppress(OpenEnvError):
+                    yield from self.disconnect()
+            raise
+        return data
+
+    def call(self, calls: Mapping[int, tuple[str, Any]]) -> Flow[dict[int, Any]]:
+        """Run an operation for each of these places in the group. Return its data or its error."""
+        answers: dict[int, Any] = {}
+        left: list[Any] = [[at, op, data] for at, (op, data) in calls.items()]
+        at_once = _CALLS_AT_ONCE // max((_weight(*one) for one in calls.values()), default=1)
+        for start in range(0, len(left), at_once):
+            some = left[start : start + at_once]
+            answers |= {at: error for at, _, _ in some if (error := self._members[at].lost)}
+            if not (some := [one for one in some if one[0] not in answers]):
+                continue
+            try:
+                if self.server.plain:
+                    answers[0] = yield from self.send(Request(some[0][1], 0, some[0][2]))
+                    continue
+                data = {"size": len(self._members), "calls": some}
+                replies = yield from self.send(Request("group_call", 0, data))
+            except OpenEnvError as error:
+                answers |= {at: error for at, _, _ in some}
+                continue
+            for (at, _, _), one in zip(some, replies, strict=True):
+                answers[at] = error_from_wire(one["error"]) if "error" in one else one.get("data")
+        return answers
+
+    def renew(self, places: Sequence[int]) -> Flow[None]:
+        """Close these members' environments. The next call of each builds another."""
+        live = [at for at in places if not self._members[at].lost]
+        if live and len(self._members) == 1:
+            with contextlib.suppress(OpenEnvError):
+                yield from self.disconnect()
+        elif live and self.flows is not None:
+            yield from self.call(dict.fromkeys(live, ("close", None)))
+        for at in places:
+            self._members[at].lost, self._members[at].fresh = None, True
+
+    def lose(self, error: OpenEnvError) -> None:
+        """Note that every member's environment is gone."""
+        for member in self._members:
+            member.lost = error
+        self._may_come_back = not error.details.get("unreachable")
+
+    def disconnect(self) -> Flow[None]:
+        """End the session, if there is one."""
+        flows, self.flows = self.flows, None
+        if flows is not None:
+            self._recoveries += flows.client.recoveries
+            yield from flows.close()
+
+
+def _weight(op: str, data: Any) -> int:
+    """Return how many ordinary calls one counts as. A checkpoint is far larger than one."""
+    if op == "restore" and isinstance(data, bytes):
+        return min(_CALLS_AT_ONCE, 1 + len(data) // 8192)
+    return 16 if op == "checkpoint" else 1

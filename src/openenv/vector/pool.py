@@ -1,0 +1,421 @@
+"""Overlaps the calls of a vector's groups on one thread, and keeps track of their results."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeVar
+
+from openenv.core.client import short_path
+from openenv.core.client.fifo_lock import Ticket
+from openenv.core.client.flow import Batch, Flow, after, passed, remaining
+from openenv.core.client.pending import finish
+from openenv.core.client_flows import ClientFlows
+from openenv.core.env.action_batches import ActionChecker, Actions
+from openenv.core.protocol.messages import Request
+from openenv.core.protocol.rows import ENDED, FAILED, RUNNING
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, Unsupported
+from openenv.vector.group import Group, Outcomes
+from openenv.vector.hosting import Server
+from openenv.vector.member import REFUSALS, AutoresetMode, Options, ResetNeeded, Roster
+from openenv.vector.overlapping import close_all, named, run_all
+from openenv.vector.results import Failure, Results, order_of
+
+T = TypeVar("T")
+#: Turns results into what the trainer gets. Ctrl-C in it drops them.
+Presenter: TypeAlias = Callable[[Results], T]
+#: The members that a group's flow is about, and that flow.
+_Call: TypeAlias = tuple[Sequence[int], Flow[Outcomes]]
+
+_READY, _FORM = attrgetter("ready"), attrgetter("form")
+#: How long `close` lets another thread's call run before ending the sessions under it.
+_CLOSE_GRACE_SECONDS = 5.0
+
+
+class Pool:
+    """A member is *owed* from the start of a call until its result is handed to the trainer.
+
+    An owed member cannot be stepped, and one whose result is dropped has to be reset. So no
+    transition goes missing unnoticed, whatever fails and wherever Ctrl-C strikes. Threads take
+    turns.
+
+    Args:
+        roster: The vector's members.
+        groups: Their groups, by their first members.
+        servers: The groups' servers.
+    """
+
+    def __init__(self, roster: Roster, groups: list[Group], servers: Sequence[Server]) -> None:
+        self.roster, self.groups, self._servers = roster, groups, servers
+        self.everyone = range(count := len(roster.members))
+        self.is_batch = servers[0].batch is not None
+        self._group_of = [0] * count
+        for place, group in enumerate(groups):
+            self._group_of[group.span] = [place] * len(group.ids)
+        self._order = order_of([group.ids for group in groups])
+        # Equal spaces of Gymnasium's may stand for different fields.
+        acted = list({id(one.layout): one.layout.spaces.action for one in roster.members}.values())
+        self._checker = ActionChecker(acted[0]) if acted.count(acted[0]) == len(acted) else None
+        #: The phases in which a member may be given an action.
+        resets_now = roster.mode is AutoresetMode.NEXT_STEP
+        self._may_step = bytes([RUNNING, ENDED] if resets_now else [RUNNING])
+        self._batch = Batch[int](stay_awake=len(groups) == 1)
+        self._owed = bytearray(count)
+        #: For each group, the call that is under way and those that wait for it.
+        self._calls = [collections.deque[_Call]() for _ in groups]
+        self._arrived: Outcomes = []
+        self._lock = threading.RLock()
+        #: The process that the sessions belong to, or 0 once they are closed.
+        self._pid = os.getpid()
+
+    @property
+    def owed(self) -> int:
+        """The number of members that are owed."""
+        return self._owed.count(1)
+
+    def step(self, actions: Any, present: Presenter[T]) -> T:
+        """Step everyone, and return what ``present`` makes of the results.
+
+        ``actions`` is a list, or an array whose first axis runs over the members.
+        """
+        roster, groups, everyone = self.roster, self.groups, self.everyone
+        if self._pid != os.getpid():
+            self._check_process()
+        handed: Sequence[int] = ()
+        try:
+            with self._lock:
+                fields, bare = self._check(everyone, actions)
+                connections = list(map(_READY, groups))
+                if None in connections or set(map(_FORM, groups)) != {roster.form}:
+                    self._start_steps(everyone, fields)
+                    handed = everyone
+                    return self._collect(everyone, present)
+                requests = []
+                for group in groups:
+                    requests.append(group.request(group.ids, fields[group.span]))
+                handed, ticket, form = everyone, Ticket(), roster.form
+                try:
+                    replies = short_path.exchange(connections, requests, ticket, bare)
+                    answers, chunks = [], []
+                    for group, request, reply in zip(groups, requests, replies, strict=False):
+                        answers.append(answer := group.read(group.ids, request.data, reply.data))
+                        if not answer[1]:
+                            chunks.append(answer[0])
+                    if len(chunks) < len(groups):
+                        self._carry_on(requests, answers)
+                except BaseException:
+                    self._abandon(handed)
+                    short_path.abandon(connections, requests, ticket)
+                    raise
+                if len(chunks) < len(groups):
+                    return self._collect(everyone, present)
+                for group, chunk in zip(groups, chunks, strict=True):
+                    roster.seen[group.span] = [chunk] * len(chunk.ids)
+                return present(Results(form, chunks, len(everyone), self._order))
+        except OpenEnvError:
+            raise
+        except BaseException:
+            self._abandon(handed)
+            raise
+
+    def send(self, indices: Sequence[int], actions: Any) -> None:
+        """Send one action to each of these members. If any is refused here, none is sent."""
+        with self._turn():
+            self._start_steps(indices, self._check(indices, actions)[0])
+
+    def start_resets(
+        self, seeds: Mapping[int, int | None], options: Sequence[Options], carry_on: bool = False
+    ) -> None:
+        """Reset the members that ``seeds`` names, dropping any result that they owe."""
+        with self._turn(resetting=True):
+            shares = self._by_group(list(seeds), self.roster.mode is not AutoresetMode.DISABLED)
+            if dropped := [index for index in seeds if self._owed[index]]:
+                self._wait_for(dropped)
+                for index in dropped:
+                    self.roster.phases[index] = FAILED
+                self._take_arrived(set(dropped))
+            for place, (ids, _) in shares.items():
+                own = {index: seeds[index] for index in ids}
+                self._start(place, ids, self.groups[place].reset(own, options, carry_on))
+
+    def collect(self, indices: Sequence[int], present: Presenter[T]) -> T:
+        """Wait for these members' results, and return what ``present`` makes of them."""
+        with self._turn() as handed:
+            if 0 in map(self._owed.__getitem__, indices):
+                raise InvalidRequest("Nothing was sent that could be waited for.")
+            handed += indices
+            return self._collect(indices, present)
+
+    def collect_first(self, count: int, timeout: float | None, present: Presenter[T]) -> T:
+        """The same for the first ``count`` results to arrive, put in the members' order."""
+        with self._turn() as handed:
+            deadline = after(timeout)
+            while len(self._batch) and sum([len(one.ids) for one in self._arrived]) < count:
+                self._receive(1, remaining(deadline))
+                if passed(deadline):
+                    self._receive(None, 0)
+                    break
+            first = [index for one in self._arrived for index in one.ids]
+            handed += first[:count]
+            return self._hand_over(set(handed) if len(first) > count else None, present)
+
+    def each(
+        self, indices: Sequence[int], work: Callable[[Group, Sequence[int]], Flow[dict[int, Any]]]
+    ) -> dict[int, Any]:
+        """Once every step has finished, run ``work`` for each group's share of these members."""
+        with self._turn():
+            if self.is_batch:
+                raise Unsupported(
+                    "The members of a gym-vector: target can only be reset and stepped."
+                )
+            self._wait_for(self.everyone)
+            shares = self._by_group(list(set(indices)), False).items()
+            found = run_all({at: work(self.groups[at], ids) for at, (ids, _) in shares})
+            return {index: one for answers in found.values() for index, one in answers.items()}
+
+    def ask(self, calls: Mapping[int, tuple[str, Any]]) -> list[Any]:
+        """Run an operation for each of these members, and return their data.
+
+        Raises:
+            OpenEnvError: The first member's error, which names those that failed.
+        """
+        answers = self.each(
+            list(calls), lambda group, ids: group.call({at: calls[at] for at in ids})
+        )
+        self.raise_any(answers)
+        return [answers[index] for index in calls]
+
+    def raise_any(self, answers: Mapping[int, Any]) -> None:
+        """Raise the first error among members' answers, if there is one."""
+        if failures := {at: one for at, one in answers.items() if isinstance(one, Exception)}:
+            raise failures[0] if self.roster.lone else named(failures)
+
+    @contextlib.contextmanager
+    def idle(self) -> Iterator[None]:
+        """Keep other threads out, once every step has finished."""
+        with self._turn():
+            self._wait_for(self.everyone)
+            yield
+
+    def drop_results(self) -> None:
+        """Drop every result that is owed. Those members then need a reset."""
+        self._abandon(())
+
+    def group_of(self, index: int) -> Group:
+        """Return a member's group."""
+        return self.groups[self._group_of[index]]
+
+    def fork(self) -> Pool:
+        """Return a pool of one whose own session goes on from exactly this one's state.
+
+        Raises:
+            Unsupported: The server cannot copy the session.
+        """
+        with self.idle():
+            (member,), host = self.roster.members, self.groups[0].host
+            if member.lost or host.flows is None:
+                raise member.lost or ResetNeeded(f"{REFUSALS[FAILED]}. Call reset.")
+            flows = ClientFlows(finish(host.flows.client.fork()))
+            roster, server = self.roster.copy(), copy.copy(host.server)
+            server.flows = ClientFlows(server.flows.sibling())
+            group = Group(roster, self.everyone, server, ())
+            group.host.flows = flows
+            return Pool(roster, [group], [server])
+
+    def close(self) -> None:
+        """End every session, and stop the servers that were started for them."""
+        if pid := self._pid:
+            self._pid = 0
+            if pid == os.getpid() and self._lock.acquire(timeout=_CLOSE_GRACE_SECONDS):
+                self._lock.release()
+                self._abandon(())
+            try:
+                run_all({place: group.host.disconnect() for place, group in enumerate(self.groups)})
+            finally:
+                close_all([server.flows for server in self._servers])
+
+    @contextlib.contextmanager
+    def _turn(self, resetting: bool = False) -> Iterator[list[int]]:
+        """Take this thread's turn. Ctrl-C drops what is owed, and the results of those listed."""
+        if self._pid != os.getpid():
+            self._check_process(resetting)
+        handed: list[int] = []
+        try:
+            with self._lock:
+                yield handed
+        except OpenEnvError:
+            raise
+        except BaseException:
+            self._abandon(handed)
+            raise
+
+    def _check_process(self, resetting: bool = False) -> None:
+        """After ``os.fork``, leave the sessions to the parent, whose replies we would steal."""
+        if not self._pid:
+            raise InvalidRequest("This environment has been closed.")
+        self._pid, self._lock = os.getpid(), threading.RLock()
+        self._abandon(self.everyone)
+        why = "These sessions belong to the process that this one was forked from. Call reset."
+        for group in self.groups:
+            group.host.lose(SessionLost(why))
+            group.ready = group.host.flows = None
+        if not resetting:
+            raise SessionLost(why)
+
+    def _check(self, indices: Sequence[int], actions: Any) -> tuple[Actions, bool]:
+        """Return a copy of the actions as their fields hold them, and whether all are numbers."""
+        if 1 in self._owed and (busy := [index for index in indices if self._owed[index]]):
+            raise InvalidRequest(
+                f"These members have results that were not collected: {str(busy)[1:-1]}. "
+                "Call recv for them, or reset."
+            )
+        phases = self.roster.phases
+        if indices is not self.everyone:
+            phases = bytearray(map(phases.__getitem__, indices))
+        checker = None if phases.translate(None, self._may_step) else self._checker
+        if checker and (checked := checker.checked(actions, len(indices))) is not None:
+            return checked, True
+        fields, bare = list[Any](), True
+        for index, phase, action in zip(indices, phases, actions, strict=True):
+            try:
+                if phase not in self._may_step:
+                    raise ResetNeeded(f"{REFUSALS[phase]}. Call reset.")
+                space = self.roster.members[index].layout.spaces.action
+                value = space.to_field(action) if phase == RUNNING else None
+                if type(value) is not int:
+                    value, bare = copy.deepcopy(value), False
+                fields.append(value)
+            except ValueError as error:
+                self.raise_any({index: InvalidRequest(f"Invalid action: {error}")})
+            except InvalidRequest as error:
+                self.raise_any({index: error})
+        return fields, bare
+
+    def _start_steps(self, indices: Sequence[int], fields: Actions) -> None:
+        if indices is self.everyone:
+            for place, group in enumerate(self.groups):
+                self._start(place, group.ids, group.step(group.ids, fields[group.span]))
+            return
+        for place, (ids, rows) in self._by_group(indices, True).items():
+            own = [fields[at] for at in rows] if isinstance(fields, list) else fields[rows]
+            self._start(place, ids, self.groups[place].step(ids, own))
+
+    def _carry_on(self, requests: Sequence[Request], answers: Sequence[Any]) -> None:
+        """Go on with the general code, from wherever the short path left each group."""
+        for place, (group, request) in enumerate(zip(self.groups, requests, strict=True)):
+            read = place < len(answers)
+            self._start(
+                place, group.ids, group.mend(*answers[place]) if read else group.resume(request)
+            )
+
+    def _by_group(
+        self, indices: Sequence[int], whole_batches: bool
+    ) -> dict[int, tuple[Sequence[int], list[int]]]:
+        """Return for each group those of its members that are in ``indices``, and where."""
+        found: dict[int, list[int]] = {}
+        for row in sorted(range(len(indices)), key=indices.__getitem__):
+            found.setdefault(self._group_of[indices[row]], []).append(row)
+        shares: dict[int, tuple[Sequence[int], list[int]]] = {}
+        for place, rows in found.items():
+            ids: Sequence[int] = self.groups[place].ids
+            if len(rows) < len(ids):
+                if self.is_batch and whole_batches:
+                    raise Unsupported(
+                        f"Member {indices[rows[0]]} is one of a batch of {len(ids)}, which this "
+                        "simulator steps and resets only as a whole."
+                    )
+                ids = [indices[row] for row in rows]
+            shares[place] = ids, rows
+        return shares
+
+    def _abandon(self, handed: Sequence[int]) -> None:
+        with self._lock:
+            for index in (*handed, *(at for at, owed in enumerate(self._owed) if owed)):
+                self.roster.phases[index] = FAILED
+            for calls in self._calls:
+                while calls:
+                    calls.pop()[1].close()  # The client discards the reply when it comes.
+            self._batch.cancel()
+            self._arrived = []
+            self._owed[:] = bytes(len(self._owed))
+
+    def _start(self, place: int, ids: Sequence[int], flow: Flow[Outcomes]) -> None:
+        _fill(self._owed, ids, 1)
+        self._calls[place].append((ids, flow))
+        if len(self._calls[place]) == 1:
+            self._batch.start(place, flow)
+
+    def _receive(self, count: int | None, timeout: float | None = None) -> None:
+        """Wait for ``count`` groups' calls, or for all that are under way."""
+        for place, outcomes in self._batch.collect(count, timeout).items():
+            calls = self._calls[place]
+            ids, _ = calls.popleft()
+            if isinstance(outcomes, Exception):
+                for index in () if isinstance(outcomes, InvalidRequest) else ids:
+                    self.roster.phases[index] = FAILED
+                outcomes = [Failure(ids, outcomes)]
+            self._arrived += outcomes
+            if calls:
+                self._batch.start(place, calls[0][1])
+
+    def _wait_for(self, indices: Sequence[int]) -> None:
+        if len(indices) == len(self.everyone):
+            while len(self._batch):
+                self._receive(None)
+            return
+        wanted = set(indices)
+        for place in {self._group_of[index] for index in wanted}:
+            while any(not wanted.isdisjoint(ids) for ids, _ in self._calls[place]):
+                self._receive(1)
+
+    def _take_arrived(self, wanted: set[int] | None) -> Outcomes:
+        """Return these members' results, or all that have arrived. They are then not owed."""
+        taken: Outcomes = []
+        kept: Outcomes = []
+        for one in self._arrived:
+            if wanted is None or wanted.issuperset(one.ids):
+                taken.append(one)
+            elif wanted.isdisjoint(one.ids):
+                kept.append(one)
+            else:
+                taken.append(one.take([at for at, index in enumerate(one.ids) if index in wanted]))
+                kept.append(
+                    one.take([at for at, index in enumerate(one.ids) if index not in wanted])
+                )
+        self._arrived = kept
+        for one in taken:
+            _fill(self._owed, one.ids, 0)
+        return taken
+
+    def _collect(self, indices: Sequence[int], present: Presenter[T]) -> T:
+        self._wait_for(indices)
+        return self._hand_over(
+            None if len(indices) == len(self.everyone) else set(indices), present
+        )
+
+    def _hand_over(self, wanted: set[int] | None, present: Presenter[T]) -> T:
+        """Present these members' results. If any failed, raise that and keep the rest."""
+        failed = [one for one in self._arrived if type(one) is Failure]
+        failures = {
+            at: one.error for one in failed for at in one.ids if wanted is None or at in wanted
+        }
+        if failures:
+            self._take_arrived(set(failures))
+            self.raise_any(failures)
+        chunks: Any = self._take_arrived(wanted)
+        for chunk in chunks:
+            _fill(self.roster.seen, chunk.ids, chunk)
+        return present(Results.of(self.roster.form, chunks))
+
+
+def _fill(items: Any, ids: Sequence[int], value: Any) -> None:
+    if type(ids) is range:
+        items[ids.start : ids.stop : ids.step] = [value] * len(ids)
+    else:
+        for index in ids:
+            items[index] = value

@@ -1,0 +1,180 @@
+"""The usual step, and what disturbs it: threads, forks, exits and other releases."""
+
+import collections
+import os
+import subprocess
+import sys
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+import openenv
+from openenv.core import GenericEnvClient
+from openenv.core.client import flow
+from openenv.core.client_flows import ClientFlows
+from openenv.core.protocol import rows
+from openenv.core.protocol.messages import Request
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost
+from tests.adapters.compare import assert_same
+from tests.adapters.numbered_game import SEEN
+from tests.adapters.test_make_vec import in_process, play_both
+from tests.recovery.support import flows_of, kill_worker_of
+from tests.support.servers import ROOT
+
+pytestmark = pytest.mark.extended
+
+MAZE = "gym:tests.adapters.hooked:Maze-v0"
+
+
+def calls_in(step):
+    """Count the Python calls of each of 20 steps, and return the commonest count."""
+    counts = []
+
+    def count(frame, event, argument):
+        counts[-1] += event == "call"
+
+    for _ in range(20):
+        counts.append(-1)  # `step` itself is one.
+        sys.setprofile(count)
+        try:
+            step()
+        finally:
+            sys.setprofile(None)
+    return collections.Counter(counts).most_common(1)[0][0]
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "actions"),
+    [
+        ("atari_env", {"preset": "dqn"}, np.zeros(4, int)),
+        ("gym:Pendulum-v1", {}, np.zeros((4, 1), np.float32)),
+        ("gym:Taxi-v4", {}, np.zeros(64, int)),  # Its info has an array.
+    ],
+)
+def test_a_step_of_two_groups_takes_25_calls_at_most(served, closing, target, settings, actions):
+    envs = closing(openenv.make_vec(served(target), len(actions), num_workers=2, **settings))
+    envs.reset(seed=0)
+    assert 5 < calls_in(lambda: envs.step(actions)) <= 25
+
+
+def test_dicts_and_text_take_the_short_path_too(served, closing):
+    few, many = (closing(openenv.make_vec(served(MAZE), size, num_workers=2)) for size in (2, 40))
+    counts = []
+    for envs in (few, many):
+        envs.reset(seed=0)
+        actions = np.zeros(envs.num_envs, int)
+        counts.append(calls_in(lambda envs=envs, actions=actions: envs.step(actions)))
+    assert counts[0] == counts[1] <= 35
+    mode = AutoresetMode.NEXT_STEP
+    assert play_both(few, in_process(MAZE, 2), mode, 120) >= 2
+
+
+def test_a_discrete_observation_has_the_type_that_it_has_in_process(served, closing):
+    ours, theirs = closing(openenv.make(served(MAZE))), gymnasium.make(MAZE[4:])
+    for play in (lambda env: env.reset(seed=0), *[lambda env: env.step(1)] * 3):
+        mine, expected = play(ours)[0], play(theirs)[0]
+        assert list(map(type, map(mine.get, expected))) == list(map(type, expected.values()))
+    envs = closing(openenv.make_vec(served(MAZE), 2, "same_step", max_episode_steps=1))
+    envs.reset(seed=0)
+    assert type(envs.step([1, 1])[4]["final_obs"][0]["heading"]) is np.int64
+
+
+def test_so_has_one_of_a_pettingzoo_game(served):
+    with openenv.make_parallel(served("pettingzoo:tests.adapters.numbered_game")) as game:
+        seen = game.reset()[0]
+    assert {agent: type(one) for agent, one in seen.items()} == {
+        agent: type(one) for agent, one in SEEN.items()
+    }
+
+
+def test_members_share_processes_by_default_only_where_that_is_declared(served, closing):
+    def groups(target, **settings):
+        return len(closing(openenv.make_vec(served(target), count, **settings)).held_pool().groups)
+
+    count = min(len(os.sched_getaffinity(0)), 16) + 1
+    assert groups("atari_env") == groups("atari_env", num_workers="auto")
+    assert groups("chess_env", opponent="random") == groups("chess_env", num_workers="auto")
+    assert groups("gym:CartPole-v1") == count
+
+
+@pytest.mark.parametrize("on_crash", ["raise", "restart"])
+def test_a_new_process_gets_the_attributes_that_were_set(closing, on_crash):
+    envs = closing(openenv.make_vec("gym:CartPole-v1", 4, num_workers=2, on_crash=on_crash))
+    envs.reset(seed=0)
+    envs.set_attr("gravity", 1.0)
+    kill_worker_of(flows_of(envs))
+    envs.reset(seed=1)
+    assert envs.get_attr("gravity") == (1.0,) * 4
+
+
+def test_another_thread_waits_its_turn(closing):
+    ours = closing(openenv.make_vec("gym:CartPole-v1", 4, num_workers=2))
+    answers, stop = [], threading.Event()
+
+    def log():
+        while not stop.wait(0.0005):
+            try:
+                answers.append(ours.get_attr("gravity"))
+            except Exception as error:
+                answers.append(error)
+
+    thread = threading.Thread(target=log)
+    thread.start()
+    try:
+        while len(answers) < 20:
+            play_both(ours, in_process("CartPole-v1", 4), AutoresetMode.NEXT_STEP, 30)
+    finally:
+        stop.set()
+        thread.join()
+    assert set(answers) == {(9.8,) * 4}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_cannot_take_a_reply(served, closing):
+    ours = closing(openenv.make_vec(served("gym:CartPole-v1"), 2, num_workers=1))
+    theirs = in_process("CartPole-v1", 2)
+    assert_same(ours.reset(seed=0), theirs.reset(seed=0))
+    ours.send([1, 1])
+    if not (child := os.fork()):
+        try:
+            ours.recv()
+        except SessionLost as error:
+            os._exit(0 if "forked" in str(error) else 1)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same(ours.recv(timeout=10)[:4], theirs.step([1, 1])[:4])
+
+
+def test_a_program_ends_though_a_finalizer_closes_its_vector():
+    script = """
+import openenv
+class Holder:
+    def __del__(self):
+        self.envs.close()
+holder = Holder()
+holder.envs = openenv.make_vec("gym:CartPole-v1", 2)
+holder.envs.reset()
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_too_many_members_for_their_groups_are_refused_before_anything_starts():
+    with pytest.raises(InvalidRequest, match=r"2 cannot hold 1000000. Raise num_workers"):
+        openenv.make_vec("no_such_target", 10**6, num_workers=2)
+
+
+def test_a_client_and_a_server_of_other_releases_name_the_older(served, monkeypatch):
+    url = served("gym:CartPole-v1")
+    with GenericEnvClient(url) as client, pytest.raises(OpenEnvError) as raised:
+        flow.run(ClientFlows(client).call(Request("group_info")))  # As the first release asks.
+    assert "the client is of an earlier release. Upgrade" in str(raised.value)
+    assert not isinstance(raised.value, InvalidRequest)  # That release would pass over one.
+    monkeypatch.setattr(rows, "VERSION", rows.VERSION + 1)
+    for make in (openenv.make, openenv.make_vec):
+        with pytest.raises(OpenEnvError, match=r"the server is of an earlier release. Upgrade"):
+            make(url)
