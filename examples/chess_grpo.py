@@ -31,7 +31,10 @@ def position_as_text(result):
 def make_trainer(model, tokenizer=None, **config):
     # `fen` is a reset option of chess, so each row's reaches the server.
     puzzles = Dataset.from_list([{"prompt": PROMPT, "fen": fen} for fen in MATES_IN_ONE])
-    chess = environment_factory("chess_env", text=position_as_text, opponent=None, max_moves=1)
+    # With one try, an illegal move is a forfeit, which by default costs as much as a lost game.
+    chess = environment_factory(
+        "chess_env", text=position_as_text, reward_on_forfeit=-0.1, opponent=None, max_moves=1
+    )
     return GRPOTrainer(
         model,
         processing_class=tokenizer,

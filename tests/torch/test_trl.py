@@ -129,3 +129,15 @@ def test_transformers_reads_the_action_as_a_tool():
     kinds = {name: field.get("type") for name, field in parameters["properties"].items()}
     assert kinds.items() >= {"add": "integer", "sleep": "number", "stunt": "string"}.items()
     assert "metadata" not in kinds and "required" not in parameters
+
+
+def test_transformers_reads_a_seats_move_as_a_tool():
+    from transformers.utils import get_json_schema
+
+    race = environment_factory("tests.multi_agent.race:app", others="random")
+    try:
+        parameters = get_json_schema(race().step)["function"]["parameters"]
+    finally:
+        race.close()
+    assert parameters["required"] == list(parameters["properties"]) == ["action"]
+    assert parameters["properties"]["action"]["type"] == "integer"
