@@ -151,3 +151,12 @@ def test_the_histogram_holds_every_return_between_round_edges():
     bars = [[one.text for one in bar.select("small")] for bar in page.select(".histogram > div")]
     assert bars[:2] + bars[-1:] == [["1", "≥-0.8"], ["2", "≥-0.6"], ["1", "≥1.2"]]
     assert sum(int(count) for count, _ in bars) == 20
+
+
+@pytest.mark.extended
+def test_a_report_says_who_sat_where(tmp_path):
+    evaluate("openspiel:kuhn_poker", tmp_path, rollouts=2, others="random")
+    page = page_of(tmp_path / "report.html")
+    seats = [one.text.partition(" · ")[0] for one in page.select(".rollout summary small")]
+    assert seats == ["as player_0", "as player_1"]
+    assert page.select_one(".subtitle").text.endswith("against random")

@@ -69,6 +69,19 @@ def test_on_the_json_wire(casino):
         assert ask("step", reward="2")["reward"] == 2
 
 
+def test_over_mcp(casino):
+    with connect(casino.replace("http", "ws") + "/mcp", proxy=None) as socket:
+
+        def ask(method, **params):
+            socket.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+            return json.loads(socket.recv(60))["result"]
+
+        ask("initialize", protocolVersion="2025-06-18")
+        ask("tools/call", name="reset", arguments={})
+        result = ask("tools/call", name="step", arguments={"reward": "-inf"})
+    assert result["isError"] and "its reward is -inf" in result["content"][0]["text"]
+
+
 def test_arrays_and_large_numbers():
     require_finite({"a": [1e308, 1.7e308, 10**400], "b": np.zeros(3, np.uint8), "c": ["x", None]})
     with pytest.raises(EnvError, match=r"its a\[1\]\[0\] is nan"):
