@@ -1,4 +1,4 @@
-"""A trainer on MuJoCo, whose state is kept as a replay, resumes exactly."""
+"""A trainer on MuJoCo resumes exactly."""
 
 from tests.recovery.support import check_a_killed_trainer_resumes
 

@@ -107,6 +107,20 @@ class ObjectWalk(Walk):
         self.random = data["random"]
 
 
+class AutomaticWalk(Environment):
+    auto_checkpoint = True
+    describe, reset, step, state = Walk.describe, Walk.reset, Walk.step, Walk.state
+    __init__ = Walk.__init__
+
+
+class LoggingWalk(AutomaticWalk):
+    def __init__(self):
+        super().__init__()
+        self.log = open(os.devnull, "w")  # noqa: SIM115
+
+
+automatic = create_app(AutomaticWalk, Move, Place, "walk")
+logging_walk = create_app(LoggingWalk, Move, Place, "walk")
 walk = create_app(Walk, Move, Place, "walk")
 longer = create_app(LongerWalk, Move, Place, "walk")
 forgetful = create_app(ForgetfulWalk, Move, Place, "walk")

@@ -6,6 +6,7 @@ import pytest
 
 from openenv.conformance.probe import Plan
 from openenv.conformance.suite import run_checks
+from tests.state.playing import DICE, WALK
 
 pytestmark = pytest.mark.extended
 
@@ -15,13 +16,14 @@ def export_outcome(url):
     return next((one for one in outcomes if one.id == "export"), None)
 
 
-@pytest.mark.parametrize("target", ["tests.state.authored:walk", "chess_env"])
+@pytest.mark.parametrize("target", [WALK, "tests.state.authored:automatic", DICE, "chess_env"])
 def test_a_whole_export_passes(url_of, target):
-    assert export_outcome(url_of(target)).status == "passed"
+    outcome = export_outcome(url_of(target))
+    assert (outcome.status, outcome.detail) == ("passed", "It can be saved, whole.")
 
 
-def test_an_environment_with_no_export_has_no_such_check(url_of):
-    assert export_outcome(url_of("tests.state.authored:longer")) is None
+def test_it_says_that_an_environment_cannot_be_saved(url_of):
+    assert "cannot be saved" in export_outcome(url_of("tests.state.authored:longer")).detail
 
 
 @pytest.mark.parametrize(
@@ -37,3 +39,9 @@ def test_what_an_export_leaves_out_is_found(url_of, app, words):
     assert outcome.status == "failed"
     assert re.search(words, outcome.detail)
     assert "export_state" in outcome.fix
+
+
+def test_it_names_the_object_that_cannot_be_saved(url_of):
+    outcome = export_outcome(url_of("tests.state.authored:logging_walk"))
+    assert outcome.status == "failed"
+    assert "env.log is a _io.TextIOWrapper" in outcome.detail

@@ -311,8 +311,6 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         except Unsupported:
             env.close()
             raise
-        # Gymnasium makes it on first use, from entropy that no checkpoint would hold.
-        getattr(env.unwrapped, "np_random", None)
         return env
 
 

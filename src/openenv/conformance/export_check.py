@@ -1,4 +1,4 @@
-"""Checks ``export_state`` and ``import_state`` against a copy of the process."""
+"""Says whether an environment can be saved, and checks that against a copy of the process."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ EXPORT_ALL = (
     "Return from export_state all that a later step or reset depends on, as plain data: random "
     "generators, counters and files too. Have import_state replace all of it."
 )
+_OR_DO_WITHOUT = "Follow that advice, or train without checkpoints of this environment."
 _OTHER_SEED = 77
 
 
 def export(subject: Subject) -> str | None:
     """a checkpoint continues in another session as a copy of the process does"""
+    if subject.description.export is None:
+        return "It cannot be saved. For checkpoints, set auto_checkpoint = True on its class."
     trajectory = subject.trajectories[0]
     steps = len(trajectory.actions)
     try:
@@ -29,7 +32,8 @@ def export(subject: Subject) -> str | None:
                     _check_at(subject, trajectory, taken, {"a new": new, "a used": used})
     except CapacityReached as error:
         raise Skip(str(error)) from None
-    return None
+    how = "by replaying its calls" if subject.description.export == "replay" else "whole"
+    return f"It can be saved, {how}."
 
 
 def _check_at(
@@ -46,12 +50,12 @@ def _check_at(
             reference = Probe(subject, copy)
             state = reference.state()
             future = branch(reference, trajectory, taken, result)
-            sequel = _next_episode(reference)
+            sequel = _next_episode(reference, trajectory)
         with _blaming(f"After a checkpoint at step {taken}"):
             data = original.call("checkpoint", original.env.checkpoint)
             play_through(original, future, taken, EXPORT_ALL)
             # If the copy and its original disagree here, a reset with no seed draws a new one.
-            repeats = _next_episode(original) == sequel
+            repeats = _next_episode(original, trajectory) == sequel
     for name, probe in others.items():
         with _blaming(f"With a checkpoint of step {taken}, in {name} session"):
             compare(future, taken, probe.restore(data), EXPORT_ALL)
@@ -59,26 +63,34 @@ def _check_at(
                 problem = f"episode_id and step_count are {probe.position()}, and not {wanted}."
                 raise Failure(problem, EXPORT_ALL)
             play_through(probe, future, taken, EXPORT_ALL)
-            if repeats and _next_episode(probe) != sequel:
+            if repeats and _next_episode(probe, trajectory) != sequel:
                 raise Failure("The next reset with no seed starts another episode.", EXPORT_ALL)
 
 
-def _next_episode(probe: Probe) -> Fingerprint | None:
-    """Return the start of an episode with no seed, or None if the environment needs one."""
+def _next_episode(probe: Probe, trajectory: Trajectory) -> list[Fingerprint] | None:
+    """Play an episode with no seed, as after an autoreset. Return None if it needs a seed."""
     options = {name: one for name, one in probe.subject.plan.options.items() if name != "seed"}
     try:
-        return fingerprint(probe.env.reset(**options, episode_id="validate").observation)
+        result = probe.env.reset(**options, episode_id="validate")
     except (InvalidRequest, EnvError):
         return None
+    seen = [fingerprint(result.observation)]
+    with contextlib.suppress(InvalidRequest, EnvError):  # Another episode's action may be illegal.
+        for action in trajectory.actions:
+            if result.done:
+                break
+            result = probe.env.step(action)
+            seen.append(fingerprint({**result.observation, "(reward)": result.reward}))
+    return seen
 
 
 @contextlib.contextmanager
 def _blaming(event: str) -> Iterator[None]:
-    """Say what came before a failure in the block. A replay that says it differs is no fault."""
+    """Say what came before a failure in the block."""
     try:
         yield
     except Unsupported as error:
-        raise Skip(str(error)) from None
+        raise Failure(f"{event}: {error}", _OR_DO_WITHOUT) from None
     except InvalidRequest as error:
         raise Failure(f"{event}: {error}", EXPORT_ALL) from None
     except Failure as failure:

@@ -5,5 +5,6 @@ These files also run inside other libraries' interpreters. So they need only Pyt
 """
 
 from .kinds import ignore, register
+from .saved_env import SavedEnv
 
-__all__ = ["ignore", "register"]
+__all__ = ["SavedEnv", "ignore", "register"]

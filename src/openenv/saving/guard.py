@@ -68,9 +68,8 @@ def objection(
         now = node[ATTRIBUTES] or {}
         for name in [name for name, one in first.items() if now.get(name, now) != one]:
             assigned = name in program.stored or name in program.texts
-            if name not in exposed and (
-                name == "render_mode" or (not assigned and is_literal(cls, name))
-            ):
+            read = [] if assigned else [c for c in cls.__mro__ if program.is_own(c.__module__)]
+            if name not in exposed and (name == "render_mode" or is_literal(read, name)):
                 return _allow(name, f"sets the constant {cls.__name__}.{name}")
     return None
 

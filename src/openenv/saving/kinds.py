@@ -28,11 +28,12 @@ class Native(NamedTuple):
 NATIVES: dict[type | str, Native] = {}
 IGNORED: set[type | str] = {"pygame.time.Clock", "pygame.font.Font", "tqdm.std.tqdm"}
 _DRAWING = ("screen", "surf", "clock", "window", "window_surface")
-#: Attributes that are known to hold only clocks, windows and caches.
+#: Attributes of classes and modules that are known to hold only clocks, windows and caches.
 _UNSAVED: dict[type | str, tuple[str, ...]] = {
     "gymnasium.wrappers.common.RecordEpisodeStatistics": ("episode_start_time", "time_queue"),
     "gymnasium.envs.mujoco.mujoco_env.MujocoEnv": ("mujoco_renderer",),
     "dm_control.mujoco.engine.Physics": ("_named", "_contexts"),
+    "dm_control.mujoco.wrapper.core": ("_LAST_PARSED_MODEL_PTR",),
     "highway_env.envs.common.abstract.AbstractEnv": ("viewer",),
     "minigrid.core.grid.Grid": ("tile_cache",),
     "crafter.engine.Textures": ("_textures",),
@@ -141,6 +142,15 @@ def unsaved_names(cls: type) -> frozenset[str]:
         if str(base.__module__).startswith(("gymnasium.envs.", "gym.envs.", "minigrid.minigrid")):
             names.update(_DRAWING)
     return frozenset(names)
+
+
+def unsaved_variables(namespace: dict[str, Any]) -> list[str]:
+    """Return the variables of a module that decide nothing."""
+    own = namespace.get("__unsaved__", ())
+    return [
+        *([own] if isinstance(own, str) else own),
+        *_UNSAVED.get(namespace.get("__name__", ""), ()),
+    ]
 
 
 def _own_slots(cls: type) -> dict[str, Any]:

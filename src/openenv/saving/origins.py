@@ -116,10 +116,10 @@ def imports_of(code: types.CodeType, namespace: dict[str, Any]) -> set[str]:
     return (names | {f"{name}.{member}" for name in names for member in members}) - {""}
 
 
-def is_literal(cls: type, name: str) -> bool:
-    """Whether a class's constructors set an attribute once, and to a literal."""
+def is_literal(classes: list[type], name: str) -> bool:
+    """Whether these classes' constructors set an attribute once, and to a literal."""
     sources = []
-    for base in cls.__mro__:
+    for base in classes:
         code = getattr(vars(base).get("__init__"), "__code__", None)
         steps = list(dis.get_instructions(code)) if code and name in code.co_names else []
         for value, store in zip(steps, steps[2:]):

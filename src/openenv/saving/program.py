@@ -17,7 +17,7 @@ from typing import Any
 
 from . import origins
 from .errors import Unknown
-from .kinds import full_name, unsaved_names
+from .kinds import full_name, unsaved_names, unsaved_variables
 from .origins import is_framework, is_general, nested, package_of
 
 MISSING: Any = type("Missing", (), {})()
@@ -383,10 +383,11 @@ class Program:
         scope = self._scope_of.get(id(owner)) or Scope(_free(key, self.scopes), owner, self.early)
         self._scope_of[id(owner)] = self.scopes[scope.key] = scope
         variables = scope.variables()
-        unsaved = unsaved_names(owner) if isinstance(owner, type) else variables.get("__unsaved__")
+        unsaved = unsaved_names(owner) if isinstance(owner, type) else unsaved_variables(variables)
+        scope.present.update(unsaved)
         for name in sorted(variables if names is None else names.intersection(variables)):
             value = variables[name]
-            if name.startswith(("__", "_abc_")) or name in (unsaved or ()):
+            if name.startswith(("__", "_abc_")) or name in unsaved:
                 continue
             if isinstance(owner, type) and (_functions_in(value) or _is_slot(value)):
                 continue

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +42,8 @@ class SavedEnv:
         self.step: Callable[..., Any]
         self._stretches: list[Stretch] = []
         self._replays = self._played = False
+        #: Whether two replays have been seen to have one future.
+        self._repeats = False
         #: Why the calls that are kept do not lead to the present.
         self._gap = ""
         #: The attributes that clients have set or called.
@@ -55,9 +59,12 @@ class SavedEnv:
         if self.settings is not None and _describe(settings) == _describe(self.settings):
             return False
         env = self._build(settings)
+        # Gymnasium makes it on first use, from entropy that no checkpoint would hold.
+        getattr(getattr(env, "unwrapped", None), "np_random", None)
         self.close()
         self.env, self.settings, self._saver = env, dict(settings), Saver(env, self._shared)
         self._played, self._gap, self._used, self._stretches = False, "", set(), []
+        self._repeats = False
         self._set_replays(bool(self._saver.opaque))
         if self._replays:
             self._begin()
@@ -125,10 +132,10 @@ class SavedEnv:
         saved["calls"] = [call for one in self._stretches for call in one.calls]
         saved["checksums"] = [total for one in self._stretches for total in one.checksums]
         try:
-            with self._saver.undisturbed(), contextlib.closing(self._twin(saved)) as twin:
-                twin._replay(saved)
-                if path := first_difference(state["nodes"], twin._saver.save(True)["nodes"]):
-                    raise Diverged(f"left another value in {path}")
+            future = self._prove(saved, state)
+            if not self._repeats and future != self._prove(saved, state):
+                raise Diverged("two replays went on differently from there")
+            self._repeats = True
         except (Diverged, Refused) as error:
             raise Unsaved(
                 f"{native}. A replay of its calls failed: {error}. {HOW_TO_SAVE}"
@@ -257,6 +264,14 @@ class SavedEnv:
             self._stretches = []
             self._gap = f"the calls of its episode are past {replay.MAX_BYTES >> 20} MiB"
 
+    def _prove(self, saved: dict[str, Any], state: dict[str, Any]) -> list[int]:
+        """Replay in another instance. The first time, play on, to bring out what has not shown."""
+        with self._saver.undisturbed(), contextlib.closing(self._twin(saved)) as twin:
+            twin._replay(saved)
+            if path := first_difference(state["nodes"], twin._saver.save(partly=True)["nodes"]):
+                raise Diverged(f"it left another value in {path}")
+            return [] if self._repeats else _play_on(twin.env, saved["calls"])
+
     def _replay(self, saved: dict[str, Any]) -> None:
         """Make the saved calls in this new instance."""
         calls, checksums, step = saved["calls"], saved["checksums"], 0
@@ -291,6 +306,25 @@ class SavedEnv:
 
 
 _FAILED = -1
+#: How many steps two replays are compared for, beyond the saved moment.
+_AHEAD = 300
+
+
+def _play_on(env: Any, calls: list[list[Any]]) -> list[int]:
+    actions = [copy.deepcopy(arguments) for name, arguments, _ in calls[-_AHEAD:] if name == "step"]
+    shown = []
+    with contextlib.suppress(Exception):  # An action may be illegal by now.
+        space = copy.deepcopy(env.action_space) if not actions else None
+        if space is not None:
+            space.seed(0)
+            actions = [[space.sample()] for _ in range(_AHEAD)]
+        for arguments in itertools.islice(itertools.cycle(actions), _AHEAD):
+            result = env.step(*arguments)
+            shown.append(_shown("step", result))
+            ends = [one.values() if type(one) is dict else [one] for one in (result or ())[2:4]]
+            if any(map(all, ends)):
+                shown.append(_shown("reset", env.reset()))
+    return shown
 
 
 def _shown(name: str, result: Any) -> int:
