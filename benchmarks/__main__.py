@@ -17,6 +17,7 @@ from benchmarks.profiling import profile
 from benchmarks.racing import options
 from benchmarks.recovery import recovery
 from benchmarks.sandbox import sandbox
+from benchmarks.saving import saving
 from benchmarks.scale import scale, soak
 from benchmarks.search import search
 from benchmarks.vectors import games, vectors
@@ -24,7 +25,7 @@ from benchmarks.vectors import games, vectors
 SECTIONS = {
     one.__name__: one
     for one in (
-        *(peers, vectors, games, interfaces, members, recovery, profile),
+        *(peers, vectors, games, interfaces, members, recovery, saving, profile),
         *(install, latency, sizes, delay, copying, search, sandbox, evaluation, scale, soak),
     )
 }

@@ -68,6 +68,7 @@ def test_it_imports_only_public_names(parent):
         "openenv.core.env_server",
         "openenv.core.env_server.web_interface",
         "openenv.errors",
+        "openenv.saving",
     }
 
 

@@ -119,7 +119,6 @@ def test_crafter_loads_with_all_its_state():
     from openenv.saving.replay import first_difference
 
     env, other = (SavedEnv(lambda _: crafter.Env(area=(24, 24))) for _ in range(2))
-    crafter.Env.close = lambda _: None
     env.configure({})
     for _ in range(3):
         env.reset()

@@ -76,6 +76,19 @@ class Containers:
 
 
 @place
+class Cells:
+    """A set's order comes from its history."""
+
+    def __init__(self):
+        self.free, self.chance = {(x, y) for x in range(9) for y in range(9)}, random.Random()
+
+    def play(self, number):
+        self.free -= {self.chance.choice(list(self.free))}
+        self.free.update((self.chance.randrange(99), number) for _ in range(2))
+        return sum(self.free.pop()) + next(iter(self.free))[0]
+
+
+@place
 class Arrays:
     def __init__(self):
         self.board = np.asfortranarray(np.zeros((3, 4)))

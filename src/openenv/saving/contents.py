@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from . import sets
 from .kinds import attributes_of, native_base, set_attributes
 
 CELL = types.CellType
@@ -50,6 +51,8 @@ def items_of(value: Any, base: Any) -> list[Any]:
         return [*items, value.default_factory] if base is collections.defaultdict else items
     if base is collections.deque:
         return [*base.__iter__(value), value.maxlen]
+    if base is set:
+        return [*base.__iter__(value), sets.layout(value)]
     if base is CELL:
         try:
             return [value.cell_contents]
@@ -79,8 +82,7 @@ def set_items(value: Any, base: Any, items: Sequence[Any]) -> None:
         else:
             dict.update(value, zip(items[:half], items[half:]))
     elif base is set:
-        set.clear(value)
-        set.update(value, items)
+        sets.fill(value, items[:-1], items[-1])
     elif base is collections.deque:
         base.__init__(value, items[:-1], items[-1])
     elif base is CELL and items:

@@ -60,8 +60,7 @@ def objection(
             continue
         return _allow(name, f"sets {name or 'an item'} to {text[:80]!r}, which could name a file")
     for key, name, _ in state["variables"]:
-        assigned = name in program.stored or name in program.texts or key.count(":")
-        if not assigned and name not in exposed:
+        if not program.assigns(name) and name not in exposed:
             return _allow(name, f"sets the constant {key[:80]}.{name[:80]}")
     for node in nodes:
         cls, first = built.scalars.get(node[ANCHOR], (object, {}))

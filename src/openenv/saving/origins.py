@@ -104,6 +104,11 @@ def named_by(code: types.CodeType, *operations: str) -> set[str]:
     return found
 
 
+def sets_cells(code: types.CodeType) -> bool:
+    """Whether a function may assign to a variable that it closes over."""
+    return bool(code.co_freevars) and dis.opmap["STORE_DEREF"] in code.co_code[::2]
+
+
 def imports_of(code: types.CodeType, namespace: dict[str, Any]) -> set[str]:
     """Return every module that a function's import statements could mean."""
     names = named_by(code, "IMPORT_NAME")

@@ -125,6 +125,8 @@ class Program:
         #: Every name in the code, those that it assigns after construction, and its literal text.
         self.names: set[str] = set()
         self.stored: set[str] = set()
+        #: The attributes that constructors assign.
+        self.assigned: set[str] = set()
         self.texts: set[str] = set()
         #: Classes that keep their state in a library which they call through ctypes or cffi.
         self.foreign: set[type] = set()
@@ -205,6 +207,10 @@ class Program:
             for name, names in awaited:
                 self._follow_import(name, names)
             self._learn(None)
+
+    def assigns(self, name: str) -> bool:
+        """Whether any of the code could bind a variable of this name."""
+        return name in self.stored or name in self.assigned or name in self.texts
 
     # What the reader asks
 
@@ -325,8 +331,10 @@ class Program:
         self.names |= names
         self.texts.update(_texts(code.co_consts))
         self.stored |= origins.named_by(code, "STORE_GLOBAL", "DELETE_GLOBAL", "DELETE_ATTR")
-        if code.co_name != "__init__":
-            self.stored |= origins.named_by(code, "STORE_ATTR")
+        if origins.sets_cells(code):
+            self.stored.update(code.co_freevars)
+        attributes = origins.named_by(code, "STORE_ATTR")
+        (self.assigned if code.co_name == "__init__" else self.stored).update(attributes)
         return names
 
     def _read(self, code: types.CodeType, namespace: dict[str, Any], path: str) -> None:

@@ -161,7 +161,11 @@ class SavedEnv:
                 self._load(saved)
                 return
         with contextlib.ExitStack() as stack:
-            keep = stack.enter_context(self._saver.undisturbed()) if self.env else lambda: None
+            keep = (
+                stack.enter_context(self._saver.undisturbed())
+                if self.env is not None
+                else lambda: None
+            )
             twin = self._twin(saved)
             try:
                 twin._fill(saved)

@@ -102,7 +102,11 @@ class Shared:
 
     def _survey(self, scope: Scope, name: str) -> None:
         value, program, label = scope.first[name], self.program, f"{scope.key}.{name}"
-        if not scope.early and not is_code(value) and name in program.stored:
+        if (
+            not scope.early
+            and not is_code(value)
+            and (name in program.stored or name in program.assigned)
+        ):
             self._always.add((scope.key, name))
         if is_code(value):
             return
@@ -161,8 +165,8 @@ class Shared:
             if not all(map(operator.is_, map(now.get, first), first.values())):
                 found += [(scope, n) for n in first if not same([now.get(n, MISSING)], [first[n]])]
             if len(now) != scope.size:
-                names = self.program.stored.union(self.program.texts).intersection(now)
-                found += [(scope, n) for n in sorted(names - scope.present) if n not in first]
+                new = sorted(set(now) - scope.present - set(first))
+                found += [(scope, n) for n in new if n[:2] != "__" and self.program.assigns(n)]
         return found
 
     def always_bound(self) -> list[tuple[Scope, str]]:
