@@ -31,6 +31,7 @@ _DRAWING = ("screen", "surf", "clock", "window", "window_surface")
 #: Attributes of classes and modules that are known to hold only clocks, windows and caches.
 _UNSAVED: dict[type | str, tuple[str, ...]] = {
     "gymnasium.wrappers.common.RecordEpisodeStatistics": ("episode_start_time", "time_queue"),
+    "gymnasium.core.Wrapper": ("_cached_spec",),
     "gymnasium.envs.mujoco.mujoco_env.MujocoEnv": ("mujoco_renderer",),
     "dm_control.mujoco.engine.Physics": ("_named", "_contexts"),
     "dm_control.mujoco.wrapper.core": ("_LAST_PARSED_MODEL_PTR",),

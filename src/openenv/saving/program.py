@@ -66,6 +66,8 @@ class Scope:
         self.first: dict[str, Any] = {}
         self.present = set(self.variables())
         self.size = len(self.present)
+        #: Most functions have no variable, unless one is given to them as an attribute.
+        self.is_empty = type(owner) is types.FunctionType and not (owner.__closure__ or vars(owner))
 
     def variables(self) -> Any:
         """Return the variables as they are now."""

@@ -299,8 +299,9 @@ class Saver:
             return  # The saved ones were never used, and these are the others' too.
         for name, one in global_generators().items():
             if name in state["generators"]:
-                _set(one, state["generators"][name], undo)
-                PROCESS.untouched[name] = [] if name in state["changes"] else contents(one)
+                saved = state["generators"][name]
+                _set(one, saved, undo)
+                PROCESS.untouched[name] = [] if name in state["changes"] else saved
 
     @contextlib.contextmanager
     def undisturbed(self) -> Iterator[Callable[[], None]]:

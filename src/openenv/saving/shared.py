@@ -161,6 +161,8 @@ class Shared:
         """Return the variables that no longer have the value that they had."""
         found = []
         for scope in self.program.scopes.values():
+            if scope.is_empty and not scope.owner.__dict__:
+                continue
             now, first = scope.variables(), scope.first
             if not all(map(operator.is_, map(now.get, first), first.values())):
                 found += [(scope, n) for n in first if not same([now.get(n, MISSING)], [first[n]])]

@@ -47,6 +47,8 @@ def _nested(flat: tuple[Any, ...]) -> dict[str, Any]:
     # NumPy would read from its buffers at any position.
     if not (0 <= parts.get(":pos", 0) <= 624 and 0 <= parts.get("buffer_pos", 0) <= 4):
         raise Refused("a generator's position is out of range")
+    if parts["bit_generator"] == "MT19937":
+        parts[":key"] = parts[":key"].tolist()  # NumPy takes its words one by one.
     return {**parts, "state": {name[1:]: one for name, one in parts.items() if name[0] == ":"}}
 
 
