@@ -80,12 +80,14 @@ def test_its_own_test_passes(parent, name):
     assert "1 passed" in python("-m", "pytest", "-q", cwd=parent / name, **variables)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", IDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[] if one == "cart" else pytest.mark.slow) for one in IDS]
+)
 def test_it_validates(parent, name, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     done = openenv("validate", parent / name)
-    assert (done.status, done.out.splitlines()[-1]) == (0, "14 passed"), done.out
+    assert (done.status, done.out.splitlines()[-1]) == (0, "15 passed"), done.out
+    assert "It can be saved, whole." in done.out
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 
 from openenv.conformance.probe import Plan
 from openenv.conformance.suite import run_checks
+from tests.authoring.support import openenv
 from tests.state.playing import DICE, WALK
 
 pytestmark = pytest.mark.extended
@@ -23,7 +24,8 @@ def test_a_whole_export_passes(url_of, target):
 
 
 def test_it_says_that_an_environment_cannot_be_saved(url_of):
-    assert "cannot be saved" in export_outcome(url_of("tests.state.authored:longer")).detail
+    done = openenv("validate", "--url", url_of("tests.state.authored:longer"), "--max-steps", 3)
+    assert "It cannot be saved. For checkpoints, set auto_checkpoint" in done.out
 
 
 @pytest.mark.parametrize(

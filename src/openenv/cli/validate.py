@@ -72,14 +72,14 @@ def run(args: argparse.Namespace) -> int:
         if not args.json:
             print(_lines(outcome), flush=True)
     counts: collections.Counter[str] = collections.Counter(one.status for one in outcomes)
+    exports = next((one.status == "passed" for one in outcomes if one.id == "export"), None)
     if args.json:
+        report = {"target": shown_target(target), "passed": not counts["failed"]}
         checks = [dataclasses.asdict(one) for one in outcomes]
-        print(
-            json.dumps(
-                {"target": shown_target(target), "passed": not counts["failed"], "checks": checks}
-            )
-        )
+        print(json.dumps(report | {"can_be_saved": bool(exports), "checks": checks}))
     else:
+        if exports is None and not counts["failed"]:
+            print("It cannot be saved. For checkpoints, set auto_checkpoint = True on its class.")
         print(", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status]))
     return 1 if counts["failed"] else 0
 

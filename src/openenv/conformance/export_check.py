@@ -20,8 +20,6 @@ _OTHER_SEED = 77
 
 def export(subject: Subject) -> str | None:
     """a checkpoint continues in another session as a copy of the process does"""
-    if subject.description.export is None:
-        return "It cannot be saved. For checkpoints, set auto_checkpoint = True on its class."
     trajectory = subject.trajectories[0]
     steps = len(trajectory.actions)
     try:

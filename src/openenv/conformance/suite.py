@@ -58,12 +58,15 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         except OpenEnvError as error:
             yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, target))
             for check in _CHECKS:
-                yield _skipped(check, "server failed")
+                if check is not export_check.export:
+                    yield _skipped(check, "server failed")
             return
         yield Outcome(*_SERVER, "passed")
         stalled = None
         to_blame: dict[str, str] = {}
         for check, needed in _CHECKS.items():
+            if check is export_check.export and subject.description.export is None:
+                continue  # Exporting is optional, so its absence is not worth a line.
             if cause := stalled or to_blame.get(needed):
                 to_blame[check.__name__] = cause
                 yield _skipped(check, f"{cause} failed")
