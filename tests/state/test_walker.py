@@ -103,6 +103,13 @@ def test_a_client_sets_no_path_and_no_constant_unless_it_is_exposed(name, value)
     assert getattr(level, name) != getattr(Level(), name)
 
 
+def test_a_client_cannot_hide_a_path_from_the_check():
+    saver = saver_of(Level())
+    for hidden in (("/etc/passwd",), ["scalar", None, "S4", [b"/etc"], None]):
+        with for_a_client(()), pytest.raises(Refused):
+            saver.load(with_attribute(saver.save(), "name", hidden))
+
+
 def test_a_server_saves_only_what_it_would_load():
     level, other = Level(), Level()
     saver = saver_of(level)

@@ -10,9 +10,11 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
+
 from .origins import is_literal
 from .shared import Shared
-from .writing import ANCHOR, ATTRIBUTES, DETAIL, ITEMS, SCALARS, TAG
+from .writing import ANCHOR, ATTRIBUTES, DETAIL, ITEMS, NESTED, SCALARS, TAG
 
 NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
 #: An environment's own text is often prose, a board or a fraction. None of those is a path.
@@ -20,6 +22,7 @@ _IS_A_PATH = re.compile(
     r"^(\.{0,2}|~\w*|[A-Za-z]:)[/\\]+[\w.]|\.\.[/\\]|^~\w*$|^\.[A-Za-z][\w-]*$"
     r"|^\S*[A-Za-z_]\w*[/\\]\S*$|^\S*[/\\]\w*[A-Za-z_]\S*$|^\S*\w\.[A-Za-z]\w{0,7}$"
 )
+_ITEMS = SCALARS | {list, np.ndarray}
 _SEQUENCES = ("list", "tuple", "set", "frozenset", "deque", "objects", "item", "str", "bytes")
 _MAPPINGS = ("dict", "ordered", "default")
 _SUSPECT = re.compile(r"[/\\.~]").search
@@ -52,8 +55,16 @@ def objection(
 ) -> str | None:
     """Return what in a state a client may not set, with the name that would allow it."""
     nodes, program = state["nodes"], shared.program
-    variables = {name: one[0] for _, name, one in state["variables"] if one}
-    for name, text, named in _texts([*nodes, ["object", None, None, [], variables]]):
+    variables = [(name, one[0]) for _, name, one in state["variables"] if one]
+    whole = [*nodes, *(["object", None, None, [], {name: one}] for name, one in variables)]
+    for node in whole:
+        held = [*node[ITEMS], *(node[ATTRIBUTES] or {}).values()]
+        if not _ITEMS.issuperset(map(type, held)) and (node[TAG], node[DETAIL]) != (
+            "native",
+            NESTED,
+        ):
+            return "holds a value that is no item"
+    for name, text, named in _texts(whole):
         if name in exposed or text in program.texts or text in shared.texts:
             continue
         if (name, text) in built.named if named else text in built.texts or not _is_path(text):

@@ -24,6 +24,7 @@ from .writing import (
     TAG,
     Anchors,
     has_plain_methods,
+    holds_text,
     is_enumeration,
 )
 
@@ -271,7 +272,7 @@ class Reader:
         self._fill_all(node[ITEMS][:2])
         (described, shape), items = self._values(node[ITEMS][:2]), node[ITEMS][2:]
         dtype = np.dtype(str(described))
-        if dtype.kind not in "UO" or dtype.itemsize * len(items) > 2**30:
+        if dtype.kind not in "SUO" or dtype.itemsize * len(items) > 2**30:
             raise Refused("an array in it is malformed")
         made = self._placed(np.empty(len(items), dtype).reshape(shape).copy(), True, present)
 
@@ -340,6 +341,6 @@ def _plain_dtype(described: Any) -> Any:
     dtype = (
         np.dtype(described) if type(described) is str else np.lib.format.descr_to_dtype(described)
     )
-    if dtype.hasobject or dtype.kind == "U":
+    if dtype.hasobject or holds_text(dtype):
         raise Refused("it would read objects or text from raw bytes")
     return dtype

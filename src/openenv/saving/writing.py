@@ -28,6 +28,8 @@ from .program import Program, is_code, is_code_class
 
 TAG, ANCHOR, DETAIL, ITEMS, ATTRIBUTES = range(5)
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+#: Its state is nodes already, and it holds those to a client's limits itself.
+NESTED = f"{__package__}.saved_env.SavedEnv"
 MOST_OBJECTS = 500_000
 #: These lead outside the process, where neither data nor a replay can follow.
 OUTSIDE = (io.IOBase, socket.socket, subprocess.Popen, threading.Thread)
@@ -234,10 +236,11 @@ class Writer:
             raise Unsaved(f"is a {full_name(cls)} that cannot be read: {error}") from None
         except ReferenceError:
             return self._kept(value)
-        return ["native", None, kinds.native_name(cls), self.refs(items), None]
+        name = kinds.native_name(cls)
+        return ["native", None, name, items if name == NESTED else self.refs(items), None]
 
     def _scalar(self, value: Any) -> list[Any]:
-        if value.dtype.kind in "UO" or value.dtype.names:
+        if value.dtype.kind in "SUO" or value.dtype.names:
             return ["item", None, None, self.refs([np.array(value)]), None]
         return ["scalar", None, value.dtype.str, [value.tobytes()], None]
 
@@ -251,17 +254,17 @@ class Writer:
             return ["subarray", None, self._class_key(cls), plain, self._attributes(value)]
         if (
             base is not None
-            and dtype.kind != "U"
+            and not holds_text(dtype)
             and not dtype.hasobject
             and (view := self._view(value))
         ):
             return view
         form = [value.flags.writeable]
-        if dtype.kind in "UO":
+        if dtype.kind in "SUO":
             items = self._items([_described(dtype), value.shape, *value.ravel().tolist()])
             return ["objects", None, form, items, None]
-        if dtype.hasobject:
-            raise Unsaved("is a structured array that holds objects")
+        if dtype.hasobject or holds_text(dtype):
+            raise Unsaved("is a structured array that holds objects or text")
         if not value.flags.c_contiguous:  # Views and sums depend on the order in memory.
             axes = sorted(range(value.ndim), key=lambda axis: -value.strides[axis])
             value, form = value.transpose(axes), [*form, *axes]
@@ -302,6 +305,12 @@ class Writer:
 def is_enumeration(cls: Any) -> bool:
     """Whether a class is an enumeration, of Python's or of pybind11's."""
     return isinstance(cls, enum.EnumMeta) or "__entries" in getattr(cls, "__dict__", ())
+
+
+def holds_text(dtype: Any) -> bool:
+    """Text is always saved as text, where it can be checked, and never as an array's bytes."""
+    fields = (dtype.base[name] for name in dtype.base.names or ())
+    return dtype.base.kind in "SU" or any(map(holds_text, fields))
 
 
 def is_dense(array: Any) -> bool:
