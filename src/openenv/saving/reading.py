@@ -20,12 +20,12 @@ from .writing import (
     ATTRIBUTES,
     DETAIL,
     ITEMS,
-    OUTSIDE,
     TAG,
     Anchors,
     has_plain_methods,
     holds_text,
     is_enumeration,
+    leads_outside,
 )
 
 _MUTABLE: dict[str, Any] = {tag: cls for cls, tag in MUTABLE.items()}
@@ -332,8 +332,9 @@ _MAKERS: dict[str, Callable[[Reader, int, list[Any], Any], Any]] = {
 }
 
 
+@kinds.cached
 def _check_buildable(cls: type) -> None:
-    if hasattr(cls, "__del__") or issubclass(cls, OUTSIDE):
+    if hasattr(cls, "__del__") or leads_outside(cls):
         raise Refused(f"it would build a {kinds.full_name(cls)}, which holds a resource")
 
 

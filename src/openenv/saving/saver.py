@@ -27,7 +27,7 @@ _EXPOSED: contextvars.ContextVar[Collection[str] | None] = contextvars.ContextVa
 )
 _ALONE = (
     "and it shares its process with other environments, which draw on the same. Give each a "
-    "process of its own, by leaving out num_workers, or keep that state in the environment"
+    "process of its own, with as many workers as members, or keep that state in the environment"
 )
 
 

@@ -9,11 +9,7 @@ that the node is written over.
 from __future__ import annotations
 
 import enum
-import io
-import socket
-import subprocess
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -32,7 +28,7 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 NESTED = f"{__package__}.saved_env.SavedEnv"
 MOST_OBJECTS = 500_000
 #: These lead outside the process, where neither data nor a replay can follow.
-OUTSIDE = (io.IOBase, socket.socket, subprocess.Popen, threading.Thread)
+_OUTSIDE = frozenset({"_io._IOBase", "_socket.socket", "subprocess.Popen", "threading.Thread"})
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _EXACT = {**MUTABLE, **IMMUTABLE}
 
@@ -313,6 +309,11 @@ def holds_text(dtype: Any) -> bool:
     return dtype.base.kind in "SU" or any(map(holds_text, fields))
 
 
+def leads_outside(cls: type) -> bool:
+    """Whether a class is of files, sockets, processes or threads."""
+    return not _OUTSIDE.isdisjoint(map(full_name, cls.__mro__))
+
+
 def is_dense(array: Any) -> bool:
     """Whether an array's memory has no gaps, in some order of its axes."""
     axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
@@ -338,7 +339,7 @@ def _method_for(cls: type) -> Callable[[Writer, Any], list[Any]]:
         (native_of(cls), Writer._native),
         (cls is int, Writer._integer),
         (cls in _EXACT and cls not in (object, types.SimpleNamespace), Writer._container),
-        (issubclass(cls, OUTSIDE), Writer._outside),
+        (leads_outside(cls), Writer._outside),
         (is_enumeration(cls), Writer._member),
         (cls is types.FunctionType, Writer._function),
         (cls in (types.MethodType, types.BuiltinFunctionType), Writer._method),
