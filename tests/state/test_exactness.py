@@ -156,3 +156,9 @@ def test_sparse_rewards_are_normalised_alike_after_a_recovery():
     with openenv.make(make, client_options={"recover": True}) as env:
         np.testing.assert_equal(list(returns(env, True)), list(returns(make(), False)))
         assert env.recoveries == 1
+
+
+def test_recovery_says_at_the_first_reset_that_it_has_no_checkpoint(url_of):
+    with session(url_of("gym:tests.state.mixed:Six"), recover=True) as env:
+        with pytest.warns(UserWarning, match=r"env\.log is a _io\.TextIOWrapper"):
+            env.reset(seed=0, kind="file")
