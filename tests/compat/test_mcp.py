@@ -408,3 +408,18 @@ def test_a_lifespan_lasts_the_session_and_an_overridden_step_runs(tmp_path):
         with pytest.raises(Unsupported, match="lifespan"):
             env.fork()
     assert (tmp_path / "diary").read_text() == "opened closed "
+
+
+async def test_an_infinite_reward_is_an_error_that_names_it(tmp_path):
+    (tmp_path / "pit.py").write_text(
+        "import gymnasium\n"
+        "class Pit(gymnasium.Env):\n"
+        "    action_space = observation_space = gymnasium.spaces.Discrete(2)\n"
+        "    def reset(self, *, seed=None, options=None): return 0, {}\n"
+        "    def step(self, action): return 0, float('-inf'), True, False, {}\n"
+    )
+    with running_server("gym:pit:Pit", cwd=tmp_path) as server:
+        async with connected(server.url) as session:
+            await session.call_tool("reset")
+            result = await session.call_tool("step", {"action": 0})
+    assert result.is_error and "reward is -inf" in result.content[0].text
