@@ -62,9 +62,11 @@ class ServedEnv(gymnasium.Env[Any, Any]):
         """
         seed = None if seed is None else plain_seed(seed)
         super().reset(seed=seed)
-        self._pool.start_resets({0: seed}, [options], carry_on=True)
-        observation, *_, info = self._pool.collect([0], _only)
-        return observation, info
+        first = self._pool.autoreset_lone(_only) if seed is None and not options else None
+        if first is None:
+            self._pool.start_resets({0: seed}, [options], carry_on=True)
+            first = self._pool.collect([0], _only)
+        return first[0], first[4]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Apply an action, and return the observation, reward, terminated, truncated and info.
@@ -156,8 +158,7 @@ class ServedEnv(gymnasium.Env[Any, Any]):
 
 
 def _only(results: Results) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    one = results.chunks[0].transition(0)
-    return one.observation, one.reward, one.terminated, one.truncated, one.info
+    return results.chunks[0].unpack(0)[:5]
 
 
 def render(pool: Pool) -> tuple[NDArray, ...]:

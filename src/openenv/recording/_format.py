@@ -28,6 +28,7 @@ _CHECKED = (
     *("call", "episode", "step", "op", "seed", "options", "settings", "snapshot", "action"),
     *("reward", "done", "truncated", "error", "digests", "observation"),
 )
+_DEFAULTS = dict.fromkeys(_CHECKED) | {"done": False, "truncated": False}
 #: pandas writes ten decimals unless told otherwise, and exponents with as few digits.
 _ROUNDING = {"rel_tol": 1e-9, "abs_tol": 1e-10}
 _WRITTEN_IN_FULL = 1e15
@@ -135,7 +136,12 @@ def _check_of(columns: dict[str, Any]) -> str:
 
 
 def write_row(row: Row) -> bytes:
-    columns = row.columns()
+    return write_columns(row.columns())
+
+
+def write_columns(given: dict[str, Any]) -> bytes:
+    """Return the line of a row that has these columns, and the defaults of the rest."""
+    columns = _DEFAULTS | given
     stored = {name: to_stored(value) for name, value in columns.items() if value is not None}
     if fragile := {name: value for name, value in stored.items() if _may_be_rounded(value)}:
         stored["exact"] = _to_json(fragile)
@@ -152,18 +158,24 @@ def write_step(
     done: bool,
     truncated: bool,
     digests: dict[str, str],
+    observation: dict[str, Any] | None = None,
 ) -> bytes:
     """Return what ``write_row`` would for a step. If its action is a number, fill in a form."""
-    if list(map(type, action.values())) != [int] or not math.isfinite(reward):
+    if (
+        observation
+        or list(map(type, action.values())) != [int]
+        or not abs(reward) < _WRITTEN_IN_FULL
+    ):
         place = {"call": call, "episode": episode, "step": step, "action": action}
         outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
-        return write_row(Row.model_construct(op="step", **place, **outcome))  # type: ignore[arg-type]
+        return write_columns({"op": "step", **place, **outcome, "observation": observation})
     line, checked = _step_forms(*action.items(), done, truncated, *digests)
-    exact = f',"exact":"{{\\"reward\\":{reward!r}}}"' if _may_be_rounded(reward) else ""
-    canonical = repr(reward) if not reward.is_integer() else _to_json(to_stored(int(reward)))
+    shown, whole = repr(reward), reward.is_integer()
+    exact = "" if whole else f',"exact":"{{\\"reward\\":{shown}}}"'
     parts = call, episode, step, *digests.values()
-    check = hashlib.sha256(checked.format(*parts, reward=canonical).encode()).hexdigest()[:8]
-    return line.format(*parts, reward=repr(reward), exact=exact, check=check).encode()
+    text = checked.format(*parts, reward=int(reward) if whole else shown)
+    check = hashlib.sha256(text.encode()).hexdigest()[:8]
+    return line.format(*parts, reward=shown, exact=exact, check=check).encode()
 
 
 @functools.lru_cache(maxsize=4096)

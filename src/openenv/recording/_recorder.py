@@ -103,12 +103,12 @@ class _PoolRecorder(Recorder):
                 )
                 stack.callback(writers[-1].close)
             tap = roster.observer = PoolTap(roster, writers, observations)
-            roster.next_seeds = [None] * len(writers)
+            roster.next_seeds = {}
             stack.pop_all()
 
         def detach() -> None:
             if roster.observer is tap:
-                roster.observer, roster.next_seeds = None, [None] * len(writers)
+                roster.observer, roster.next_seeds = None, {}
                 tap.note_interrupted(pool.everyone)
 
         self._begin(folder.absolute(), writers, tap, detach)

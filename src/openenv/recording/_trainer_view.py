@@ -27,6 +27,7 @@ class TrainerView:
         self.stored = dict(stored)
         self.spaces = Spaces.model_validate(stored["spaces"])
         self._reader, self._fields = FieldReader(self.spaces), frozenset(stored["fields"])
+        self._bare = [self.digests(self._with_rest({}, {}, one)) for one in (False, True)]
 
     @staticmethod
     def of(description: ServedDescription, spaces: Spaces) -> TrainerView:
@@ -43,16 +44,26 @@ class TrainerView:
         spaces = self.spaces
         value = spaces.observation.to_field(observation)
         fields = value if spaces.observation_field is None else {spaces.observation_field: value}
-        if spaces.truncated_field:
-            fields[spaces.truncated_field] = truncated
-        metadata = fields["metadata"] = {}
-        for key, one in info.items():
-            (fields if key in self._fields and key not in fields else metadata)[key] = one
-        return fields
+        return self._with_rest(fields, info, truncated)
 
     def digests(self, fields: Mapping[str, Any]) -> dict[str, str]:
         """Return the digest of each of those fields."""
         return {name: digest(plain_numbers(one)) for name, one in fields_of(fields).items()}
+
+    def digests_with(self, shown: str, info: Mapping[str, Any], truncated: bool) -> dict[str, str]:
+        """Return the same, given the digest of an observation that is one field."""
+        rest = self.digests(self._with_rest({}, info, truncated)) if info else self._bare[truncated]
+        return {self.spaces.observation_field or "": shown, **rest}
+
+    def _with_rest(
+        self, fields: dict[str, Any], info: Mapping[str, Any], truncated: bool
+    ) -> dict[str, Any]:
+        if self.spaces.truncated_field:
+            fields[self.spaces.truncated_field] = truncated
+        metadata = fields["metadata"] = {}
+        for key, one in info.items():
+            (fields if key in self._fields and key not in fields else metadata)[key] = one
+        return fields
 
     def result(self, result: StepResult[dict[str, Any]], first: bool) -> StepResult[dict[str, Any]]:
         """Return a result as its row would hold it. The ``first`` of an episode has no reward."""

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from openenv.core.env.plain_data import to_data
+from openenv.core.env.spaces import Box
 from openenv.core.protocol.messages import Request
 from openenv.core.protocol.rows import ENDED, OVER_AT_RESET
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
-from openenv.recording._format import TRAINER_VERSION, Failure, Row, write_row, write_step
+from openenv.recording._format import TRAINER_VERSION, Failure, write_columns, write_step
 from openenv.recording._trainer_view import TrainerView
 from openenv.recording._transport import as_sent
+from openenv.recording._values import row_digests
 from openenv.recording._writing import Writer
 from openenv.vector.member import Fault, Roster
 from openenv.vector.results import Chunk, Transition
@@ -65,7 +67,7 @@ class PoolTap:
         """Note a request, or refuse one that a replay could not make."""
         if self._unwritable:
             raise self._unwritable[0].error("The call was not made")
-        if self._sent:
+        if ids[0] in self._sent or (self._sent and "members" in orders) or "resets" in orders:
             self.note_interrupted(ids)
         if "resets" in orders:
             orders["resets"] = as_sent(Request("reset", 0, orders["resets"]))
@@ -103,10 +105,16 @@ class PoolTap:
         resets, actions = orders.get("resets"), orders.get("actions")
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
+        shown = self._array_digests(answer) if answer and resets is None else None
         for at, index in enumerate(ids):
             fault, track = faults.get(index), self._tracks[index]
-            result = None if fault or answer is None else answer.transition(at)
             try:
+                if shown and answer and not (fault or orders["phases"][at] or at in answer.finals):
+                    _, reward, terminated, truncated, info, _ = answer.unpack(at, observed=False)
+                    digests = track.view.digests_with(shown[at], info, truncated)
+                    self._write_step(track, actions[at], reward, terminated, truncated, digests)
+                    continue
+                result = None if fault or answer is None else answer.transition(at)
                 if resets is not None:
                     self._reset(index, resets[at], result, fault)
                     continue
@@ -124,37 +132,41 @@ class PoolTap:
                 self._unwritable.append(track.writer)
                 raise track.writer.error("The call ran") from error
 
+    def _array_digests(self, chunk: Chunk) -> list[str] | None:
+        """Return the digests of observations that are each one array, if that is all we need."""
+        space, (_, shape, dtype, _) = chunk.form.space, chunk.form.parts[0]
+        if self._observations or not isinstance(space, Box) or space.scalar or not shape:
+            return None
+        return row_digests(np.ndarray((len(chunk.ids), *shape), dtype, chunk.columns[0]))
+
     def _step(
         self, index: int, track: _Track, action: Any, result: Transition | None, fault: Fault | None
     ) -> None:
-        writer, field, step = track.writer, track.view.spaces.action_field, track.step + 1
-        if type(action) is not int:
-            action = as_sent(Request("step", 0, action))
-        action, call = action if field is None else {field: action}, writer.calls + 1
-        place: Any = {"call": call, "episode": track.episode, "step": step, "action": action}
         if result is None:
-            writer.append(
-                write_row(
-                    Row.model_construct(op="step", error=self._failure(index, fault), **place)
-                )
-            )
+            place = track.writer.calls + 1, track.episode, track.step + 1, _fields(track, action)
+            row: Any = dict(zip(("call", "episode", "step", "action"), place, strict=True))
+            row |= {"op": "step", "error": self._failure(index, fault)}
+            track.writer.append(write_columns(row))
             return
-        observation, info, reward, terminated, truncated = result[:5]
-        fields = track.view.fields(observation, info, truncated)
-        done, truncated = terminated or truncated, truncated and not terminated
-        outcome: Any = {
-            "reward": reward,
-            "done": done,
-            "truncated": truncated,
-            "digests": track.view.digests(fields),
-        }
-        if self._observations:
-            whole = to_data(fields, repr)
-            writer.append(
-                write_row(Row.model_construct(op="step", observation=whole, **place, **outcome))
-            )
-        else:
-            writer.append(write_step(**place, **outcome))
+        fields = track.view.fields(result.observation, result.info, result.truncated)
+        whole = to_data(fields, repr) if self._observations else None
+        self._write_step(track, action, *result[2:5], track.view.digests(fields), whole)
+
+    def _write_step(
+        self,
+        track: _Track,
+        action: Any,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        digests: dict[str, str],
+        observation: dict[str, Any] | None = None,
+    ) -> None:
+        writer, step, done = track.writer, track.step + 1, terminated or truncated
+        place = writer.calls + 1, track.episode, step, _fields(track, action)
+        writer.append(
+            write_step(*place, reward, done, done and not terminated, digests, observation)
+        )
         track.step, self.has_stepped = step, True
 
     def _reset(
@@ -165,18 +177,11 @@ class PoolTap:
             self._roster.members[index].layout.description.settings,
         )
         options = {name: one for name, one in sent.items() if name != "seed"}
-        row = Row.model_construct(
-            call=track.writer.calls + 1,
-            op="reset",
-            episode=track.episodes + 1,
-            step=0,
-            seed=sent.get("seed"),
-            options=options,
-        )
+        row: Any = {"call": track.writer.calls + 1, "episode": track.episodes + 1, "step": 0}
+        row |= {"op": "reset", "seed": sent.get("seed"), "options": options}
         if result is None:
             if track.episodes:
-                row.error = self._failure(index, fault)
-                track.writer.append(write_row(row))
+                track.writer.append(write_columns(row | {"error": self._failure(index, fault)}))
             return
         fields = track.view.fields(result.observation, result.info, False)
         found = {
@@ -186,9 +191,17 @@ class PoolTap:
             "digests": track.view.digests(fields),
             "observation": to_data(fields, repr) if self._observations else None,
         }
-        track.writer.append(write_row(row.model_copy(update=found)))
-        track.episodes, track.episode, track.step = row.episode, row.episode, 0
+        track.writer.append(write_columns(row | found))
+        track.episodes, track.episode, track.step = row["episode"], row["episode"], 0
 
-    def _failure(self, index: int, fault: Fault | None) -> Failure:
+    def _failure(self, index: int, fault: Fault | None) -> dict[str, Any]:
         assert fault is not None and fault.error is not None
-        return Failure.of(fault.error, lost=self._roster.members[index].lost is not None)
+        lost = self._roster.members[index].lost is not None
+        return Failure.of(fault.error, lost).model_dump()
+
+
+def _fields(track: _Track, action: Any) -> Any:
+    """Return the fields that a step sent."""
+    sent = action if type(action) is int else as_sent(Request("step", 0, action))
+    field = track.view.spaces.action_field
+    return sent if field is None else {field: sent}

@@ -71,13 +71,24 @@ def canonical_text(value: Any) -> str:
 
 def digest(value: Any) -> str:
     if type(value) is np.ndarray:
-        text = _array_form(value.dtype, value.shape) % _hash_of(value)
-    else:
-        text = _scalar_text(value) if type(value) in _SCALARS else canonical_text(value)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return row_digests(value[np.newaxis])[0]
+    return _scalar_digest(value) if type(value) in _SCALARS else _text_digest(value)
 
 
-_scalar_text = functools.lru_cache(maxsize=4096, typed=True)(canonical_text)
+def row_digests(batch: NDArray) -> list[str]:
+    """Return the digest of each array along a batch's first axis."""
+    form, sha256 = _array_form(batch.dtype, batch.shape[1:]), hashlib.sha256
+    data = _canonical_numbers(batch).view(np.uint8).data
+    size = len(data) // len(batch)
+    inner = [sha256(data[at * size : (at + 1) * size]).hexdigest() for at in range(len(batch))]
+    return [sha256((form % one).encode()).hexdigest()[:16] for one in inner]
+
+
+def _text_digest(value: Any) -> str:
+    return hashlib.sha256(canonical_text(value).encode()).hexdigest()[:16]
+
+
+_scalar_digest = functools.lru_cache(maxsize=4096, typed=True)(_text_digest)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,10 +113,11 @@ def _pack_array(array: NDArray) -> dict[str, Any]:
 
 
 def _summarise_array(array: NDArray) -> dict[str, Any]:
-    return {"dtype": array.dtype.name, "shape": list(array.shape), "sha256": _hash_of(array)}
+    sha256 = hashlib.sha256(_canonical_numbers(array).view(np.uint8).data).hexdigest()
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "sha256": sha256}
 
 
-def _hash_of(array: NDArray) -> str:
+def _canonical_numbers(array: NDArray) -> NDArray:
     kind, numbers = array.dtype.kind, array.ravel()
     if kind == "c":
         numbers = np.stack([numbers.real, numbers.imag], axis=1)
@@ -115,7 +127,7 @@ def _hash_of(array: NDArray) -> str:
         numbers[np.isnan(numbers)] = np.nan
     else:
         numbers = np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("<"))
-    return hashlib.sha256(numbers.data).hexdigest()
+    return numbers.ravel()
 
 
 class Unpacker:

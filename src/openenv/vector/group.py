@@ -64,27 +64,25 @@ class Group:
 
     def request(self, ids: Sequence[int], actions: Actions) -> Request:
         """Return the request that steps members, or resets those whose episode has ended."""
-        roster, orders = self._roster, {"actions": actions}
+        roster = self._roster
         if ids is self.ids:
-            phases, seeds = roster.phases[self.span], roster.next_seeds[self.span]
+            orders: dict[str, Any] = {"actions": actions, "phases": bytes(roster.phases[self.span])}
         else:
+            orders = {"actions": actions, "phases": bytes(map(roster.phases.__getitem__, ids))}
             orders["members"] = list(map(self.ids.index, ids))
-            phases = bytearray(map(roster.phases.__getitem__, ids))
-            seeds = list(map(roster.next_seeds.__getitem__, ids))
-        orders["phases"] = bytes(phases)  # type: ignore[assignment]
-        if seeds.count(None) < len(seeds):
-            goes_on = (self._members[index].layout.description.continue_options for index in ids)
+        if roster.next_seeds:
             orders["seeds"] = [
-                None if same else one for one, same in zip(seeds, goes_on, strict=True)
+                None if self._members[at].layout.goes_on else roster.next_seeds.get(at)
+                for at in ids
             ]
         if roster.observer is not None:
             roster.observer.sending(ids, orders)
         return Request("group_step", 0, orders)
 
-    def read(self, ids: Sequence[int], orders: dict[str, Any], data: Any) -> tuple[Chunk, Faults]:
-        """Return the chunk in a reply, and what is left to do for any of its members."""
+    def read(self, ids: Sequence[int], orders: dict[str, Any], data: Any, faults: Faults) -> Chunk:
+        """Return the chunk in a reply, and add to ``faults`` what is left to do for any member."""
         roster, (phases, rows, columns, notes) = self._roster, data
-        chunk, faults = Chunk(ids, self.form, rows, columns), Faults()  # type: ignore[arg-type]
+        chunk = Chunk(ids, self.form, rows, columns)  # type: ignore[arg-type]
         if self._lz4:
             for at, (*_, dtype, size) in enumerate(chunk.form.parts):
                 if dtype is not None and len(columns[at]) < size * len(ids):
@@ -99,7 +97,7 @@ class Group:
             self._read_notes(chunk, orders, notes, faults)
         if self._resets_apart or "seeds" in orders or roster.observer is not None:
             self._after_step(chunk, orders, faults)
-        return chunk, faults
+        return chunk
 
     def _read_notes(
         self, chunk: Chunk, orders: dict[str, Any], notes: dict[str, Any], faults: Faults
@@ -269,10 +267,10 @@ class Group:
     ) -> Flow[tuple[Chunk | None, Faults]]:
         roster, ids, resets, changing = self._roster, list(asked), [], []
         for index, (seed, options) in asked.items():
-            member, drawn = self._members[index], roster.next_seeds[index]
+            member, drawn = self._members[index], roster.next_seeds.get(index)
             described = member.layout.description
             goes_on = carry_on and seed is None and not options and not member.fresh
-            goes_on = goes_on and roster.phases[index] == ENDED and bool(described.continue_options)
+            goes_on = goes_on and roster.phases[index] == ENDED and member.layout.goes_on
             if seed is None and member.crashed and member.seeds is not None:
                 # A seeded run stays seeded.
                 first, used = member.seeds
@@ -296,10 +294,9 @@ class Group:
                 if given is not None and roster.restart:
                     member.seeds = given, 0
                 if "seed" in sent:
-                    chained = roster.observer or (
-                        given is None and roster.next_seeds[index] is not None
-                    )
-                    roster.next_seeds[index] = draw_seed(sent["seed"]) if chained else None
+                    chained = roster.next_seeds.pop(index, None) is not None and given is None
+                    if chained or roster.observer:
+                        roster.next_seeds[index] = draw_seed(sent["seed"])
         ran = [at for at in changing if at not in faults or _misfits(faults[at])]
         if ran and not self.host.server.batch:
             faults |= yield from self.follow_settings(ran)
@@ -327,9 +324,10 @@ class Group:
             if roster.observer is not None and "phases" in orders:
                 roster.observer.received(ids, None, faults)
             return None, faults
+        faults = Faults()
         if not host.server.plain:
-            return self.read(ids, orders, data)
-        roster.phases[ids[0]], chunk, faults = phase, Chunk.of(roster.form, {ids[0]: result}), {}
+            return self.read(ids, orders, data, faults), faults
+        roster.phases[ids[0]], chunk = phase, Chunk.of(roster.form, {ids[0]: result})
         self._after_step(chunk, orders, faults)
         return chunk, faults
 
@@ -355,6 +353,7 @@ class Group:
                 ],
                 "same_step": self._same_step and not self._resets_apart,
                 "kinds": roster.lone or self._same_step,
+                "timed_resets": not roster.lone,
                 "lz4": self._lz4,
             }
             yield from self.host.send(Request("group_layout", 0, layout))

@@ -51,6 +51,8 @@ class Layout:
         self.observation_space = to_gym(spaces.observation)
         self.action_space = to_gym(spaces.action)
         self.reader = FieldReader(spaces)
+        #: An autoreset stays within the same game, and so takes no seed.
+        self.goes_on = bool(description.continue_options)
 
     def metadata(self, render_mode: str | None) -> dict[str, Any]:
         """Return Gymnasium's metadata, or refuse a render mode that is not on offer."""
@@ -161,12 +163,21 @@ class Roster:
         self.form = Form(members[0].layout.spaces.observation)
         #: Each member's phase, as one byte.
         self.phases = bytearray([NEW]) * len(members)
-        #: The chunk that holds what the trainer last saw of each member.
-        self.seen: list[Chunk | None] = [None] * len(members)
+        self._seen: list[Chunk | None] = [None] * len(members)
+        #: The chunks of a step of everyone, which `seen` has yet to take in.
+        self.unfiled: Sequence[Chunk] = ()
         #: The seed of each member's next reset that has none, as a recording draws them.
-        self.next_seeds: list[int | None] = [None] * len(members)
+        self.next_seeds: dict[int, int] = {}
         self.observer: Observer | None = None
         self._changes_left = _MAX_FORMS
+
+    @property
+    def seen(self) -> list[Chunk | None]:
+        """The chunk that holds what the trainer last saw of each member."""
+        for chunk in self.unfiled:
+            fill(self._seen, chunk.ids, chunk)
+        self.unfiled = ()
+        return self._seen
 
     def copy(self) -> Roster:
         """Return a roster that goes on from here by itself, and that nothing observes."""
@@ -174,7 +185,8 @@ class Roster:
         twin.members = [
             dataclasses.replace(one, assigned=dict(one.assigned)) for one in self.members
         ]
-        twin.phases, twin.seen, twin.observer = self.phases.copy(), self.seen.copy(), None
+        twin.phases, twin._seen, twin.observer = self.phases.copy(), self.seen.copy(), None  # noqa: SLF001
+        twin.unfiled = ()
         twin.next_seeds = self.next_seeds.copy()
         return twin
 
@@ -201,3 +213,12 @@ class Roster:
         latest, name = self.latest(indices), self.members[0].layout.spaces.action_mask_field
         masks = [one.mask for one in latest.transitions(observed=False)]
         return np.asarray(latest.observations()[name] if masks[0] is None else masks, bool)
+
+
+def fill(items: Any, ids: Sequence[int], value: Any) -> None:
+    """Set these members' items."""
+    if type(ids) is range:
+        items[ids.start : ids.stop : ids.step] = [value] * len(ids)
+    else:
+        for index in ids:
+            items[index] = value

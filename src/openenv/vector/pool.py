@@ -8,7 +8,6 @@ import copy
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 from openenv.core.client import short_path
@@ -19,12 +18,12 @@ from openenv.core.client_flows import ClientFlows
 from openenv.core.env.action_batches import ActionChecker, Actions
 from openenv.core.protocol.messages import Request
 from openenv.core.protocol.rows import ENDED, FAILED, RUNNING
-from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, Unsupported
-from openenv.vector.group import Group, Outcomes
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
+from openenv.vector.group import Faults, Group, Outcomes
 from openenv.vector.hosting import Server
-from openenv.vector.member import REFUSALS, AutoresetMode, Options, ResetNeeded, Roster
+from openenv.vector.member import REFUSALS, AutoresetMode, Options, ResetNeeded, Roster, fill
 from openenv.vector.overlapping import close_all, named, run_all
-from openenv.vector.results import Failure, Results, order_of
+from openenv.vector.results import Chunk, Failure, Form, Results, order_of
 
 T = TypeVar("T")
 #: Turns results into what the trainer gets. Ctrl-C in it drops them.
@@ -32,7 +31,6 @@ Presenter: TypeAlias = Callable[[Results], T]
 #: The members that a group's flow is about, and that flow.
 _Call: TypeAlias = tuple[Sequence[int], Flow[Outcomes]]
 
-_READY, _FORM = attrgetter("ready"), attrgetter("form")
 #: How long `close` lets another thread's call run before ending the sessions under it.
 _CLOSE_GRACE_SECONDS = 5.0
 
@@ -69,6 +67,9 @@ class Pool:
         #: For each group, the call that is under way and those that wait for it.
         self._calls = [collections.deque[_Call]() for _ in groups]
         self._arrived: Outcomes = []
+        #: The form under which every group is known to be ready, and their connections.
+        self._steady: Form | None = None
+        self._connections: list[Any] = []
         self._lock = threading.RLock()
         #: The process that the sessions belong to, or 0 once they are closed.
         self._pid = os.getpid()
@@ -78,7 +79,7 @@ class Pool:
         """The number of members that are owed."""
         return self._owed.count(1)
 
-    def step(self, actions: Any, present: Presenter[T]) -> T:
+    def step(self, actions: Any, present: Presenter[T], checked: bool = False) -> T:
         """Step everyone, and return what ``present`` makes of the results.
 
         ``actions`` is a list, or an array whose first axis runs over the members.
@@ -89,39 +90,48 @@ class Pool:
         handed: Sequence[int] = ()
         try:
             with self._lock:
-                fields, bare = self._check(everyone, actions)
-                connections = list(map(_READY, groups))
-                if None in connections or set(map(_FORM, groups)) != {roster.form}:
+                fields, bare = (actions, True) if checked else self._check(everyone, actions)
+                handed, form = everyone, roster.form
+                if self._steady is not form and not self._is_steady():
                     self._start_steps(everyone, fields)
-                    handed = everyone
                     return self._collect(everyone, present)
-                requests = []
+                connections, requests, ticket = self._connections, [], Ticket()
                 for group in groups:
                     requests.append(group.request(group.ids, fields[group.span]))
-                handed, ticket, form = everyone, Ticket(), roster.form
                 try:
                     replies = short_path.exchange(connections, requests, ticket, bare)
-                    answers, chunks = [], []
-                    for group, request, reply in zip(groups, requests, replies, strict=False):
-                        answers.append(answer := group.read(group.ids, request.data, reply.data))
-                        if not answer[1]:
-                            chunks.append(answer[0])
-                    if len(chunks) < len(groups):
-                        self._carry_on(requests, answers)
+                    chunks: list[Chunk] = []
+                    faults: Faults = {}
+                    for group, request, reply in zip(groups, requests, replies):  # noqa: B905
+                        chunks.append(group.read(group.ids, request.data, reply.data, faults))
+                    if usual := len(chunks) == len(groups) and not faults:
+                        roster.unfiled = chunks
+                    else:
+                        self._carry_on(requests, chunks, faults)
                 except BaseException:
                     self._abandon(handed)
                     short_path.abandon(connections, requests, ticket)
                     raise
-                if len(chunks) < len(groups):
-                    return self._collect(everyone, present)
-                for group, chunk in zip(groups, chunks, strict=True):
-                    roster.seen[group.span] = [chunk] * len(chunk.ids)
-                return present(Results(form, chunks, len(everyone), self._order))
+                if usual:
+                    return present(Results(form, chunks, len(everyone), self._order))
+                return self._collect(everyone, present)
         except OpenEnvError:
             raise
         except BaseException:
             self._abandon(handed)
             raise
+
+    def autoreset_lone(self, present: Presenter[T]) -> T | None:
+        """Start the next episode of ``make`` as a step would, or return None if that cannot be."""
+        with self._lock:
+            if self.roster.phases[0] != ENDED or self._pid != os.getpid() or not self._is_steady():
+                return None
+            try:
+                return self.step([None], present, checked=True)
+            except (SessionLost, StepTimeout) as error:
+                if error.details.get("during_call") or self.roster.members[0].lost is None:
+                    raise
+                return None  # It had ended earlier, so an ordinary reset starts afresh.
 
     def send(self, indices: Sequence[int], actions: Any) -> None:
         """Send one action to each of these members. If any is refused here, none is sent."""
@@ -247,6 +257,7 @@ class Pool:
         handed: list[int] = []
         try:
             with self._lock:
+                self._steady = None
                 yield handed
         except OpenEnvError:
             raise
@@ -254,11 +265,18 @@ class Pool:
             self._abandon(handed)
             raise
 
+    def _is_steady(self) -> bool:
+        """Whether a step needs nothing but its requests. That holds until other code has run."""
+        form = self.roster.form
+        if all(group.ready and group.form is form for group in self.groups):
+            self._steady, self._connections = form, [group.ready for group in self.groups]
+        return self._steady is form
+
     def _check_process(self, resetting: bool = False) -> None:
         """After ``os.fork``, leave the sessions to the parent, whose replies we would steal."""
         if not self._pid:
             raise InvalidRequest("This environment has been closed.")
-        self._pid, self._lock = os.getpid(), threading.RLock()
+        self._pid, self._lock, self._steady = os.getpid(), threading.RLock(), None
         self._abandon(self.everyone)
         why = "These sessions belong to the process that this one was forked from. Call reset."
         for group in self.groups:
@@ -305,13 +323,14 @@ class Pool:
             own = [fields[at] for at in rows] if isinstance(fields, list) else fields[rows]
             self._start(place, ids, self.groups[place].step(ids, own))
 
-    def _carry_on(self, requests: Sequence[Request], answers: Sequence[Any]) -> None:
+    def _carry_on(self, requests: list[Request], chunks: list[Chunk], faults: Faults) -> None:
         """Go on with the general code, from wherever the short path left each group."""
-        for place, (group, request) in enumerate(zip(self.groups, requests, strict=True)):
-            read = place < len(answers)
-            self._start(
-                place, group.ids, group.mend(*answers[place]) if read else group.resume(request)
-            )
+        for place, group in enumerate(self.groups):
+            if place < len(chunks):
+                own = {index: one for index, one in faults.items() if index in group.ids}
+                self._start(place, group.ids, group.mend(chunks[place], own))
+            else:
+                self._start(place, group.ids, group.resume(requests[place]))
 
     def _by_group(
         self, indices: Sequence[int], whole_batches: bool
@@ -345,7 +364,8 @@ class Pool:
             self._owed[:] = bytes(len(self._owed))
 
     def _start(self, place: int, ids: Sequence[int], flow: Flow[Outcomes]) -> None:
-        _fill(self._owed, ids, 1)
+        self._steady = None
+        fill(self._owed, ids, 1)
         self._calls[place].append((ids, flow))
         if len(self._calls[place]) == 1:
             self._batch.start(place, flow)
@@ -389,7 +409,7 @@ class Pool:
                 )
         self._arrived = kept
         for one in taken:
-            _fill(self._owed, one.ids, 0)
+            fill(self._owed, one.ids, 0)
         return taken
 
     def _collect(self, indices: Sequence[int], present: Presenter[T]) -> T:
@@ -409,13 +429,5 @@ class Pool:
             self.raise_any(failures)
         chunks: Any = self._take_arrived(wanted)
         for chunk in chunks:
-            _fill(self.roster.seen, chunk.ids, chunk)
+            fill(self.roster.seen, chunk.ids, chunk)
         return present(Results.of(self.roster.form, chunks))
-
-
-def _fill(items: Any, ids: Sequence[int], value: Any) -> None:
-    if type(ids) is range:
-        items[ids.start : ids.stop : ids.step] = [value] * len(ids)
-    else:
-        for index in ids:
-            items[index] = value

@@ -60,6 +60,7 @@ class Form:
     def __init__(self, space: spaces.Space, cells: Sequence[Cell] = ()) -> None:
         self.space, self.format, self.leaves = space, RowFormat(cells), columns.leaves(space)
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self.boxed = isinstance(space, spaces.Box)
         #: Each leaf, with the shape, dtype and bytes of a member's item. A list has no dtype.
         self.parts: list[tuple[spaces.Space, Any, Any, int]] = []
         for leaf in self.leaves:
@@ -142,25 +143,29 @@ class Chunk(msgspec.Struct, eq=False):
         """Return, by row, the ``info`` that is not in ``rows``."""
         return split_info(self.batch[0], len(self.ids)) if self.batch else self.infos
 
-    def transition(self, at: int, observed: bool = True) -> Transition:
-        """Return one row's transition, with a new observation if it is to be ``observed``."""
-        form, observation, mask = self.form, None, None
+    def unpack(self, at: int, observed: bool = True) -> tuple[Any, float, bool, bool, Info, Any]:
+        """Return a row's five values and its mask, with a new observation if it is ``observed``."""
+        form, observation = self.form, None
         row = form.format.packer.unpack_from(self.rows, at * form.format.packer.size)
         info = form.format.info(row[3:]) if len(row) > 3 else {}
         if self.noted:
             info.update(self.other_infos().get(at, ()))
-        if info:
-            mask = info.pop(MASK, None)
         if observed:
             cells = []
-            for (_, shape, dtype, size), column in zip(form.parts, self.columns, strict=True):
+            for (_, shape, dtype, size), column in zip(form.parts, self.columns):  # noqa: B905
                 if dtype is None:
                     cells.append(column[at])
                 else:
                     own = bytearray(column[at * size : (at + 1) * size])
                     cells.append(np.ndarray(shape, dtype, own))
-            observation = form.observation(cells, self.kinds.get(at))
-        return Transition(observation, info, row[0], row[1], row[2], self.finals.get(at), mask)
+            observation = cells[0] if form.boxed else form.observation(cells, self.kinds.get(at))
+        return observation, row[0], row[1], row[2], info, info.pop(MASK, None)
+
+    def transition(self, at: int, observed: bool = True) -> Transition:
+        """Return the same as a transition."""
+        observation, reward, terminated, truncated, info, mask = self.unpack(at, observed)
+        final = self.finals.get(at)
+        return Transition(observation, info, reward, terminated, truncated, final, mask)
 
     def transitions(self, observed: bool = True) -> Iterator[tuple[int, Transition]]:
         """Yield each member's number and transition."""
@@ -197,7 +202,8 @@ class Results(msgspec.Struct):
 
     def observations(self) -> Any:
         """Return the batch of observations in new arrays, which no later step touches."""
-        form, order, joined = self.form, self.order, list[Any]()
+        form, order = self.form, self.order
+        joined: list[Any] = []
         each = zip(*map(_COLUMNS, self.chunks), strict=True) if self.count else itertools.repeat(())
         for (leaf, shape, dtype, _), pieces in zip(form.parts, each, strict=False):
             if dtype is not None:

@@ -92,7 +92,7 @@ def save(pool: Pool, generator: np.random.Generator | None, seed: int | None) ->
                 crashed=one.crashed,
                 seeds=one.seeds,
                 assigned=to_data(one.assigned, repr),
-                next_seed=roster.next_seeds[index],
+                next_seed=roster.next_seeds.get(index),
                 checkpoint=taken.get(index),
             )
             if chunk and not roster.lone:
@@ -159,7 +159,10 @@ def _take_up(roster: Roster, index: int, saved: SavedMember) -> None:
     member, form = roster.members[index], roster.form
     member.fresh, member.given, member.crashed = saved.fresh, saved.given, saved.crashed
     member.seeds, member.assigned = saved.seeds, with_scalars(saved.assigned)
-    roster.next_seeds[index], roster.seen[index] = saved.next_seed, None
+    roster.seen[index] = None
+    roster.next_seeds.pop(index, None)
+    if saved.next_seed is not None:
+        roster.next_seeds[index] = saved.next_seed
     mask = next((np.asarray(one, bool) for one in saved.mask.values()), None)
     if saved.latest is not None:
         mask = mask if member.layout.reader.sends_mask else None

@@ -40,9 +40,10 @@ def exchange(
         ticket: With which the connections' locks are taken.
         bare: The requests hold only lists and dicts of scalars and arrays.
     """
-    pid, replies = os.getpid(), list[Reply]()
+    pid = os.getpid()
+    replies: list[Reply] = []
     begun: list[tuple[Connection, BinarySession, WebSocketLink]] = []
-    for connection, request in zip(connections, requests, strict=True):
+    for connection, request in zip(connections, requests):  # noqa: B905
         if connection.pid != pid or not connection.lock.try_acquire(ticket):
             return replies
         connection.begun = request, ticket
@@ -86,7 +87,7 @@ def exchange(
 
     # Only the main thread stays awake: several would fight over the GIL.
     awake = len(begun) == 1 and ticket.thread == _MAIN_THREAD
-    for (connection, session, link), request in zip(begun, requests, strict=True):
+    for (connection, session, link), request in zip(begun, requests):  # noqa: B905
         data: bytes | bytearray
         try:
             if awake:

@@ -14,6 +14,7 @@ Actions: TypeAlias = NDArray | list[Any]
 
 #: Up to this many numbers are checked and sent more quickly as a list.
 _FEW = 256
+_INTEGERS = (int, np.int64)
 
 
 class ActionChecker:
@@ -38,6 +39,10 @@ class ActionChecker:
 
     def checked(self, actions: Any, count: int) -> Actions | None:
         """Return a copy of ``count`` valid actions, or None if each must be checked on its own."""
+        if type(actions) is list and self._kind is spaces.Discrete and len(actions) == count == 1:
+            one = actions[0]  # That of `make`.
+            fits = type(one) in _INTEGERS and self._range[0] <= one <= self._range[1]
+            return [int(one)] if fits else None
         if self._shape is None or type(actions) is not np.ndarray:
             return None
         if actions.shape != (count, *self._shape) or not count:

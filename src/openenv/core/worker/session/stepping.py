@@ -52,6 +52,7 @@ class Layout(msgspec.Struct):
     cells: list[Cell] = []
     same_step: bool = False
     kinds: bool = False
+    timed_resets: bool = True
     lz4: bool = False
 
 
@@ -232,14 +233,16 @@ class Members:
         started, same_step = self._host.clock.step_started, self._layout.same_step
         pack, rows = self._format.pack, []
         bare = None if self._format.cells else self._format.packer.pack
-        steppers = self._chosen(orders)
+        steppers = self._steppers if orders.members is None else self._chosen(orders)
         for at, member in enumerate(steppers):
-            started()
             reward, terminated, truncated, op = 0.0, False, False, "step"
             try:
                 if resetting := phases[at] == ENDED:
                     op = "reset"
+                    if self._layout.timed_resets:
+                        started()
                 else:
+                    started()
                     action = actions[at]
                     if (plain := member.plain_actions) is not None:
                         if type(action) is not int or action not in plain:
