@@ -14,9 +14,12 @@ from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
 from openenv.bridges.pettingzoo_import import pettingzoo
 from openenv.core.client_flows import ClientHolder
+from openenv.core.connecting import add_provider
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.agents import AgentObservation, Agents, AgentSpaces, MultiAgentAction
 from openenv.core.env.agents import MultiAgentObservation as Result
 from openenv.core.env.environment import Environment
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.errors import InvalidRequest, Unsupported
 
 __all__ = ["AECEnv", "ParallelEnv", "make_aec", "make_parallel"]
@@ -298,6 +301,9 @@ def make_aec(
     target: str | os.PathLike[str],
     *,
     render_mode: str | None = None,
+    python: Python = None,
+    requires: Requires = None,
+    provider: Provider | str | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedAECEnv:
@@ -306,6 +312,9 @@ def make_aec(
     Args:
         target: ``pettingzoo:MODULE``, ``openspiel:GAME``, or any target that describes agents.
         render_mode: ``"rgb_array"``, if the environment can draw.
+        python: As for ``openenv.make``.
+        requires: As for ``openenv.make``.
+        provider: As for ``openenv.make_vec``.
         client_options: As for ``openenv.make``.
         **settings: Reset options that hold for every episode, such as the game's arguments.
 
@@ -313,6 +322,8 @@ def make_aec(
         InvalidRequest: The target is unknown, or a setting is refused or is a seed.
         Unsupported: It describes no agents, or the render mode is not on offer.
     """
+    target = with_python(target, python, requires)
+    client_options = add_provider(provider, [target], client_options, settings)
     return _adapt(ServedAECEnv, AgentSession(target, False, settings, client_options), render_mode)
 
 
@@ -320,6 +331,9 @@ def make_parallel(
     target: str | os.PathLike[str],
     *,
     render_mode: str | None = None,
+    python: Python = None,
+    requires: Requires = None,
+    provider: Provider | str | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedParallelEnv:
@@ -327,5 +341,7 @@ def make_parallel(
 
     It takes and raises the same as ``make_aec``, and is ``Unsupported`` if the agents take turns.
     """
+    target = with_python(target, python, requires)
+    client_options = add_provider(provider, [target], client_options, settings)
     session = AgentSession(target, True, settings, client_options)
     return _adapt(ServedParallelEnv, session, render_mode)

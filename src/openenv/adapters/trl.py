@@ -7,7 +7,7 @@ import functools
 import itertools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,8 +24,10 @@ from openenv.adapters.model_tools import (
 from openenv.adapters.trl_tools import tool_method
 from openenv.core._util.awaiting import run_through
 from openenv.core.client_types import StepResult
-from openenv.core.connecting import connect
+from openenv.core.connecting import add_provider, connect
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.agents import Agents
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.core.seats import Table, choose_seat
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest
@@ -52,6 +54,7 @@ class _Arguments:
     max_refusals: int
     seat: str | None
     others: Who | None
+    client_options: Mapping[str, Any]
 
 
 class _Source:
@@ -61,7 +64,11 @@ class _Source:
         self.given = given
         #: It holds no session, only the server.
         self.root = connect(
-            given.target, env_vars=given.env_vars, token=given.token, arrays=False
+            given.target,
+            env_vars=given.env_vars,
+            token=given.token,
+            arrays=False,
+            **given.client_options,
         ).sync()
         try:
             self.description = self.root.describe()
@@ -290,6 +297,9 @@ def environment_factory(
     text: Callable[[StepResult[dict[str, Any]]], str] = as_text,
     token: str | None = None,
     env_vars: dict[str, str] | None = None,
+    python: Python = None,
+    requires: Requires = None,
+    provider: Provider | str | None = None,
     reward_on_timeout: float | None = None,
     reward_on_error: float | None = None,
     reward_on_forfeit: float | None = None,
@@ -309,6 +319,9 @@ def environment_factory(
         text: Turns each result into what the model reads.
         token: The server's bearer token.
         env_vars: Variables for a server that is started.
+        python: As for ``openenv.make``.
+        requires: As for ``openenv.make``.
+        provider: As for ``openenv.make_vec``.
         reward_on_timeout: The reward of a rollout whose step times out. With None, ``get_reward``
             raises the error.
         reward_on_error: Ends a rollout with this reward when the environment raises an exception.
@@ -325,7 +338,9 @@ def environment_factory(
     if max_refusals < 1:
         raise InvalidRequest("max_refusals must be 1 or more.")
     rewards = reward_on_timeout, reward_on_error, reward_on_forfeit
+    target = with_python(target, python, requires)
+    options = add_provider(provider, [target], None, settings) or {}
     given = _Arguments(
-        target, text, token, env_vars, settings, *rewards, max_refusals, seat, others
+        target, text, token, env_vars, settings, *rewards, max_refusals, seat, others, options
     )
     return _factory(_Source(given))

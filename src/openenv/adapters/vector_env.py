@@ -11,10 +11,12 @@ import numpy as np
 from openenv._hints import unknown_name
 from openenv.adapters.gym_env import plain_seed, render
 from openenv.bridges.gym_import import gymnasium
+from openenv.core.connecting import add_provider
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env import columns
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.spaces import Spaces
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.errors import InvalidRequest
 from openenv.vector import attributes, saving
 from openenv.vector.batching import join_some_infos
@@ -243,6 +245,8 @@ def make_vec(
     render_mode: str | None = None,
     wrappers: Wrappers = (),
     spaces: Spaces | None = None,
+    python: Python = None,
+    requires: Requires = None,
     provider: Provider | str | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -263,6 +267,8 @@ def make_vec(
         render_mode: As for ``openenv.make``.
         wrappers: As for ``openenv.make``.
         spaces: As for ``openenv.make``.
+        python: As for ``openenv.make``.
+        requires: As for ``openenv.make``.
         provider: What starts the target's servers, such as a ``SlurmProvider``. The members are
             spread over its replicas, and closing the vector stops them. Text is no provider, but
             the environment's own setting of that name.
@@ -277,12 +283,8 @@ def make_vec(
     )
     if not targets:
         raise InvalidRequest("The list of targets is empty.")
-    if isinstance(provider, str):
-        settings["provider"] = provider
-    elif provider is not None:
-        if len(targets) > 1 or "://" in str(targets[0]):
-            raise InvalidRequest("A provider starts one target, not a URL. Give it replicas=.")
-        client_options = {**(client_options or {}), "provider": provider}
+    targets = [with_python(one, python, requires) for one in targets]
+    client_options = add_provider(provider, targets, client_options, settings)
     count = len(member_settings or targets) if num_envs is None else num_envs
     if not hasattr(count, "__index__") or count < 1:
         raise InvalidRequest(f"num_envs must be a whole number, 1 or more, not {count!r}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from openenv._hints import unknown_name
 from openenv.adapters.endings import MAX_REFUSALS
-from openenv.cli.arguments import count, number
+from openenv.cli.arguments import count, number, target_of
 from openenv.core._util.assignments import parse_assignments
 from openenv.core.containers import runtime
 from openenv.core.containers.runtime.base import Provider
@@ -153,7 +153,7 @@ def run(args: argparse.Namespace) -> int:
     """Run ``openenv eval``. The exit status is 1 if a rollout ended in an error."""
     player, others = _players(args)
     summary = evaluate(
-        args.target[0] if len(args.target) == 1 else args.target,
+        target_of(args, args.target[0] if len(args.target) == 1 else args.target),
         args.out,
         player,
         seat=args.seat,

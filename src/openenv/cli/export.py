@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from openenv.cli.arguments import number
+from openenv.cli.arguments import add_python, number, target_of
 from openenv.errors import InvalidRequest
 from openenv.evaluation import exporting
 
@@ -47,11 +47,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--target", help="for minari: what to replay on; by default what the recording names")
     add("--ignore", action="append", metavar="FIELD", help="for minari: do not compare this field")
     add("--token", help="for minari: the token of the server at a URL (or set OPENENV_TOKEN)")
+    add_python(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv export`` and return its exit status."""
     source, out = Path(args.directory).expanduser(), Path(args.out).expanduser()
+    args.target = target_of(args, args.target)
     write, item, replays = FORMATS[args.format]
     given = {name: one for name in ("target", "ignore", "token") if (one := getattr(args, name))}
     if given and not replays:

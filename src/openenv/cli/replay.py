@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from openenv.recording import ReplayReport
 
+from openenv.cli.arguments import add_python, target_of
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``openenv replay``."""
@@ -21,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--video", metavar="FILE", help="write a .gif or .mp4 of the replay")
     add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
     add("--json", action="store_true", help="print one JSON object")
+    add_python(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,7 +31,11 @@ def run(args: argparse.Namespace) -> int:
     from openenv.recording import replay
 
     report = replay(
-        args.directory, args.target, ignore=args.ignore, video=args.video, token=args.token
+        args.directory,
+        target_of(args, args.target),
+        ignore=args.ignore,
+        video=args.video,
+        token=args.token,
     )
     if args.json:
         print(json.dumps({"matches": report.matches, **dataclasses.asdict(report)}))

@@ -11,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from openenv.cli.arguments import count
+from openenv.cli.arguments import add_python, count, target_of
 from openenv.core._util.assignments import parse_assignments
 from openenv.core._util.seeds import draw_seed
 from openenv.core.client.stream import shown_target
@@ -44,10 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--video", metavar="FILE", help="write a .gif or .mp4 of the episodes")
     add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
     add("--json", action="store_true", help="print one JSON object")
+    add_python(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv run`` and return its exit status."""
+    args.target = target_of(args, args.target)
     options = parse_assignments(args.set)
     policy = load_policy(args.policy) if args.policy else None
     seed = options.pop("seed", None) if args.seed is None else args.seed

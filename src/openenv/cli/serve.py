@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 
+from openenv.cli.arguments import add_python, target_of
 from openenv.core.env_server.config import add_flags, read_flags
 from openenv.core.loading.targets import load_app
 
@@ -17,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE or openspiel:GAME",
     )
     add_flags(parser)
+    add_python(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,6 +31,6 @@ def run(args: argparse.Namespace) -> int:
     gc.freeze()
     gc.enable()
     with early_fork.after_import():
-        served = load_app(args.target)
+        served = load_app(target_of(args, args.target))
     run_server(served, flags)
     return 0

@@ -11,6 +11,7 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from openenv.cli.arguments import add_python, target_of
 from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=_positive(float), default=30, metavar="S", help="for each call")
     add("--lenient", action="store_true", help="only warn of what OpenEnv does not require")
     add("--json", action="store_true", help="print one JSON object")
+    add_python(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -58,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
         target = args.target or "."
     else:
         target = args.url if "://" in args.url else f"http://{args.url}"
+    target = target_of(args, target)
     options = parse_assignments(args.set)
     for name in options.keys() & {"seed", "episode_id"}:
         raise InvalidRequest(f"The checks choose their own {name}. Leave it out of --set.")

@@ -3,11 +3,30 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openenv.core.client.pending import finish
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.loading.targets import find_folder, is_reference
+from openenv.errors import InvalidRequest
+
+
+def add_provider(
+    provider: Provider | str | None,
+    targets: Sequence[object],
+    client_options: Mapping[str, Any] | None,
+    settings: dict[str, Any],
+) -> Mapping[str, Any] | None:
+    """Return the client's keywords with a provider. Text is none, and goes into ``settings``."""
+    if isinstance(provider, str):
+        settings["provider"] = provider
+    elif provider is not None:
+        if len(targets) > 1 or "://" in str(targets[0]):
+            raise InvalidRequest("A provider starts one target, not a URL. Give it replicas=.")
+        return {**(client_options or {}), "provider": provider}
+    return client_options
 
 
 def connect(

@@ -36,6 +36,7 @@ from openenv.core.client_types import StepResult
 from openenv.core.containers.runtime.base import Provider, is_direct
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.validation import read_reply
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.core.protocol.dumping import dump_action
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.sync_client import SyncEnvClient
@@ -166,14 +167,22 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     @classmethod
     def local(
-        cls, target: str | os.PathLike[str] | None = None, **options: Any
+        cls,
+        target: str | os.PathLike[str] | None = None,
+        *,
+        python: Python = None,
+        requires: Requires = None,
+        **options: Any,
     ) -> PendingClient[Self]:
         """Start a private server process, and return a client whose closing stops it.
 
         Args:
             target: The environment to serve. It defaults to the client's own.
+            python: As for ``openenv.make``.
+            requires: As for ``openenv.make``.
             **options: As for ``from_docker_image``.
         """
+        target = with_python(target, python, requires)
         if options.get("provider") is None:
             from openenv.core.containers.runtime.local_process import LocalProcessProvider
 

@@ -23,6 +23,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from openenv.core.loading.own_python import split_python
 from openenv.core.loading.targets import find_folder, is_reference, is_remote
 
 #: A digest for each file, function or library, by a name that holds on any machine.
@@ -90,7 +91,7 @@ def _of_target(target: object) -> Digests:
                 if module.partition(".")[0] != folder.name:
                     _add_module(digests, module, outside=folder)
         return digests
-    prefix, _, rest = name.partition(":")
+    prefix, _, rest = split_python(name)[0].partition(":")
     if prefix in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             digests[f"version of {_LIBRARIES[prefix]}"] = importlib.metadata.version(

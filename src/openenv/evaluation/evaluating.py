@@ -24,6 +24,7 @@ from openenv.core.connecting import connect
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.core.protocol.plain import to_plain
 from openenv.errors import InvalidRequest
 from openenv.evaluation import folder
@@ -66,6 +67,8 @@ def evaluate(
     keep_state: bool = False,
     token: str | None = None,
     env_vars: Mapping[str, str] | None = None,
+    python: Python = None,
+    requires: Requires = None,
     provider: Provider | None = None,
 ) -> dict[str, Any]:
     """Play every task several times, and write the rollouts, a summary and a report.
@@ -98,6 +101,8 @@ def evaluate(
         keep_state: Put each rollout's last ``state()`` in its row.
         token: The server's bearer token.
         env_vars: Variables for a server that is started.
+        python: As for ``openenv.make``.
+        requires: As for ``openenv.make``.
         provider: What starts the target's servers, such as a ``SlurmProvider``. They are stopped
             at the end. A run may be resumed under another provider.
 
@@ -108,6 +113,7 @@ def evaluate(
         InvalidRequest: An argument or a task is malformed, or ``out`` holds other settings.
         OpenEnvError: No further rollout could succeed. Those that finished are kept.
     """
+    target = with_python(target, python, requires)
     model = player if isinstance(player, Model) else None
     policy = load_policy(player) if isinstance(player, str) else player
     waits = model or isinstance(others, Model) or str(others).startswith("model:")

@@ -15,15 +15,18 @@ from pathlib import Path
 from typing import Any
 
 from openenv._hints import unknown_name
+from openenv.core.loading.builds import interpreter_of
 from openenv.core.loading.folder_imports import load_folder
 from openenv.core.loading.manifest import MANIFEST_NAME, OBJECT_NAME, load_manifest
+from openenv.core.loading.own_python import split_python
 from openenv.errors import InvalidRequest, OpenEnvError
 
 #: How the path of each file of the ``openenv`` package begins.
 PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
-#: Targets of the form ``prefix:argument``, and the function that builds the app for each.
 #: The target of a private server, whose environment comes from its parent on standard input.
 PIPED_TARGET = "gym:<stdin>"
+#: Targets of the form ``prefix:argument``, and the function that builds the app for each. One
+#: that is in ``HOSTED`` also gets the target's own Python, if it names one.
 _APP_BUILDERS = {
     "gym": "openenv.bridges.gym_server:create_gym_app",
     "gym-vector": "openenv.bridges.gym_vector_server:create_gym_vector_app",
@@ -99,11 +102,15 @@ def is_remote(target: str) -> bool:
     return "://" in target or target.startswith("docker:")
 
 
+def is_bridge(target: str) -> bool:
+    """Whether a target names another library's environment, as ``gym:ID`` does."""
+    prefix, colon, _ = target.partition(":")
+    return bool(colon) and prefix in _APP_BUILDERS and not _has_manifest(target)
+
+
 def is_reference(target: str) -> bool:
     """Whether a target is ``module:app`` or ``gym:ID``, rather than a folder or a name."""
-    prefix, colon, _ = target.partition(":")
-    looks_like_one = OBJECT_NAME.fullmatch(target) or (colon and prefix in _APP_BUILDERS)
-    return bool(looks_like_one) and not _has_manifest(target)
+    return is_bridge(target) or (bool(OBJECT_NAME.fullmatch(target)) and not _has_manifest(target))
 
 
 def _import_failure(what: object, error: BaseException) -> InvalidRequest:
@@ -181,7 +188,8 @@ def load_app(target: str, piped: bytes = b"") -> Any:
     """
     if is_remote(target):
         raise InvalidRequest(f"{target!r} is served elsewhere. Name a folder or an installed name.")
-    prefix, _, argument = target.partition(":")
+    bare, own = split_python(target)
+    prefix, _, argument = bare.partition(":")
     defaults = {}
     if target == PIPED_TARGET:
         piped = piped or _read_from_parent()
@@ -192,6 +200,9 @@ def load_app(target: str, piped: bytes = b"") -> Any:
         defaults["port"] = load_manifest(folder).port
     elif prefix not in _APP_BUILDERS:
         app = import_object(target)
+    elif argument and own:
+        interpreter_of(own)  # Now, so that no session has to wait for the build.
+        app = import_object(_APP_BUILDERS[prefix])(argument, own)
     elif argument:
         app = import_object(_APP_BUILDERS[prefix])(argument)
     else:

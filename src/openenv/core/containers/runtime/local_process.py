@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from openenv.core.containers.runtime._process import ProcessProvider
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import split_python
 
 
 class LocalProcessProvider(ProcessProvider):
@@ -23,6 +25,8 @@ class LocalProcessProvider(ProcessProvider):
     _engine = "This machine"
 
     def _create(self, subject: str, **_: Any) -> None:
+        if own := split_python(subject)[1]:
+            interpreter_of(own)  # Here, where its progress shows.
         self._spawn(subject)
 
 
