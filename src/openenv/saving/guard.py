@@ -56,7 +56,10 @@ def objection(
     """Return what in a state a client may not set, with the name that would allow it."""
     nodes, program = state["nodes"], shared.program
     variables = [(name, one[0]) for _, name, one in state["variables"] if one]
-    whole = [*nodes, *(["object", None, None, [], {name: one}] for name, one in variables)]
+    whole: list[Any] = [
+        *nodes,
+        *(["object", None, None, [], {name: one}] for name, one in variables),
+    ]
     for node in whole:
         held = [*node[ITEMS], *(node[ATTRIBUTES] or {}).values()]
         if not _ITEMS.issuperset(map(type, held)) and (node[TAG], node[DETAIL]) != (
