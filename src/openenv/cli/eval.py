@@ -9,7 +9,7 @@ from pathlib import Path
 
 from openenv._hints import unknown_name
 from openenv.adapters.endings import MAX_REFUSALS
-from openenv.cli.arguments import count, number, target_of
+from openenv.cli.arguments import add_python, count, number, target_of
 from openenv.core._util.assignments import parse_assignments
 from openenv.core.containers import runtime
 from openenv.core.containers.runtime.base import Provider
@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of ``openenv eval``."""
     add = parser.add_argument
     add("target", nargs="+", help="as for `openenv run`, or the URLs of several replicas")
+    add_python(parser)
     add("--out", required=True, metavar="DIR", help="the evaluation's folder")
     add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
     add("--json", action="store_true", help="print the summary as one JSON object")
