@@ -104,11 +104,19 @@ export default function mount(root, env) {
       lastMove: observation.opponent_move ?? observation.agent_move,
       checked: observation.is_check && (turn === "white" ? "K" : "k"),
     });
+    showVerdict({ observation, done });
+  }
+
+  function showVerdict({ observation, done }) {
+    const turn = turnOf(observation.fen);
     verdict.className = done ? "over" : observation.error ? "refused" : "";
     verdict.textContent = done
       ? `${RESULTS[observation.result] ?? "Stopped"} ${ENDINGS[observation.termination]}`
       : (observation.error ??
         `${capitalised(turn)} to move${observation.is_check ? ", in check" : ""}`);
+    // A loaded game may have ended off the board, as by resignation.
+    const ending = state?.fen === observation.fen && RESULTS[headersOf(state.pgn).Result];
+    if (ending && !done && !observation.error) verdict.prepend(`${ending}, says the PGN. `);
   }
 
   function showPlayers() {
@@ -158,9 +166,7 @@ export default function mount(root, env) {
       // Only now, so that the page never shows parts of two games.
       showPosition(result);
       if (state.agent_color) board.turnTo(state.agent_color);
-      const ending = RESULTS[headersOf(state.pgn).Result];
-      if (ending && !result.done) verdict.prepend(`${ending}, says the PGN. `);
-    }
+    } else if (cause === "restore" && !thinking) showVerdict(result);
     showPlayers();
     showMoves();
     exchange.show(state);
