@@ -15,6 +15,7 @@ POSITION = "6k1/5ppp/8/8/8/8/2P5/R3K3 w - -"
         (" ; bm Ra8 + ; id one", "Ra8", "", "one"),
         ("; am Ra7 ? ; bm Ra8 !;", "Ra8", "Ra7", None),
         (" 0 1 bm Ra8+ dm 1", "Ra8+", "", None),
+        ("0 1 ; bm Ra8", "Ra8", "", None),
         (" ; bm Ra8\0", "Ra8", "", None),
         (" ; bm Ra8\n\0\0", "Ra8", "", None),
         (" bm Ra8;\n```\n", "Ra8", "", None),

@@ -72,7 +72,8 @@ def epd_operations(line: str) -> dict[str, str]:
 
 
 def _spaced(text: str) -> str:
-    """Part the position's last field from a semicolon that follows it."""
+    """Part the position's last field from a counter or a semicolon that follows it."""
+    text = re.sub(r"^((?:\S+\s+){3}-)(?=\d+\s+\d)", r"\1 ", text)
     return re.sub(r'^([^;"]*);', r"\1 ;", text)
 
 
