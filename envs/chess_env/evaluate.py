@@ -24,9 +24,10 @@ from chess_env.elo import elo_of, estimate_elo
 from chess_env.models import ChessSettings
 from chess_env.server.contests import POLICY_VARIABLE
 from chess_env.server.game import with_headers
-from chess_env.server.openings import TextFile, split_openings
+from chess_env.server.openings import split_openings
 from chess_env.server.puzzle_files import read_puzzles
 from chess_env.server.stockfish import PATH_VARIABLE
+from chess_env.server.text import lines_of, read_file
 from openenv.core.inputs import parse_assignments
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.evaluation import Model, evaluate, load_policy, read_rollouts
@@ -45,7 +46,8 @@ def _choose_openings(path: Path | None, count: int, seed: int) -> list[dict[str,
     if path is None:
         return [{}] * count
     rng = random.Random(f"openings {seed}")
-    chosen = heapq.nsmallest(count, split_openings(TextFile(path).lines()), lambda _: rng.random())
+    openings = split_openings(lines_of(read_file(path)))
+    chosen = heapq.nsmallest(count, openings, lambda _: rng.random())
     if not chosen:
         raise InvalidRequest(f"{path} holds no game and no position.")
     for opening in chosen:

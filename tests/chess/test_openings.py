@@ -7,7 +7,8 @@ import pytest
 
 from chess_env import ChessAction, ChessEnv, ChessSettings
 from chess_env.server.chess_environment import ChessEnvironment, default_openings
-from chess_env.server.openings import OpeningFile, openings_in
+from chess_env.server.openings import openings_in
+from chess_env.server.text import read_file
 from openenv.errors import InvalidRequest
 
 PAWN = "4k3/8/8/8/8/8/4P3/4K3 w - -"
@@ -53,7 +54,15 @@ def moves_of(openings):
 def test_a_book_splits_alike_as_text_and_as_a_file(tmp_path, encoding, newline):
     text = BOOK.replace("\n", newline)
     (tmp_path / "book").write_bytes(text.encode(encoding))
-    assert moves_of(OpeningFile(tmp_path / "book")) == moves_of(openings_in(text)) == LINES
+    assert read_file(tmp_path / "book") == text
+    assert moves_of(openings_in(text)) == LINES
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "book").open("wb") as file:
+        file.truncate(2**31 + 1)
+    with pytest.raises(InvalidRequest, match="over 2 GiB"):
+        read_file(tmp_path / "book")
 
 
 def test_the_seed_draws_the_opening_and_a_position_wins_over_it(env):
@@ -88,14 +97,16 @@ def test_the_client_reads_a_path_and_the_server_never_does(tmp_path):
         assert served.state().move_history == ["e2e4", "c7c5"]
 
 
-def test_the_servers_own_book_stays_on_disk(tmp_path, monkeypatch):
+def test_the_servers_own_book_takes_the_memory_of_its_text(tmp_path, monkeypatch):
     path = tmp_path / "book.epd"
     path.write_text(f'{PAWN} c0 "{"x" * 2000}";\n' * 1000)
     monkeypatch.setenv("CHESS_OPENINGS_PATH", str(path))
+    default_openings()  # Imports the decoder.
     tracemalloc.start()
     try:
         book = default_openings()
-        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
+        kept, peak = (size / path.stat().st_size for size in tracemalloc.get_traced_memory())
+        assert kept < 1.1 and peak < 2.1
     finally:
         tracemalloc.stop()
     assert len(book) == 1000 and ChessEnvironment(book).reset().fen == f"{PAWN} 0 1"

@@ -17,12 +17,13 @@ from chess_env.models import ChessAction, ChessObservation, ChessSettings, Chess
 from chess_env.server.fen import read_fen
 from chess_env.server.game import Game
 from chess_env.server.moves import RefusedMove
-from chess_env.server.openings import Opening, OpeningFile, draw_opening, openings_in
+from chess_env.server.openings import Opening, Openings, draw_opening, openings_in
 from chess_env.server.pgn import read_game
 from chess_env.server.picture import draw_board
 from chess_env.server.planes import SPACES, action_mask
 from chess_env.server.saving import SavedGame
 from chess_env.server.stockfish import Stockfish
+from chess_env.server.text import read_file
 from openenv.core.env_server import (
     Description,
     Environment,
@@ -265,7 +266,7 @@ def default_openings() -> Sequence[Opening] | None:
     if not (path := os.environ.get("CHESS_OPENINGS_PATH", "").strip()):
         return None
     try:
-        openings = OpeningFile(Path(path))
+        openings = Openings(read_file(Path(path)))
         draw_opening(openings, 0)
     except (OSError, InvalidRequest) as error:
         raise ValueError(f"CHESS_OPENINGS_PATH={path!r} is not valid: {error}") from None

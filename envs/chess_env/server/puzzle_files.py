@@ -1,4 +1,4 @@
-"""Reads puzzles as a stream, from Lichess's CSV or from EPD with ``bm`` or ``am``."""
+"""Reads puzzles from Lichess's CSV or from EPD with ``bm`` or ``am``."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from chess_env.server.fen import PLACEMENT, epd_operations
-from chess_env.server.openings import TextFile
-from chess_env.server.text import plain
+from chess_env.server.text import lines_of, plain, read_file
 from openenv.errors import InvalidRequest
 
 #: Lichess's older dumps have no header, and start with these.
@@ -31,7 +30,7 @@ def read_puzzles(path: Path) -> Iterator[dict[str, Any]]:
     Raises:
         InvalidRequest: A line is no puzzle. The message names it.
     """
-    lines = (_NO_TEXT.sub("", plain(line)) for line in TextFile(path).lines())
+    lines = (_NO_TEXT.sub("", plain(line)) for line in lines_of(read_file(path)))
     head = []
     for line in lines:
         head.append(line)

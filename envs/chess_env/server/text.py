@@ -1,12 +1,18 @@
-"""Undoes what editors, web pages and chat windows do to chess notation."""
+"""Reads files, and undoes what editors, web pages and chat windows do to chess notation."""
 
 from __future__ import annotations
 
-import codecs
+import re
 import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
 
 from openenv.core.inputs import decode_text
+from openenv.errors import InvalidRequest
 
+_MAX_FILE_GIB = 2
+_PACKED = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18", b"\x1f\x8b", b"PK\x03\x04", b"BZh")
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _SHOWN_LENGTH = 40
 _PLAIN = str.maketrans(
     {
@@ -21,7 +27,29 @@ _PLAIN = str.maketrans(
         "\r": "\n",
     }
 )
-_MISREAD_BOM = codecs.BOM_UTF8.decode("latin-1")
+#: Starts the text of a caller who opened a UTF-8 file with Windows's default encoding.
+_MISREAD_BOM = "ï»¿"
+
+
+def read_file(path: Path) -> str:
+    """Return the text of a user's file.
+
+    Raises:
+        InvalidRequest: It is compressed, or too large.
+        OSError: It cannot be read.
+    """
+    path = path.expanduser()
+    if path.stat().st_size > _MAX_FILE_GIB << 30:
+        raise InvalidRequest(f"{path} is over {_MAX_FILE_GIB} GiB. Give a part of it.")
+    data = path.read_bytes()
+    if data.startswith(_PACKED):
+        raise InvalidRequest(f"{path} is compressed. Unpack it first.")
+    return decode_text(data)
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Yield the lines with their ends, and make no copy of the whole."""
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def plain(text: str | bytes) -> str:
