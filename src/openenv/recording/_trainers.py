@@ -16,7 +16,7 @@ from openenv.core.protocol.rows import ENDED, OVER_AT_RESET
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._format import TRAINER_VERSION, Failure, write_columns, write_step
 from openenv.recording._trainer_view import TrainerView
-from openenv.recording._transport import as_sent
+from openenv.recording._transport import as_sent, servers_seed
 from openenv.recording._values import row_digests
 from openenv.recording._writing import Writer
 from openenv.vector.member import Fault, Roster
@@ -172,13 +172,13 @@ class PoolTap:
     def _reset(
         self, index: int, sent: dict[str, Any], result: Transition | None, fault: Fault | None
     ) -> None:
-        track, settings = (
-            self._tracks[index],
-            self._roster.members[index].layout.description.settings,
-        )
+        track, description = self._tracks[index], self._roster.members[index].layout.description
+        settings, marks, seed = description.settings, description.continue_options, sent.get("seed")
+        if seed is None and not (marks and marks.items() <= sent.items()):
+            seed = servers_seed(description)
         options = {name: one for name, one in sent.items() if name != "seed"}
         row: Any = {"call": track.writer.calls + 1, "episode": track.episodes + 1, "step": 0}
-        row |= {"op": "reset", "seed": sent.get("seed"), "options": options}
+        row |= {"op": "reset", "seed": seed, "options": options}
         if result is None:
             if track.episodes:
                 track.writer.append(write_columns(row | {"error": self._failure(index, fault)}))

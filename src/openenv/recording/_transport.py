@@ -38,6 +38,11 @@ def as_sent(request: Request) -> Any:
     return data
 
 
+def servers_seed(description: ServedDescription) -> Any:
+    """Return the seed that the server gives a reset with none. A replay's server lacks it."""
+    return description.episode_options.get("seed", {}).get("default")
+
+
 class ReplayTransport(TransportWrapper):
     """Asks for values in the form in which a recording holds them."""
 
@@ -131,8 +136,12 @@ class RecordingTransport(TransportWrapper):
         continues = bool(marks) and all(options.get(name) == marks[name] for name in marks)
         if continues and not self._episodes:
             raise InvalidRequest("A recording cannot start in the middle of a game. Reset anew.")
-        if row.seed is None and description.needs_seed and not continues:
-            row.seed = draw_seed(self._seed)
+        if row.seed is None and not continues:
+            row.seed = (
+                draw_seed(self._seed) if description.needs_seed else servers_seed(description)
+            )
+            if row.seed is None:
+                return (yield from self.inner.call(request))
             seeded = msgspec.structs.replace(request, data={**options, "seed": row.seed})
             try:
                 return (yield from self.inner.call(seeded))
