@@ -353,7 +353,7 @@ class Group:
                 ],
                 "same_step": self._same_step and not self._resets_apart,
                 "kinds": roster.lone or self._same_step,
-                "timed_resets": not roster.lone,
+                "lone": roster.lone,
                 "lz4": self._lz4,
             }
             yield from self.host.send(Request("group_layout", 0, layout))

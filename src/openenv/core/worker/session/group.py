@@ -7,6 +7,7 @@ import contextvars
 import logging
 import math
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
@@ -118,6 +119,11 @@ class Group:
     def _agree(self, request: Request) -> Reply:
         layout, batch = _read(request, Layout), self._is_batch()
         self._set_size(len(layout.members), own=batch)
+        if not layout.lone and sys.platform == "linux":
+            # Waking this worker must not interrupt a trainer that has other groups to send to.
+            with contextlib.suppress(OSError):
+                if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if batch:
             self._members = BatchMembers(layout, self._runner, self._host)
         else:

@@ -52,7 +52,7 @@ class Layout(msgspec.Struct):
     cells: list[Cell] = []
     same_step: bool = False
     kinds: bool = False
-    timed_resets: bool = True
+    lone: bool = False
     lz4: bool = False
 
 
@@ -239,7 +239,7 @@ class Members:
             try:
                 if resetting := phases[at] == ENDED:
                     op = "reset"
-                    if self._layout.timed_resets:
+                    if not self._layout.lone:
                         started()
                 else:
                     started()
