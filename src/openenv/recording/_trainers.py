@@ -102,7 +102,7 @@ class PoolTap:
         _, orders = self._sent.pop(ids[0], (ids, None))
         if orders is None or not self._tracks[0].writer.is_open:
             return
-        resets, actions = orders.get("resets"), orders.get("actions")
+        resets, actions = orders.get("resets"), orders.get("actions", ())
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
         shown = self._array_digests(answer) if answer and resets is None else None
@@ -122,7 +122,7 @@ class PoolTap:
                     last = fault.last if fault else result
                     if last and last.final:
                         last = last.showing(last.final)
-                    self._step(index, track, actions[at], last, fault)  # type: ignore[index]
+                    self._step(index, track, actions[at], last, fault)
                     if not (fault.last if fault else result and result.final):
                         continue
                 options = self._roster.members[index].autoreset_options()

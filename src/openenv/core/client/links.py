@@ -8,6 +8,8 @@ import os
 import socket
 from collections.abc import Mapping
 
+import numpy as np
+
 from openenv.core._util import polling
 from openenv.core.client.flow import QUICK_SECONDS, Flow
 from openenv.core.client.http import HttpConnection, reply_too_large
@@ -104,23 +106,21 @@ class WebSocketLink:
         self.unanswered -= 1
         return reply
 
-    def read_on(self, start: bytes, size: int, patience: float) -> bytearray:
+    def read_on(self, start: bytes, size: int, patience: float) -> memoryview:
         """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
-        data, have = bytearray(size), len(start)
+        data, have = np.empty(size, np.uint8).data, len(start)  # A bytearray would be cleared.
         data[:have] = start
-        with memoryview(data) as view:
-            while have < size and self.poll and self.poll(patience * 1000):
-                try:
-                    count = self.sock.recv_into(view[have:])
-                except OSError as error:
-                    if error.errno is None:
-                        raise
-                    break
-                if not count:
-                    break
-                have += count
-        del data[have:]
-        return data
+        while have < size and self.poll and self.poll(patience * 1000):
+            try:
+                count = self.sock.recv_into(data[have:])
+            except OSError as error:
+                if error.errno is None:
+                    raise
+                break
+            if not count:
+                break
+            have += count
+        return data[:have]
 
     def greeting(self, limits: WaitLimits) -> Flow[bytes | bytearray]:
         self.unanswered += 1

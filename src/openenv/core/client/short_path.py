@@ -22,8 +22,8 @@ from openenv.core.protocol.messages import Reply, Request
 from openenv.errors import InvalidRequest
 
 _MAIN_THREAD = threading.main_thread().ident
-#: What a read takes beyond the size of the latest reply.
-_SLACK = 16_384
+#: A reply up to this size comes in one read. Of a larger one, a first read takes only the head.
+_SMALL, _HEAD = 60_000, 16
 
 
 def exchange(
@@ -88,14 +88,14 @@ def exchange(
     # Only the main thread stays awake: several would fight over the GIL.
     awake = len(begun) == 1 and ticket.thread == _MAIN_THREAD
     for (connection, session, link), request in zip(begun, requests):  # noqa: B905
-        data: bytes | bytearray
+        data: bytes | memoryview
         try:
             if awake:
                 if link.waiter.first_ready(link.wanted, session.prompt_seconds) is None:
                     break
             elif not link.poll(session.prompt_seconds * 1000):  # type: ignore[misc]
                 break
-            data = link.sock.recv(len(session.received) + _SLACK)
+            data = link.sock.recv(_SMALL if len(session.received) < _SMALL else _HEAD)
         except OSError as error:
             if error.errno is None:
                 raise
