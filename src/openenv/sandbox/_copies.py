@@ -43,7 +43,7 @@ def _find(modules: frozenset[str], hidden: frozenset[str]) -> frozenset[str]:
         for folder in (place.resolve(), *place.resolve().parents[:2])  # As in a src layout.
         if (folder / MANIFEST_NAME).is_file()
     }
-    found = {os.path.realpath(one) for one in (*places, *projects)}
+    found = {os.path.realpath(one) for one in (*places, *map(str, projects))}
     installed = set(map(os.path.realpath, _installed(_sites(), names, projects)))
     # A package may have thousands of files, and each command has to go through this list.
     return frozenset(found | {one for one in installed if not _has_parent_in(installed, one)})

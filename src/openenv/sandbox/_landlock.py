@@ -19,6 +19,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _RULE_PATH, _RULE_PORT = 1, 2
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_CHAR, _MAKE_BLOCK, _TRUNCATE = 1 << 6, 1 << 11, 1 << 14
+_MAKE_LINK, _MOVE_IN = 1 << 12, 1 << 13
 _EVERY_RIGHT = (1 << 15) - 1
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _CONNECT_TCP = 2
@@ -27,6 +28,8 @@ _SCOPE_SOCKETS_AND_SIGNALS = 3
 LIST = _READ_DIR
 READ = _EXECUTE | _READ_FILE | _READ_DIR
 WRITE = _EVERY_RIGHT & ~(_MAKE_CHAR | _MAKE_BLOCK)
+#: For a folder that another command reads, which would follow a link to its own files.
+SHARE = WRITE & ~(_MAKE_LINK | _MOVE_IN)
 
 
 def version() -> int:

@@ -14,7 +14,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TypeVar
@@ -24,6 +24,8 @@ from openenv.sandbox import _landlock, _linux
 from openenv.sandbox._seccomp import Filter
 
 T = TypeVar("T")
+#: Held while the collector is off, so that one start does not turn it on during another.
+_starting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class Job:
 
     command: list[str]
     variables: dict[str, str]
-    #: The workspace, and then the temporary folder.
+    #: The workspace, the temporary folder, and any that is shared.
     writable: list[str]
     ruleset: int
     filter: Filter
-    seconds: float
+    descriptors: Sequence[int]
     memory_bytes: int
     processes: int
     file_bytes: int
@@ -99,14 +101,16 @@ def start(job: Job) -> subprocess.Popen[bytes]:
             stderr=subprocess.PIPE,
             cwd=job.writable[0],
             env=waiting,
+            pass_fds=job.descriptors,
             start_new_session=True,
         )
 
-    collecting = gc.isenabled()
-    gc.disable()  # The environment's finalizers must not run in the confined thread.
-    try:
-        with own_thread(spawn) as started:
-            return started.result()
-    finally:
-        if collecting:
-            gc.enable()
+    with _starting:
+        collecting = gc.isenabled()
+        gc.disable()  # The environment's finalizers must not run in the confined thread.
+        try:
+            with own_thread(spawn) as started:
+                return started.result()
+        finally:
+            if collecting:
+                gc.enable()

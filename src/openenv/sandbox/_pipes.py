@@ -7,19 +7,22 @@ import errno
 import os
 import selectors
 import time
-from typing import IO
+from collections.abc import Callable
+from typing import IO, TypeAlias
 
 from openenv.sandbox import _launch
 from openenv.sandbox._launch import Job
 from openenv.sandbox._supervisor import Limit, Supervisor
 
+#: Called at the start and then at each sample, with the standard output so far. It keeps the time.
+Watch: TypeAlias = Callable[[Supervisor, bytearray], None]
 _CHUNK = 1 << 16
 _SAMPLE_SECONDS = 0.02
 #: The shell's status for a program that cannot be run.
 _CANNOT_RUN = 126
 
 
-def communicate(job: Job, data: bytes) -> tuple[int, bytes, bytes, Limit | None]:
+def communicate(job: Job, data: bytes, watch: Watch) -> tuple[int, bytes, bytes, Limit | None]:
     """Run a job with ``data`` as its input, and leave no thread, child or descriptor.
 
     Returns:
@@ -42,7 +45,7 @@ def communicate(job: Job, data: bytes) -> tuple[int, bytes, bytes, Limit | None]
         with _launch.own_thread(supervisor.run) as ended:
             try:
                 if supervisor.wait_until_tracing():
-                    _exchange(job, supervisor, process.stdin, b"\n" + data, outputs)
+                    _exchange(job, supervisor, process.stdin, b"\n" + data, outputs, watch)
             finally:
                 supervisor.stop(None)
         process.returncode = ended.result()
@@ -51,12 +54,18 @@ def communicate(job: Job, data: bytes) -> tuple[int, bytes, bytes, Limit | None]
 
 
 def _exchange(
-    job: Job, supervisor: Supervisor, feed: IO[bytes], data: bytes, outputs: dict[int, bytearray]
+    job: Job,
+    supervisor: Supervisor,
+    feed: IO[bytes],
+    data: bytes,
+    outputs: dict[int, bytearray],
+    watch: Watch,
 ) -> None:
     """Write ``data``, and read the outputs until the command has gone and they are empty."""
     unsent = memoryview(data)
     os.set_blocking(feed.fileno(), False)
-    deadline, next_sample = time.monotonic() + job.seconds, time.monotonic() + _SAMPLE_SECONDS
+    stdout, next_sample = next(iter(outputs.values())), time.monotonic() + _SAMPLE_SECONDS
+    watch(supervisor, stdout)
     with selectors.PollSelector() as selector:
         selector.register(feed, selectors.EVENT_WRITE)
         for descriptor in (*outputs, supervisor.finished):
@@ -82,8 +91,7 @@ def _exchange(
                     if not unsent:
                         selector.unregister(feed)
                         feed.close()
-            if time.monotonic() >= deadline:
-                supervisor.stop("time")
-            elif time.monotonic() >= next_sample:
+            if time.monotonic() >= next_sample:
+                watch(supervisor, stdout)
                 supervisor.check_memory()
                 next_sample = time.monotonic() + _SAMPLE_SECONDS

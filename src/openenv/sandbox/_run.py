@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 import secrets
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from openenv.core.worker import server_port
 from openenv.core.worker.files import tree
@@ -17,6 +19,10 @@ from openenv.errors import Unsupported
 from openenv.sandbox import _copies, _landlock, _paths, _ptrace, _seccomp
 from openenv.sandbox._launch import Job
 from openenv.sandbox._workspace import workspace
+
+if TYPE_CHECKING:
+    from openenv.sandbox._pipes import Watch
+    from openenv.sandbox._supervisor import Supervisor
 
 _Path: TypeAlias = str | os.PathLike[str]
 _MIB = 1 << 20
@@ -87,70 +93,121 @@ def run(
             is not one that a shell takes.
         FileNotFoundError: A ``readable`` or ``hidden`` path does not exist.
     """
-    words = _words("command", command)
-    if not words:
+    arguments = words("command", command)
+    if not arguments:
         raise ValueError("command is empty. Give at least a program.")
     if not isinstance(network, bool):
         raise TypeError(f"network must be True or False, not {network!r}.")
     if not isinstance(input, str | bytes | None):
         raise TypeError(f"input must be text or bytes, not {type(input).__name__}.")
-    _check_limits(
+    check_limits(
         timeout=timeout,
         memory_mb=memory_mb,
         processes=processes,
         file_mb=file_mb,
         output_mb=output_mb,
     )
-    shown, unseen = _real_paths("readable", readable), _real_paths("hidden", hidden)
-    _check_machine()
+    shown, unseen = real_paths("readable", readable), real_paths("hidden", hidden)
+    check_machine()
+    return confine(
+        arguments,
+        input.encode(errors="replace") if isinstance(input, str) else input or b"",
+        folder=str(workspace().resolve()),
+        watch=_deadline(timeout),
+        network=network,
+        env=env,
+        memory_mb=memory_mb,
+        processes=processes,
+        file_mb=file_mb,
+        output_mb=output_mb,
+        readable=shown,
+        hidden=unseen,
+    )
+
+
+def _deadline(seconds: float) -> Watch:
+    started = functools.cache(time.monotonic)  # At the first look, when the command has started.
+
+    def watch(supervisor: Supervisor, output: bytearray) -> None:
+        if started() + seconds <= time.monotonic():
+            supervisor.stop("time")
+
+    return watch
+
+
+def confine(
+    command: list[str],
+    data: bytes,
+    *,
+    folder: str,
+    watch: Watch,
+    memory_mb: float,
+    output_mb: float,
+    readable: Sequence[str],
+    hidden: Sequence[str],
+    shared: str | None = None,
+    descriptors: Sequence[int] = (),
+    network: bool = False,
+    env: Mapping[str, str] | None = None,
+    processes: int = 128,
+    file_mb: float = 256,
+) -> CommandResult:
+    """Do the work of ``run`` in ``folder``, with checked arguments and real paths.
+
+    The command inherits ``descriptors``, and may keep files, but no links, in ``shared``.
+    """
     from openenv.sandbox._pipes import communicate  # Windows lacks some of what it imports.
 
-    folder = workspace().resolve()
-    writable = [str(folder), str(folder.with_name(f"command-{secrets.token_hex(4)}"))]
+    writable = [folder, os.path.join(os.path.dirname(folder), f"command-{secrets.token_hex(4)}")]
     variables = _variables(writable[1], env or {})
     compiled = _seccomp.compile_filter(network)
     with contextlib.ExitStack() as stack:
         os.mkdir(writable[1], 0o700)
         stack.callback(tree.remove, writable[1])
         closed_ports = server_port.known if network else set()
-        grants = _paths.grants(writable, shown, unseen, _copies.of_what_is_served(unseen))
+        grants = _paths.grants(writable, readable, hidden, _copies.of_what_is_served(hidden))
+        if shared:
+            grants.append((shared, _landlock.SHARE))
+            writable.append(shared)
         ruleset = _landlock.ruleset(grants, closed_ports)
         stack.callback(os.close, ruleset)
         job = Job(
-            command=words,
+            command=command,
             variables=variables,
             writable=writable,
             ruleset=ruleset,
             filter=compiled,
-            seconds=timeout,
+            descriptors=descriptors,
             memory_bytes=math.ceil(memory_mb * _MIB),
             processes=processes,
             file_bytes=math.ceil(file_mb * _MIB),
             output_bytes=math.ceil(output_mb * _MIB),
         )
-        data = input.encode(errors="replace") if isinstance(input, str) else input or b""
-        returncode, stdout, stderr, limit = communicate(job, data)
+        returncode, stdout, stderr, limit = communicate(job, data, watch)
     return CommandResult(
         returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"), limit
     )
 
 
-def _words(name: str, values: Iterable[_Path]) -> list[str]:
+def words(name: str, values: Iterable[_Path]) -> list[str]:
+    """Return a list of text or paths as text, or raise ``TypeError``."""
     if isinstance(values, str | bytes | os.PathLike):
         hint = ' For a shell, pass ["sh", "-c", text].' if name == "command" else ""
         raise TypeError(f"{name} must be a list, not one {type(values).__name__}.{hint}")
-    words = list(values)
-    for word in words:
+    given = list(values)
+    for word in given:
         if not isinstance(word, str | os.PathLike):
             raise TypeError(f"{name} must hold only text and paths, not {word!r}.")
-    return [os.fspath(word) for word in words]
+    return [os.fspath(word) for word in given]
 
 
-def _real_paths(name: str, paths: Iterable[_Path]) -> list[str]:
-    return [os.path.realpath(os.path.expanduser(one), strict=True) for one in _words(name, paths)]
+def real_paths(name: str, paths: Iterable[_Path]) -> list[str]:
+    """Return paths without links, or raise ``FileNotFoundError``."""
+    return [os.path.realpath(os.path.expanduser(one), strict=True) for one in words(name, paths)]
 
 
-def _check_limits(**limits: float) -> None:
+def check_limits(**limits: float) -> None:
+    """Raise ``ValueError`` for a limit that is not a positive number."""
     for name, value in limits.items():
         if not (isinstance(value, int | float) and 0 < value <= _LARGEST_LIMIT):
             raise ValueError(
@@ -158,7 +215,8 @@ def _check_limits(**limits: float) -> None:
             )
 
 
-def _check_machine() -> None:
+def check_machine() -> None:
+    """Raise ``Unsupported`` where no command can be confined."""
     if sys.platform != "linux":
         raise Unsupported(
             f"The sandbox needs Linux, and this is {sys.platform}. "

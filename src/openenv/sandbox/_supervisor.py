@@ -63,6 +63,10 @@ class Supervisor:
         with contextlib.suppress(ProcessLookupError):
             _linux.call("syscall", _PIDFD_SEND_SIGNAL, self._handle, signal.SIGKILL, None, 0)
 
+    def tasks(self) -> set[int]:
+        """Return the tasks that have not been seen to end."""
+        return self._running.copy()
+
     def check_memory(self) -> None:
         """Stop the command if it has too much, now and at the last check."""
         # Once is no proof, as a child counts its parent's memory between vfork and exec.
@@ -175,7 +179,7 @@ class Supervisor:
 
     def _is_over_memory(self) -> bool:
         resident: dict[bytes, tuple[int, int]] = {}
-        for task in self._running.copy():
+        for task in self.tasks():
             fields = _linux.proc_fields(task, "status")
             if int(fields.get(b"TracerPid", 0)) == self._tracer and b"RssAnon" in fields:
                 resident[fields[b"Tgid"]] = task, int(fields[b"RssAnon"]) + int(fields[b"RssShmem"])
