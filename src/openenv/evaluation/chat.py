@@ -15,6 +15,7 @@ import numpy as np
 from openenv.adapters.endings import OLLAMA, ContextFull, EndpointError, UnreadableReply, is_cut
 from openenv.adapters.model_tools import EPISODE_OVER, Tool, as_text
 from openenv.core.env.arrays import NDArray
+from openenv.core.env.description import CodeBlock
 from openenv.core.protocol.plain import to_plain
 from openenv.core.seats import Result
 from openenv.errors import InvalidRequest
@@ -24,6 +25,7 @@ from openenv.evaluation.replies import (
     Completion,
     Message,
     encodable,
+    fenced_code,
     parse_arguments,
     sendable,
     without_thinking,
@@ -42,20 +44,23 @@ class Interface:
         model: Who plays.
         tools: The environment's tools.
         about: What the environment says that it is.
+        code_block: What a reply with a fenced block stands for, if anything.
 
     Raises:
         InvalidRequest: The model gets no tools, and the action is not one field.
     """
 
-    def __init__(self, model: Model, tools: Sequence[Tool], about: str) -> None:
-        self._model, self._about = model, about
+    def __init__(
+        self, model: Model, tools: Sequence[Tool], about: str, code_block: CodeBlock | None = None
+    ) -> None:
+        self._model, self._about, self._code_block = model, about, code_block
         self._tools = {tool.name: tool for tool in tools}
         self._field: tuple[str, dict[str, Any]] | None = None
         if tools and tools[0].is_step:
             fields = tools[0].schema["properties"]
             if len(names := tools[0].schema.get("required") or list(fields)) == 1:
                 self._field = names[0], fields.get(names[0], {})
-        if self._field is None and not model.tools:
+        if self._field is None and code_block is None and not model.tools:
             raise InvalidRequest(
                 "This environment's action is not one field, so plain text cannot fill it. Let "
                 "the model use tools."
@@ -90,18 +95,34 @@ class Interface:
 
     def action_of_text(self, text: str) -> dict[str, Any]:
         """Return the action that a plain reply stands for, or raise ``InvalidRequest``."""
+        if self._code_block is not None:
+            return self._action_of_code(self._code_block, without_thinking(text))
         if self._field is None:
             raise InvalidRequest(f"Act by calling one of the tools: {', '.join(self._tools)}.")
         if not (text := without_thinking(text)).strip():
             raise InvalidRequest("The reply holds no answer.")
-        if found := list(re.finditer(self._model.extract or "(?!)", text, re.DOTALL)):
-            text = found[-1][min(1, found[-1].re.groups)] or ""
+        if (extracted := self._extracted(text)) is not None:
+            text = extracted
         name, schema = self._field
         return {name: typed_value(text.strip(), schema)}
 
+    def _extracted(self, text: str) -> str | None:
+        found = list(re.finditer(self._model.extract or "(?!)", text, re.DOTALL))
+        return found[-1][min(1, found[-1].re.groups)] or "" if found else None
+
+    def _action_of_code(self, block: CodeBlock, text: str) -> dict[str, Any]:
+        extracted = self._extracted(text) or ""
+        if not (code := fenced_code(extracted or text) or extracted).strip():
+            or_call = ", or call a tool" if self._model.tools else ""
+            raise InvalidRequest(f"The reply holds no code. Put it in one fenced block{or_call}.")
+        return block.action | {block.action_field: code}
+
     def _instructions(self) -> str:
         how = "Act by calling a tool. Its result is what you observe next."
-        if self._field is not None and not self._model.tools:
+        if self._code_block is not None:
+            how = f"{how} Or submit by replying" if self._model.tools else "Reply"
+            how += " with your whole code in one fenced block."
+        elif self._field is not None and not self._model.tools:
             name, schema = self._field
             meaning = f" ({schema['description']})" if "description" in schema else ""
             how = f"Each message is what you observe. Reply with only your next {name}{meaning}."

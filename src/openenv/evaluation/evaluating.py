@@ -146,7 +146,8 @@ def evaluate(
             refuse_pictures(model)
             refuse_pictures(rest)
         if model:
-            interface = Interface(model, list_tools(env, player_action(env, options)), about)
+            tools = list_tools(env, player_action(env, options))
+            interface = Interface(model, tools, about, description.code_block)
         source = _task_source(
             split_tasks(env, split, description) if split is not None else tasks, description, limit
         )

@@ -114,6 +114,7 @@ def rollout(row: Row, threshold: float, is_open: bool = False) -> Iterator[str]:
         "refused": row.get("refused_actions"),
         "cut": sum(is_cut(one.get("finish_reason")) for one in row.get("completions", ())),
         "forfeits by others": row.get("others_forfeits"),
+        "tests timed out": sum(one.get("status") == "timeout" for one in row.get("tests", ())),
     }
     facts += (f"{name}: {count:,}" for name, count in counts.items() if count or name == "steps")
     yield (
@@ -122,6 +123,11 @@ def rollout(row: Row, threshold: float, is_open: bool = False) -> Iterator[str]:
     )
     for message, completion in turns(row):
         yield _message(message, completion)
+    if tests := row.get("tests"):
+        ends = ((one.get("status"), one.get("reason")) for one in tests)
+        names = (str(one.get("name")) for one in tests)
+        said = (f"{status}: {reason}" if reason else status for status, reason in ends)
+        yield fields(dict(zip(names, said, strict=True)), None)
     if "state" in row:
         yield fields({"last state": row["state"]}, None)
     yield f"{block(row['error'], 'error') if row.get('error') else ''}</details>"

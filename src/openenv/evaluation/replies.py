@@ -19,6 +19,24 @@ _THINKING = re.compile(
     r"|(?P<end></think>|<\|channel\|>final<\|message\|>)",
     re.DOTALL,
 )
+_FENCED = re.compile(
+    r"^(?P<before>[^\n`~]*)(?P<fence>`{3,}|~{3,})[^\n`]*\n"
+    r"(?P<code>.*?)(?:(?P=fence)[`~]*[ \t]*$|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def fenced_code(text: str) -> str | None:
+    """Return the code of a reply's fenced block, or None if it has none.
+
+    Of several, it is the last that defines something, since models add examples and output.
+    """
+    blocks = []
+    for found in _FENCED.finditer(text.replace("\r\n", "\n")):
+        indent = 0 if found["before"].strip() else len(found["before"])
+        blocks.append(re.sub(rf"(?m)^ {{0,{indent}}}", "", found["code"]))
+    defining = [one for one in blocks if re.search(r"(?m)^(async def|def|class) ", one)]
+    return (defining or blocks)[-1] if blocks else None
 
 
 def without_thinking(text: str) -> str:

@@ -15,6 +15,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from openenv.adapters.columns import option_name
 from openenv.adapters.endings import (
     ContextFull,
     EndpointError,
@@ -170,7 +171,7 @@ class Rollouts:
                     raise
                 if name in self._plan.options or name not in task:
                     raise _Misconfigured(str(error)) from None
-                if name not in self._ignored and name not in _ONLY_NAMES:
+                if name not in self._ignored and option_name(name, _ONLY_NAMES) not in _ONLY_NAMES:
                     warnings.warn(f"The tasks' {name!r} is left out. {error}", stacklevel=1)
                 self._ignored.add(name)
 
@@ -287,8 +288,13 @@ class Rollouts:
             row["end"] = player.end or episode.end
             if refusals.forfeited:
                 row |= {"end": "forfeit", "error": refusals.reason}
-        if plan.keep_state and row["end"] not in ("timeout", "exception"):
-            row["state"] = to_plain(await start.client.state())
+        verdict = start.description.verdict_field
+        if (plan.keep_state or verdict) and row["end"] not in ("timeout", "exception"):
+            state = to_plain(await start.client.state())
+            if verdict and (tests := state.get(verdict)):
+                row["tests"] = tests
+            if plan.keep_state:
+                row["state"] = state
         row["return"] = episode.total_reward if chosen is None else chosen
         if not math.isfinite(row["return"]):
             raise OpenEnvError(f"The rewards add up to {row['return']}.")

@@ -63,7 +63,7 @@ def coding_benchmark(names: Names) -> Starter:
         folder="code",
         summary=(
             "A coding benchmark. The model writes and runs code in a sandbox, which needs Linux.\n"
-            "Put your own tasks and hidden tests in `server/tasks.py`. `server/grading.py` scores."
+            "Put your own tasks and hidden tests in `server/tasks.py`."
         ),
         example=_CODE_EXAMPLE.format(package=names.package, prefix=names.prefix),
     )

@@ -29,6 +29,13 @@ class LegalActions(BaseModel):
     action_field: str
 
 
+class CodeBlock(BaseModel):
+    """A model's reply with a fenced block stands for ``action``, with the code in a field."""
+
+    action_field: str
+    action: dict[str, Any] = {}
+
+
 class Score(BaseModel):
     """How to report an episode's score, where the sum of rewards is not the published measure.
 
@@ -83,6 +90,10 @@ class _Facts(BaseModel):
     highest_return: FiniteFloat | None = None
     #: The observation's field that says why an action was refused, where `step` does not raise.
     refusal_field: str | None = None
+    #: How a model may answer with code, and no tool.
+    code_block: CodeBlock | None = None
+    #: The state's field that lists each test's name, status and reason, for an evaluation's rows.
+    verdict_field: str | None = None
 
 
 class Description(_Facts):

@@ -13,6 +13,7 @@ _EXPORTS = {
     "AgentObservation": "openenv.core.env.agents",
     "AgentSpaces": "openenv.core.env.agents",
     "Agents": "openenv.core.env.agents",
+    "CodeBlock": "openenv.core.env.description",
     "Description": "openenv.core.env.description",
     "Environment": "openenv.core.env.environment",
     "EnvironmentMetadata": "openenv.core.env.models",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from openenv.core.env.agents import MultiAgentObservation as MultiAgentObservation
     from openenv.core.env.agents import MultiAgentState as MultiAgentState
     from openenv.core.env.arrays import NDArray as NDArray
+    from openenv.core.env.description import CodeBlock as CodeBlock
     from openenv.core.env.description import Description as Description
     from openenv.core.env.description import LegalActions as LegalActions
     from openenv.core.env.description import Limits as Limits
