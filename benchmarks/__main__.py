@@ -9,6 +9,7 @@ import sys
 
 from benchmarks.copying import copying
 from benchmarks.evaluation import evaluation
+from benchmarks.grading import grading
 from benchmarks.interfaces import interfaces
 from benchmarks.latency import delay, latency, sizes
 from benchmarks.members import members
@@ -26,7 +27,8 @@ SECTIONS = {
     one.__name__: one
     for one in (
         *(peers, vectors, games, interfaces, members, recovery, saving, profile),
-        *(install, latency, sizes, delay, copying, search, sandbox, evaluation, scale, soak),
+        *(install, latency, sizes, delay, copying, search, sandbox, grading, evaluation),
+        *(scale, soak),
     )
 }
 

@@ -15,7 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "target",
         nargs="?",
         default=".",
-        help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE or openspiel:GAME",
+        help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE, "
+        "openspiel:GAME or code:PATH",
     )
     add_flags(parser)
     add_python(parser)

@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--policy", metavar="MODULE:FUNCTION", help="chooses actions, where random ones will not do"
     )
     add("--max-steps", type=_positive(int), default=100, metavar="N", help="in each episode")
+    add("--max-tasks", type=_positive(int), metavar="N", help="to audit (default: all)")
     add("--timeout", type=_positive(float), default=30, metavar="S", help="for each call")
     add("--lenient", action="store_true", help="only warn of what OpenEnv does not require")
     add("--json", action="store_true", help="print one JSON object")
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
     policy = load_policy(args.policy) if args.policy else None
     outcomes = []
     for outcome in run_checks(
-        target, Plan(args.timeout, args.max_steps, options, policy), args.token
+        target, Plan(args.timeout, args.max_steps, options, policy, args.max_tasks), args.token
     ):
         if args.lenient and not outcome.required:
             outcome = dataclasses.replace(outcome, status="waived")

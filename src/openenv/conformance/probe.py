@@ -48,6 +48,8 @@ class Plan:
     max_steps: int = 100
     options: Mapping[str, Any] = field(default_factory=dict)
     policy: Policy | None = None
+    #: How many tasks the audit of rewards plays. None: all.
+    max_tasks: int | None = None
 
 
 @dataclass

@@ -10,6 +10,7 @@ from openenv.conformance import (
     behaviour_checks,
     copy_checks,
     export_check,
+    reward_audit,
     shape_checks,
     value_check,
     wire_check,
@@ -41,6 +42,7 @@ _CHECKS: dict[_Check, str] = {
     copy_checks.restore: "determinism",
     export_check.export: "fork",
     wire_check.json_wire: "reset",
+    reward_audit.rewards: "description",
 }
 #: What any client of OpenEnv relies on. The other checks ask for more than OpenEnv does.
 _REQUIRED = {"routes", "schemas", "reset", "description", "step", "json_wire"}
@@ -58,7 +60,7 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         except OpenEnvError as error:
             yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, target))
             for check in _CHECKS:
-                if check is not export_check.export:
+                if check not in (export_check.export, reward_audit.rewards):
                     yield _skipped(check, "server failed")
             return
         yield Outcome(*_SERVER, "passed")
@@ -67,11 +69,14 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         for check, needed in _CHECKS.items():
             if check is export_check.export and subject.description.export is None:
                 continue  # Exporting is optional, so its absence is not worth a line.
-            if cause := stalled or to_blame.get(needed):
+            cause = stalled or to_blame.get(needed)
+            subject.deadline = time.monotonic() + CALLS_PER_CHECK * plan.timeout
+            if check is reward_audit.rewards and (cause or not reward_audit.has_answers(subject)):
+                continue  # So are reference answers.
+            if cause:
                 to_blame[check.__name__] = cause
                 yield _skipped(check, f"{cause} failed")
                 continue
-            subject.deadline = time.monotonic() + CALLS_PER_CHECK * plan.timeout
             try:
                 outcome = Outcome(*_label(check), "passed", check(subject))
             except Skip as reason:
@@ -93,7 +98,7 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
 
 def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitStack) -> Subject:
     # A server of our own need not wait for a step that hangs before it stops.
-    variables = None if "://" in target else {"OPENENV_SHUTDOWN_TIMEOUT": "0"}
+    variables = None if "://" in target else {"OPENENV_SHUTDOWN_TIMEOUT": "0", "OPENENV_AUDIT": "1"}
     owner = connect(target, env_vars=variables, token=token, connect_timeout_s=plan.timeout).sync()
     stack.callback(owner.close)
     session = ClientFlows(owner.async_client).session

@@ -28,12 +28,17 @@ PIPED_TARGET = "gym:<stdin>"
 #: Targets of the form ``prefix:argument``, and the function that builds the app for each. One
 #: that is in ``HOSTED`` also gets the target's own Python, if it names one.
 _APP_BUILDERS = {
+    "code": "openenv.bridges.code_server:create_code_app",
     "gym": "openenv.bridges.gym_server:create_gym_app",
     "gym-vector": "openenv.bridges.gym_vector_server:create_gym_vector_app",
     "openspiel": "openenv.bridges.openspiel_server:create_openspiel_app",
     "pettingzoo": "openenv.bridges.pettingzoo_server:create_pettingzoo_app",
 }
-_EXAMPLES = {"openspiel": "kuhn_poker", "pettingzoo": "pettingzoo.classic.connect_four_v3"}
+_EXAMPLES = {
+    "code": "HumanEval.jsonl.gz",
+    "openspiel": "kuhn_poker",
+    "pettingzoo": "pettingzoo.classic.connect_four_v3",
+}
 
 
 def _has_manifest(folder: str | Path) -> bool:
@@ -93,7 +98,7 @@ def find_folder(target: str | os.PathLike[str]) -> Path:
     raise InvalidRequest(
         f"{unknown_name('target', name, {*nearby, *installed_environments()})} A target can also "
         f"be a folder with {MANIFEST_NAME}, module:app, gym:ID, pettingzoo:MODULE, "
-        "openspiel:GAME, docker:IMAGE or a URL."
+        "openspiel:GAME, code:PATH, docker:IMAGE or a URL."
     )
 
 

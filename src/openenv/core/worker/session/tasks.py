@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from openenv.core._util.awaiting import Awaiter
@@ -10,17 +11,24 @@ from openenv.errors import InvalidRequest, Unsupported
 
 _METHODS = ("list_splits", "list_tasks", "num_tasks", "get_task", "get_task_range")
 NO_SUCH_TASK = "NO_SUCH_TASK"
+#: It tells the right answers, so it is only for a server that `openenv validate` started.
+_AUDIT = "audit_answers"
 
 
 def ask_about_tasks(env: Any, awaiter: Awaiter, question: Any) -> Any:
     """Answer ``[method, *arguments]``."""
-    if not (isinstance(question, list) and question and question[0] in _METHODS):
+    if not (isinstance(question, list) and question and question[0] in (*_METHODS, _AUDIT)):
         raise InvalidRequest(f"Ask for one of {', '.join(_METHODS)}, with its arguments.")
     name, *arguments = question
     unsupported = Unsupported(f"This environment does not implement {name}.")
     method = getattr(env, name, None)
     if not callable(method):
         raise unsupported
+    if name == _AUDIT and os.environ.get("OPENENV_AUDIT") != "1":
+        raise Unsupported(
+            "The server keeps its answers to itself, unless it has OPENENV_AUDIT=1.",
+            details={"withheld": True},
+        )
     try:
         return to_plain(awaiter.finish(method(*arguments)))
     except NotImplementedError:
