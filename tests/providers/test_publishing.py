@@ -104,6 +104,9 @@ CREDENTIALS = {
     "robot.json": '{"private_key": "' + KEY.replace("\n", "\\n") + '"}',
     "server/judge.py": "\nKEY = 'sk-" + "proj-" + "sesame" * 9 + "'",
     "try.ipynb": "hf_" + "sesame" * 5 + "abcd",
+    "printed.ipynb": '{"text": "Token:\\nhf_' + "sesame" * 5 + 'abcd\\n"}',
+    "coloured.txt": "\x1b[1;32msk-" + "ant-" + "sesame" * 9,
+    "groq.py": "KEY = 'gsk_" + "sesame" * 8 + "abcd'",
     "aws.cfg": "id=AKIA" + "SESAME23" * 2,
     "requirements.txt": "--extra-index-url https://me:sesame@example.org/simple\n",
 }

@@ -34,6 +34,7 @@ _SECRETS = [
         ("a GitHub token", r"github_pat_\w{82}\b"),
         ("a GitLab token", r"glpat-[\w-]{20,}"),
         ("a model's API key", r"sk-(?<!\w...)((ant|proj|or|svcacct)-[\w-]{40,}|[^\W_]{32,})"),
+        ("a model's API key", r"gsk_(?<!\w{5})[A-Za-z0-9]{52}\b"),
         ("a Google API key", r"AIza(?<![\w-]{5})[\w-]{35}(?![\w-])"),
         ("a Slack token", r"xox[abp]-\d+-[\w-]{20,}"),
         ("a PyPI token", r"pypi-AgE[\w-]{50,}"),
@@ -46,6 +47,8 @@ _INSTALLERS_FILE = re.compile(
     r"(.*requirements.*|constraints.*)\.(txt|in)|(pyproject|uv)\.toml|.*\.lock|pip\.(conf|ini)"
     r"|Dockerfile.*|\.(npmrc|condarc|gitmodules)"
 )
+# In a notebook or a log, a line end or a colour before a token ends in a letter.
+_ESCAPE = re.compile(r"\\[nrt]|(\\u001b|\x1b)\[[\d;]*m")
 _SECRET_ARGUMENT = re.compile(
     r"(.*_)?(TOKEN|SECRET|PASSWORD|(API|ACCESS|PRIVATE|SECRET)_?KEY)", re.I
 )
@@ -115,6 +118,7 @@ def _credential_in(path: Path, name: PurePosixPath) -> str | None:
 
 
 def _secret_in(text: str, urls: bool) -> str | None:
+    text = _ESCAPE.sub(" ", text)
     for kind, pattern in [*_SECRETS, *[("a password in a URL", _PASSWORD_IN_URL)] * urls]:
         for found in pattern.finditer(text):
             if "xxxxxxxx" not in found[0].lower():  # A manual's placeholder.
