@@ -52,7 +52,10 @@ def test_the_difference_and_its_interval_are_the_paired_t_tests(runs, capsys):
     assert (back["difference"], back["verdict"], back["worse_tasks"]) == (-0.75, "worse", 7)
 
 
-def test_a_player_that_does_not_play_is_never_ahead(runs):
+def test_a_player_that_does_not_play_is_never_ahead(runs, capsys):
+    assert main(["compare", str(runs / "weak"), str(runs / "shy")]) == 0
+    mean, left_out = (line.split() for line in capsys.readouterr().out.splitlines()[2:4])
+    assert (mean[-2:], " ".join(left_out)) == (["0.125", "1"], "forfeits left out of it 0 7")
     result = compare([runs / "weak", runs / "shy"])
     assert (result["verdict"], result["forfeits_left_out"]) == ("unclear", 7)
     assert (result["better_tasks"], result["worse_tasks"]) == (0, 7)
@@ -63,7 +66,8 @@ def test_errors_leave_the_verdict_open(runs, capsys):
     assert main(["compare", *(str(runs / name) for name in ("weak", "broken", "strong"))]) == 0
     printed = capsys.readouterr().out
     assert "No clear difference in return between broken and weak" in printed
-    assert "errors leave it unknown" in printed and "only errors on them: 5" in printed
+    assert "unknown  +0.6667 without the errors" in printed and "only errors on them: 5" in printed
+    assert "+25.0% to +87.5%  +66.7% without the errors" in printed
     assert "strong is better than weak" in printed and "sum/7" in printed
 
 
@@ -74,7 +78,7 @@ def test_declared_bounds_give_the_range_that_errors_leave(runs, tmp_path):
             text = (runs / name / file).read_text().replace("[null, null]", "[0, 1]")
             (tmp_path / name / file).write_text(text)
     result = compare([tmp_path / "weak", tmp_path / "broken"])
-    assert result["difference_range"] == [2 / 8, 7 / 8]
+    assert result["difference_range"] == result["pass_difference_range"] == [2 / 8, 7 / 8]
     assert result["verdict"] == "unclear"
 
 
@@ -86,6 +90,16 @@ def test_tasks_without_names_are_paired_by_their_seeds(quiz, tmp_path):
     assert result["notes"][0].endswith("not both have played them: 2.")
     with pytest.raises(InvalidRequest, match="no task in common"):
         compare([tmp_path / "a", tmp_path / "c"])
+
+
+@pytest.mark.extended
+def test_a_setting_that_only_one_run_has_is_shown(tmp_path, capsys):
+    evaluate("openspiel:kuhn_poker", tmp_path / "a", tasks=2, others="random")
+    evaluate("openspiel:kuhn_poker", tmp_path / "b", tasks=2, others=lambda _: 1, seat="player_1")
+    assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b")]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "seat unset player_1" in printed
+    assert "different seats" in printed and "different opponents" in printed
 
 
 def test_folders_of_version_1_compare_by_todays_rules(tmp_path):

@@ -135,7 +135,7 @@ def test_two_models_meet_each_in_a_conversation_of_its_own(whisper, endpoint, tm
     command = ["eval", whisper, "--out", str(tmp_path), "--rollouts", "2", "--no-tools"]
     command += ["--model", "abc", "--model-url", endpoint.url, "--others", "model:x"]
     assert main(command) == 0
-    assert "6 in 1 as ann; 6 in 1 as bob" in capsys.readouterr().out
+    assert "mean 6 as ann (1); mean 6 as bob (1)" in capsys.readouterr().out
     assert [(row["return"], row["refused_actions"]) for row in read_rollouts(tmp_path)] == [
         (6, 1)
     ] * 2

@@ -209,6 +209,19 @@ def _range(
     return ends
 
 
+def _pass_range(pairs: Sequence[tuple[_Task, _Task]], runs: Sequence[Run]) -> list[float]:
+    """Return the same for pass@1."""
+
+    def rates(side: int) -> tuple[float, float]:
+        planned = len(pairs) * runs[side].settings["rollouts"]
+        passed = sum(pair[side].scores.passed for pair in pairs)
+        unscored = planned - sum(pair[side].scores.scored for pair in pairs)
+        return passed / planned, (passed + unscored) / planned
+
+    old, new = rates(0), rates(1)
+    return [new[0] - old[1], new[1] - old[0]]
+
+
 def _comparison(first: Run, second: Run) -> dict[str, Any]:
     shared = _pairs(first, second)
     scored = [pair for pair in shared if all(task.scores.scored for task in pair)]
@@ -222,15 +235,17 @@ def _comparison(first: Run, second: Run) -> dict[str, Any]:
     if {value for pair in scored for task in pair for value in task.scores.returns} == {0, 1}:
         widest = widest if math.isfinite(widest) else 1.0  # A rate, as in a summary.
     leads = sorted(((_lead(*pair), pair) for pair in scored), key=lambda one: -abs(one[0]))
+    ends = _range(shared, (first, second), bounds)
     result = {
         "baseline": first.label,
         "run": second.label,
         "paired_tasks": len(differences),
         "difference": statistics.fmean(differences) if differences else None,
         "difference_interval": _interval(differences, widest),
-        "difference_range": _range(shared, (first, second), bounds),
+        "difference_range": ends,
         "pass_difference": statistics.fmean(rates) if rates else None,
         "pass_difference_interval": _interval(rates, 1.0),
+        "pass_difference_range": ends and _pass_range(shared, (first, second)),
         "forfeits_left_out": sum(_left_out(task) for pair in scored for task in pair),
         "better_tasks": sum(lead > 0 for lead, _ in leads),
         "worse_tasks": sum(lead < 0 for lead, _ in leads),
@@ -284,6 +299,10 @@ def _notes(
         yield f"Paired tasks whose reset options differ: {other:,}."
     if other := sum(len({old.prompt, new.prompt} - {None}) > 1 for old, new in shared):
         yield f"Paired tasks whose prompts differ: {other:,}."
+    if first.summary.get("others") != second.summary.get("others"):
+        yield "The two runs had different opponents."
+    if first.settings.get("seat") != second.settings.get("seat"):
+        yield "The two runs had different seats."
     theirs = {role: one for role, one in second.code.items() if role == "environment"}
     if changes := list(code_changes(first.code, theirs)):
         yield f"Between the two runs, {'; '.join(changes[:3])}."

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from openenv.evaluation.summary import figures
+from openenv.evaluation.summary import figures, range_text
 
 Comparison = Mapping[str, Any]
 
@@ -24,21 +25,13 @@ def headline(one: Comparison) -> str:
 
 def differences(one: Comparison) -> list[tuple[str, str, str]]:
     """Return the paired figures, each as its name, its value and a remark."""
-    remarks = [_interval(one["difference_interval"], "+,.4g")]
-    remarks.append(f"paired tasks: {one['paired_tasks']:,}")
-    if (ends := one["difference_range"]) is not None:
-        low, high = (None if end is None else f"{end:+,.4g}" for end in ends)
-        left = f"{low} or more" if low else f"{high} or less" if high else "unknown"
-        remarks.append(f"errors leave it {f'between {low} and {high}' if low and high else left}")
+    mean, remark = _difference(one, "difference", "+,.4g")
+    remark += f"; paired tasks: {one['paired_tasks']:,}"
     if left_out := one["forfeits_left_out"]:
-        remarks.append(f"leaves out forfeits: {left_out:,}")
-    mean, rate = one["difference"], one["pass_difference"]
-    rate_remark = _interval(one["pass_difference_interval"], "+.1%")
-    if one["difference_range"] is not None:
-        rate_remark += "; over the scored rollouts"
+        remark += f"; leaves out forfeits: {left_out:,}"
     return [
-        ("mean return", "none" if mean is None else f"{mean:+,.4g}", "; ".join(remarks)),
-        ("pass@1", "none" if rate is None else f"{rate:+.1%}", rate_remark),
+        ("mean return", mean, remark),
+        ("pass@1", *_difference(one, "pass_difference", "+.1%")),
         (
             "tasks",
             f"{one['better_tasks']:,} better",
@@ -47,8 +40,18 @@ def differences(one: Comparison) -> list[tuple[str, str, str]]:
     ]
 
 
-def _interval(ends: Sequence[float] | None, form: str) -> str:
-    return f"95% interval {ends[0]:{form}} to {ends[1]:{form}}" if ends else "no interval"
+def _difference(one: Comparison, name: str, form: str) -> tuple[str, str]:
+    """Return a difference, or the range that errors leave it, and a remark."""
+    value = "none" if one[name] is None else format(one[name], form)
+    if (interval := one[f"{name}_interval"]) is None:
+        remark = "no interval"
+    elif math.isclose(*interval, abs_tol=1e-12):
+        remark = "the same on each task"
+    else:
+        remark = f"95% interval {range_text(interval, form)}"
+    if (ends := one[f"{name}_range"]) is None:
+        return value, remark
+    return range_text(ends, form), f"{value} without the errors; {remark}"
 
 
 def side_by_side(result: Comparison) -> dict[str, list[tuple[str, str]]]:
@@ -80,9 +83,13 @@ def text_lines(result: Comparison) -> Iterator[str]:
     labels = [run["run"] for run in result["runs"]]
     rows = [["", *labels], ["player", *(run["player"] for run in result["runs"])]]
     rows += ([name, *(one for one, _ in cells)] for name, cells in side_by_side(result).items())
-    for name, values in result["different_settings"].items():
-        if name not in ("policy", "model.name") and None not in values:
-            rows.append([name, *map(setting, values)])
+    if any(left_out := [run["forfeits_left_out"] for run in result["runs"]]):
+        rows.insert(3, ["  forfeits left out of it", *(f"{count:,}" for count in left_out)])
+    settings = result["different_settings"]
+    # Beside a policy, every one of a model's settings would differ.
+    hidden = ("policy", "model." if None in settings.get("model.name", ()) else "model.name")
+    if shown := [[k, *map(setting, v)] for k, v in settings.items() if not k.startswith(hidden)]:
+        rows += [[title, *[""] * len(labels)] for title in ("", "settings that differ")] + shown
     yield from _table(rows)
     for one in result["comparisons"]:
         yield from ("", f"{_printable(headline(one))}.")

@@ -190,10 +190,12 @@ def _possible_interval(
     if (interval := mean_interval(groups)) is None:
         return None
     (low, high), seen = interval, {value for group in groups for value in group}
-    if bounds == (0, 1) and seen in ({0}, {1}):
-        # With no spread, Student's interval has no width. This is Clopper and Pearson's.
-        edge = 0.025 ** (1 / (len(groups) if len(groups) > 1 else len(groups[0])))
-        return [edge, 1.0] if seen == {1} else [0.0, 1 - edge]
+    if len(seen) == 1:
+        # Student's has no width. By Clopper and Pearson, this share could earn anything else.
+        share = 1 - 0.025 ** (1 / (len(groups) if len(groups) > 1 else len(groups[0])))
+        (value,) = seen
+        ends = [value + share * (bound - value) for bound in bounds]
+        return ends if all(map(math.isfinite, ends)) else None
     lowest, highest = bounds
     if seen == {0, 1}:  # A rate, unless the environment says otherwise.
         lowest = lowest if math.isfinite(lowest) else 0.0
@@ -236,6 +238,14 @@ def _pass_ranges(tasks: Sequence[TaskScores], count: int, rollouts: int) -> dict
     return ranges
 
 
+def range_text(ends: Sequence[float | None], form: str) -> str:
+    """Return a range in words. An end that is None is unbounded."""
+    low, high = (None if one is None else format(one, form) for one in ends)
+    if low and high:
+        return f"{low} to {high}"
+    return f"{low} or more" if low else f"{high} or less" if high else "unknown"
+
+
 def _mean_figure(summary: Mapping[str, Any]) -> tuple[str, str, str]:
     mean, interval = summary["mean_return"], summary["mean_return_interval"]
     value = "none" if mean is None else f"{mean:,.4g}"
@@ -243,11 +253,7 @@ def _mean_figure(summary: Mapping[str, Any]) -> tuple[str, str, str]:
     if mean is not None and (unscored := summary["open_rollouts"]):
         planned = summary["planned_rollouts"]
         remarks.insert(0, f"{value} without {unscored:,} of the {planned:,} rollouts")
-        low, high = (None if one is None else f"{one:,.4g}" for one in summary["mean_return_range"])
-        if low and high:
-            value = f"{low} to {high}"
-        else:
-            value = f"{low} or more" if low else f"{high} or less" if high else "unknown"
+        value = range_text(summary["mean_return_range"], ",.4g")
     if left_out := summary["forfeits_left_out"]:
         remarks.append(f"leaves out forfeits: {left_out:,}")
     return "mean return", value, "; ".join(remarks)
@@ -266,7 +272,7 @@ def _seat_figures(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     if "others" not in summary:
         return []
     seats = [
-        f"{one['mean_return']:,.4g} in {one['rollouts']:,} as {name}"
+        f"mean {one['mean_return']:,.4g} as {name} ({one['rollouts']:,})"
         for name, one in summary["seats"].items()
     ]
     shown = [("against", summary["others"], "; ".join(seats[:4] + ["..."] * (len(seats) > 4)))]
@@ -285,10 +291,10 @@ def figures(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
     shown.append(("forfeits", f"{forfeits:,}", counted if forfeits else ""))
     if summary["refused_actions"] is not None:
         shown.append(("refused actions", f"{summary['refused_actions']:,}", ""))
-    shown += _seat_figures(summary)
     if "mean_turns" in summary or summary["cut_replies"]:
         fix = "at the limit of tokens" if summary["cut_replies"] else ""
         shown.append(("cut replies", f"{summary['cut_replies']:,}", fix))
+    shown += _seat_figures(summary)
     planned = f"of {summary['planned_rollouts']:,}; timeouts: {summary['timeouts']:,}"
     if full := summary["ends"].get("context_full"):
         planned += f"; full contexts: {full:,}"
