@@ -11,7 +11,7 @@ from typing import Any
 from openenv.core.client import flow
 from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
-from openenv.core.seats import action_schema
+from openenv.core.seats import action_schema, with_action_space
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError
 
@@ -48,12 +48,15 @@ def introduction(client: SyncEnvClient) -> str:
 def player_action(client: SyncEnvClient, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the JSON Schema of what one player does: in a game of several, a seat's action."""
     description = client.describe()
-    if description.agents is not None and options:
+    action = description.schemas["action"]
+    by_space = with_action_space(action, description.spaces) is not action
+    if options and (by_space or description.agents is not None):
         with contextlib.suppress(InvalidRequest):  # An episode's own reset reports that.
             client.reset(**options)  # A setting can change the kind of action.
             description = client.describe()
-    agents = description.agents
-    return description.schemas["action"] if agents is None else action_schema(agents)
+    if description.agents is not None:
+        return action_schema(description.agents)
+    return with_action_space(action, description.spaces)
 
 
 def list_tools(client: SyncEnvClient, action: dict[str, Any]) -> list[Tool]:

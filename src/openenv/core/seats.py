@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from openenv._hints import unknown_name
 from openenv.core.client_types import Fields, StepResult
 from openenv.core.env.agents import Agents
-from openenv.core.env.spaces import Discrete, Text
+from openenv.core.env.spaces import Discrete, Spaces, Text
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, StepTimeout
 
 Result = StepResult[dict[str, Any]]
@@ -100,6 +100,23 @@ def action_schema(agents: Agents) -> dict[str, Any]:
         "properties": {name: {"description": about, **({"type": kind} if kind else {})}},
         "required": [name],
     }
+
+
+def with_action_space(schema: dict[str, Any], spaces: Spaces | None) -> dict[str, Any]:
+    """Return a lone agent's action schema, with its space in the field if that has no type."""
+    fields = schema.get("properties", {})
+    if spaces is None or (field := fields.get(spaces.action_field)) is None:
+        return schema
+    if field.keys() - {"title", "description"}:
+        return schema
+    space = spaces.action
+    if isinstance(space, Discrete):
+        about = f"a whole number from {space.start} to {space.start + space.n - 1}"
+    else:
+        about = f"a member of this space: {space.model_dump_json():.2000}"
+    kind = None if getattr(space, "scalar", False) else _JSON_TYPES.get(space.kind)
+    field = {"description": about, **({"type": kind} if kind else {})}
+    return schema | {"properties": fields | {spaces.action_field: field}}
 
 
 class _Seat:

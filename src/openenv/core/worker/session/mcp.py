@@ -26,7 +26,7 @@ from openenv.core.protocol.jsonrpc import JsonRpcErrorCode, RpcError
 from openenv.core.protocol.mcp_revisions import START_TOOL
 from openenv.core.protocol.messages import Reply, Request
 from openenv.core.protocol.plain import dump_json, to_plain
-from openenv.core.seats import action_schema
+from openenv.core.seats import action_schema, with_action_space
 from openenv.core.worker.session.latest import LatestResult
 from openenv.core.worker.session.mcp_rules import McpRules, not_allowed
 from openenv.core.worker.session.mcp_seat import McpSeat
@@ -227,7 +227,7 @@ class McpSession:
         schema = {"type": "object", **inline_root(schema_of(self._definition.action_cls))}
         if "metadata" not in schema.get("required", ()):
             schema.get("properties", {}).pop("metadata", None)  # Nothing for a model to fill in.
-        return schema
+        return with_action_space(schema, self._runner.description().spaces)
 
     def _call_tool(self, params: dict[str, Any]) -> dict[str, Any]:
         name, arguments = jsonrpc.read_tool_call(params)
