@@ -31,7 +31,7 @@ def position_as_text(result):
 def make_trainer(model, tokenizer=None, **config):
     # `fen` is a reset option of chess, so each row's reaches the server.
     puzzles = Dataset.from_list([{"prompt": PROMPT, "fen": fen} for fen in MATES_IN_ONE])
-    # With one try, an illegal move is a forfeit, which by default costs as much as a lost game.
+    # With one try, an illegal move or none is a forfeit, which by default costs as a loss does.
     chess = environment_factory(
         "chess_env", text=position_as_text, reward_on_forfeit=-0.1, opponent=None, max_moves=1
     )

@@ -8,6 +8,7 @@ import types
 from typing import Any, Literal
 
 import cloudpickle
+import httpx
 import pytest
 from pydantic import BaseModel, Field
 
@@ -50,9 +51,10 @@ def test_rollouts_are_separate_and_take_their_rows_options(make, chess):
     assert '"error"' in second.step(move="pass")
     with pytest.raises(InvalidRequest, match="move"):
         second.step(mvoe="a1a8")
-    assert (first.get_reward(), second.get_reward()) == (1, -0.1)
+    assert (first.get_reward(), second.get_reward()) == (1, -2)
+    assert second.reward == -0.1
     first.reset(prompt=PROMPT)
-    assert first.get_reward() == 0
+    assert first.reward == 0
     with pytest.raises(InvalidRequest, match="FEN"):
         first.reset(fen="nonsense", answer="")
 
@@ -117,6 +119,24 @@ def test_not_playing_never_beats_playing(make):
     assert [one.get_reward() for one in (quitter, idler, fumbler)] == [-201] * 3
 
 
+def test_leaving_a_game_that_can_be_lost_never_beats_losing_it(make, chess):
+    factory = make(chess, opponent="random")
+    _idler, quitter, fumbler = rollouts = [factory() for _ in range(3)]
+    for rollout in rollouts:
+        rollout.reset(seed=0)
+    quitter.step(move="e4")
+    fumbler.step(move="Ke3")
+    assert [one.get_reward() for one in rollouts] == [-2] * 3
+
+    factory = make("gym:Blackjack-v1")  # It declares no returns, so a loss must have been seen.
+    loser, quitter = factory(), factory()
+    for rollout in (loser, quitter):
+        rollout.reset(seed=0)
+        rollout.step(action=1)
+    loser.step(action=0)
+    assert (quitter.result.done, loser.get_reward(), quitter.get_reward()) == (False, -1, -2)
+
+
 def test_a_forfeit_earns_the_lowest_return_or_what_was_chosen(make, chess):
     # The worst game of chess is nine refused moves and a loss.
     for keywords, reward in [({"max_refused_moves": 10}, -1.9), ({"reward_on_forfeit": -7}, -7)]:
@@ -126,6 +146,19 @@ def test_a_forfeit_earns_the_lowest_return_or_what_was_chosen(make, chess):
             assert not rollout.step(move=move).endswith("The episode is over.")
         assert rollout.step(move="pass").endswith("The episode is over.")
         assert rollout.get_reward() == pytest.approx(reward)
+
+
+@pytest.mark.parametrize(
+    ("target", "told"),
+    [("gym:Blackjack-v1", "a whole number from 0 to 1"), ("gym:Pendulum-v1", '"low":-2.0')],
+)
+def test_a_model_is_told_which_actions_there_are(make, target, told):
+    rollout = make(target)()
+    assert told in rollout.step.__doc__
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    tools = httpx.post(f"{rollout.client.base_url}/mcp", json=listing).json()["result"]["tools"]
+    (step,) = (one for one in tools if one["name"] == "step")
+    assert told in step["inputSchema"]["properties"]["action"]["description"]
 
 
 def test_a_model_reads_text_of_several_lines_as_it_is():

@@ -1,4 +1,8 @@
-"""Whose fault each server's replies are. The wordings are from their source, docs and trackers."""
+"""Whose fault each server's replies are.
+
+The wordings are from their source, docs and trackers, and some are cut short. A row whose name
+begins with "a-" is of no server in particular.
+"""
 
 import json
 
@@ -65,10 +69,22 @@ REPLIES = {
             500, "input length (1011 tokens) exceeds the model's maximum context length"
         ),
         "openrouter": fails(400, "This endpoint's maximum context length is 900 tokens.", code=400),
-        "openrouter-200": fails(
-            200, "Provider returned error", metadata={"error_type": "context_length_exceeded"}
+        "openrouter-input": fails(
+            400, "Input length 1011 exceeds the maximum allowed input length of 900 tokens."
         ),
-        "openai": fails(400, "Please reduce the length.", code="context_length_exceeded"),
+        "a-code-inside-a-200": fails(200, "", metadata={"error_type": "context_length_exceeded"}),
+        "openai": fails(
+            400,
+            f"{MAXIMUM} However, your messages resulted in 1011 tokens.",
+            code="context_length_exceeded",
+        ),
+        "openai-window": fails(400, "Your input exceeds the context window of this model."),
+        "ollama-old": ollama(400, "prompt too long; exceeded max context length by 111 tokens"),
+        "groq-cerebras": fails(400, "Please reduce the length of the messages or completion."),
+        "xai": fails(400, "This model's maximum prompt length is 900 but the request contains"),
+        "lm-studio": fails(
+            400, "to keep from the initial prompt is greater than the context length"
+        ),
         "anthropic": anthropic(400, "prompt is too long: 213462 tokens > 200000 maximum"),
     },
     "cut": {
@@ -77,7 +93,7 @@ REPLIES = {
         "ollama": ends("length") | FROM_OLLAMA | {"usage": {"prompt_tokens": 0}},
         "openrouter": ends("length", native_finish_reason="max_tokens"),
         "openai-still-thinking": ends("length", None),
-        "anthropic-window": ends("model_context_window_exceeded"),
+        "a-gateway-to-anthropic": ends("model_context_window_exceeded"),
     },
     "unreadable": {
         "llama.cpp": llama(500, f"Failed to parse input at pos 0: {MAXIMUM}"),
@@ -85,6 +101,7 @@ REPLIES = {
             500, "The model produced output that does not match the expected peg-native format"
         ),
         "ollama": ollama(500, "error parsing tool call: raw='{', err=unexpected end of JSON input"),
+        "groq": fails(400, "Failed to call a function.", code="tool_use_failed"),
     },
     "abort": {
         "vllm-sglang": ends("abort"),
@@ -92,10 +109,12 @@ REPLIES = {
         "sglang-interrupted": ends("server_interrupted"),
         "llama.cpp": llama(500, "Compute error."),
         "ollama": ends(None) | FROM_OLLAMA,
-        "openrouter": ends("error", error={"code": 502, "message": "Provider disconnected"}),
-        "openrouter-native": ends("stop", native_finish_reason="abort"),
-        "openrouter-nothing": ends(None, ""),
-        "openai": fails(500, "The server had an error.", type="server_error"),
+        "openrouter": ends("error", error={"message": "Provider disconnected unexpectedly"}),
+        "a-gateway-that-calls-it-a-stop": ends("stop", native_finish_reason="abort"),
+        "a-reply-with-nothing": ends(None, ""),
+        "openai": fails(
+            500, "The server had an error while processing your request.", type="server_error"
+        ),
         "anthropic": anthropic(500, "Internal server error", "api_error"),
         "a-new-reason": ends("out_of_memory"),
         "a-proxy's-page": (200, "<html>Bad gateway</html>"),
@@ -107,7 +126,11 @@ REPLIES = {
         "llama.cpp-shared-cache": llama(500, "Context size has been exceeded."),
         "ollama": ollama(503, "server busy, please try again.  maximum pending requests exceeded"),
         "openrouter-200": fails(200, "Provider returned error", code=429),
-        "openai": fails(429, "Request too large on tokens per min", code="rate_limit_exceeded"),
+        "openai": fails(
+            429,
+            "Request too large for gpt-4o in organization org-1 on tokens per min (TPM)",
+            code="rate_limit_exceeded",
+        ),
         "anthropic": anthropic(529, "Overloaded", "overloaded_error"),
     },
     "filter": {
@@ -118,8 +141,9 @@ REPLIES = {
         "openrouter": fails(
             403, "m requires moderation on OpenAI. Your input was flagged.", code=403
         ),
+        "openrouter-reply": ends("content_filter", native_finish_reason="refusal"),
         "openrouter-native": ends("stop", native_finish_reason="refusal"),
-        "anthropic": ends("refusal"),
+        "a-gateway-to-anthropic": ends("refusal"),
         "anthropic-400": anthropic(400, "Output blocked by content filtering policy"),
     },
 }

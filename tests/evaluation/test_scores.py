@@ -76,11 +76,15 @@ def test_a_policy_that_raises_is_an_error_that_counts_against_it(quiz, tmp_path)
 
 @pytest.mark.extended
 def test_chess_refuses_in_its_observation_and_that_is_a_forfeit_too(tmp_path):
-    options = {"opponent": "random", "max_refused_moves": 11}
-    evaluate("chess_env", tmp_path, lambda seen: "resign", options=options)
-    (row,) = read_rollouts(tmp_path)
-    assert (row["end"], row["refused_actions"], row["bounds"]) == ("forfeit", 5, [-2, 1])
-    assert row["return"] == -2  # Ten refused moves and then a loss would earn as much.
+    fools_mate = ["f3", "e5", "g4", "Qh4"]
+    fumbling = [one for move in ("e4", "e5", "d4", "d5", "c4", "c5") for one in [*"????", move]]
+    moves = iter([*"?????", "?", *fools_mate, *fumbling])
+    evaluate("chess_env", tmp_path, lambda seen: next(moves), tasks=3, options={"opponent": None})
+    rows = list(read_rollouts(tmp_path))
+    assert rows[0]["bounds"] == [-2, 1]  # Ten refused moves and then a loss.
+    # The last never has five in a row, and ends when its penalties pass a forfeit's.
+    found = [(row["end"], row["refused_actions"], row["return"]) for row in rows]
+    assert found == [("forfeit", 5, -2), ("terminated", 1, 0.9), ("forfeit", 21, -2)]
 
 
 @pytest.mark.extended
@@ -141,6 +145,9 @@ def test_a_range_ends_at_the_worst_and_the_best_that_the_open_rollouts_could_do(
         ([5, 6, 5, 6], (None, None), [4.5813, 6.4187]),
         ([1] * 10, (0, 1), [0.6915, 1]),
         ([0] * 10, (0, 1), [0, 0.3085]),
+        ([1] * 10, (-1, 1), [0.3830, 1]),
+        ([0] * 10, (-2, 1), [-0.6170, 0.3085]),
+        ([1, 1], (None, None), None),
     ],
 )
 def test_the_interval_stays_within_what_is_possible(returns, bounds, interval):

@@ -36,6 +36,7 @@ from openenv.core.inputs import settings_from_variables
 from openenv.errors import InvalidRequest
 
 _REFUSED_MOVE_REWARD = -0.1
+_REFUSALS_IN_PLAY = 10
 # A drawn seed has to survive JSON readers that hold every number in a double.
 _SEED_BITS = 53
 
@@ -167,8 +168,10 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
 
     def describe(self) -> Description:
         """Return the settings, legal actions and spaces that tools play by."""
-        # At worst, every refusal that does not end the game is followed by a loss.
-        refusals = None if self._game is None else self._game.max_refused_moves - 1
+        # The worst play is a loss after some refused moves. To earn less than that is a forfeit.
+        refusals = _REFUSALS_IN_PLAY
+        if self._game is not None:
+            refusals = min(refusals, self._game.max_refused_moves - 1)
         settings = ChessSettings() if self._game is None else self._game.settings
         return Description(
             settings=ChessSettings,
@@ -178,7 +181,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
             # A limited Stockfish draws its mistakes from the clock.
             limits=Limits(nondeterministic=True) if settings.opponent_elo else None,
             shares_process=settings.opponent != "stockfish",
-            lowest_return=None if refusals is None else refusals * _REFUSED_MOVE_REWARD - 1,
+            lowest_return=refusals * _REFUSED_MOVE_REWARD - 1,
             highest_return=1,
             refusal_field="error",
         )

@@ -69,6 +69,7 @@ class Refusals:
     def __init__(self, description: ServedDescription, limit: int = MAX_REFUSALS) -> None:
         self._field, self._limit = description.refusal_field, limit
         self._in_a_row = 0
+        self._lowest, self._earned, self._was_fined = description.lowest_return, 0.0, False
         #: Whether an action was taken, and whether one that was taken had a negative reward.
         self.has_played = self.steps_cost = False
         self.count = 0
@@ -88,9 +89,15 @@ class Refusals:
         if self._field and (reason := result.observation.get(self._field)):
             self.refuse(reason)
             self.forfeited |= result.done  # The environment's own limit of refusals.
+            self._was_fined |= (result.reward or 0) < 0
         else:
             self._in_a_row, self.reason, self.has_played = 0, None, True
             self.steps_cost |= (result.reward or 0) < 0
+        self._earned += result.reward or 0
+        # Penalties for refused actions need no bound, and must not put play below a forfeit.
+        if self._was_fined and self._lowest is not None and self._earned < self._lowest - 1e-9:
+            self.forfeited = True
+            self.reason = self.reason or "Refused actions took the return below the lowest."
 
 
 def _any_of(*phrases: str) -> re.Pattern[str]:
@@ -104,16 +111,19 @@ _CONTEXT_FULL = _any_of(
     "exceeds the context window",  # OpenAI
     "maximum context length",  # vLLM, SGLang, OpenRouter
     "longer than the maximum model length",  # vLLM
-    r"longer than the (model\\?'s )?context length",  # SGLang, Ollama
-    "exceeds the (maximum allowed|context) length",  # SGLang, Ollama
+    r"(longer|greater) than the (model\\?'s )?context length",  # SGLang, Ollama, LM Studio
+    "exceeds the (maximum allowed( input)?|context) length",  # SGLang, Ollama, OpenRouter
     "exceed_context_size_error|exceeds the available context size",  # llama.cpp, Ollama
-    "prompt is too long|exceed context limit",  # Anthropic
+    "prompt (is )?too long|exceed context limit",  # Anthropic, Ollama
+    "reduce the length of the messages",  # Groq, Cerebras
+    "maximum prompt length is",  # xAI
     "input token count .{0,20}exceeds the maximum",  # Gemini
 )
 _UNREADABLE = _any_of(
     "Failed to parse (input at pos|tool call arguments)",  # llama.cpp
     "produced output that does not match the expected",  # llama.cpp
     "error parsing tool call",  # Ollama
+    "tool_use_failed|output_parse_failed",  # Groq
 )
 _FILTERED = _any_of("content.filter|content_policy_violation|flagged|guardrail")
 _NO_CREDIT = _any_of("insufficient_quota|credit balance is too low")

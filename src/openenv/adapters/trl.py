@@ -166,6 +166,8 @@ class Rollout(metaclass=_Factory):
             self.client.disconnect()  # The session would keep an earlier row's setting.
         self._row_settings = row.keys() & source.description.settings.keys()
         first = self._start(row)
+        if source.description.refusal_field:  # A reset may change the lowest return.
+            self._refusals = Refusals(self.client.describe(), source.given.max_refusals)
         if source.description.agents and (agents := self.client.describe().agents):
             first = self._sit(agents, seat, first, (source.given.settings | row).get("seed"))
         self.result = first
@@ -190,8 +192,9 @@ class Rollout(metaclass=_Factory):
         refusals = self._refusals
         if refusals.forfeited or self.result is None or self.result.done:
             return refusals.forfeited
-        idle = not refusals.has_played and self._source.playing_costs
-        return idle or refusals.steps_cost or self._table is not None
+        if self._source.playing_costs or self._table is not None:
+            return True
+        return (self.client.describe().lowest_return or 0) < 0
 
     def _start(self, row: dict[str, Any]) -> _Result:
         source = self._source
