@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from openenv.cli import main
+from openenv.errors import InvalidRequest
 from openenv.evaluation import Model, evaluate, exporting, read_rollouts
 from tests.evaluation.quiz import TARGET
 from tests.support.endpoint import calls, says
@@ -154,6 +155,21 @@ def test_two_exports_to_one_file_leave_one_whole(tmp_path, monkeypatch):
 
 
 @pytest.mark.extended
+@pytest.mark.extended
+def test_version_1_resumes_though_gymnasiums_tool_now_names_its_space(endpoint, tmp_path):
+    endpoint.answer = lambda request: calls(("step", {"action": 0}))
+    run = ("gym:Blackjack-v1", tmp_path, Model("m", endpoint.url))
+    evaluate(*run)
+    header = json.loads((path := tmp_path / "evaluation.json").read_text())
+    action = header["settings"]["tools"][0]["function"]["parameters"]["properties"]["action"]
+    action["description"] = "A member of the action space, which /description gives"
+    path.write_text(json.dumps(header))
+    with pytest.raises(InvalidRequest, match="tools changed"):
+        evaluate(*run)
+    path.write_text(json.dumps(header | {"version": 1}))
+    assert evaluate(*run)["rollouts"] == 1
+
+
 def test_resuming_version_1_plays_an_abort_again_and_marks_forfeits(endpoint, tmp_path):
     folder = shutil.copytree(REFUSALS, tmp_path / "run")
     endpoint.answer = lambda request: says("2")

@@ -214,6 +214,8 @@ class FolderWriter:
         if header is not None and any(row["status"] != "error" for row in read_rollouts(folder)):
             if header["version"] == 1:  # It had no forfeits, and so no such setting.
                 header["settings"]["max_refusals"] = settings.get("max_refusals")
+                if "which /description gives" in str(header["settings"].get("tools")):
+                    header["settings"]["tools"] = settings["tools"]  # Now it names the space.
             if changes := list(_changes(header["settings"], settings)):
                 raise InvalidRequest(
                     f"{folder} holds an evaluation with other settings: {'; '.join(changes)}. "
@@ -275,4 +277,5 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -
             yield from _changes(before, now, f"{prefix}{name}.")
         elif before != now or (prefix and (name in old) != (name in new)):
             was, stands = (f"{one[name]!r:.60}" if name in one else "unset" for one in (old, new))
-            yield f"{prefix}{name} was {was} and is now {stands}"
+            how = "changed" if was == stands else f"was {was} and is now {stands}"
+            yield f"{prefix}{name} {how}"
