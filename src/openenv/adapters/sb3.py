@@ -192,6 +192,8 @@ def make_vec_env(
         ]
     served = make_vec(chosen, n_envs, "same_step", **arguments)
     try:
+        if served.held_pool().roster.members[0].layout.description.agents is not None:
+            raise Unsupported("Stable-Baselines3 plays one agent. Use openenv.make_vec for a game.")
         envs = ServedVecEnv(served, arguments.get("wrappers", ()))
         if seed is not None:
             envs.seed(seed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,17 +15,22 @@ from openenv.core.connecting import add_provider
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env import columns
 from openenv.core.env.arrays import NDArray
+from openenv.core.env.games import GameSpaces
 from openenv.core.env.spaces import Spaces
 from openenv.core.loading.own_python import Python, Requires, with_python
-from openenv.errors import InvalidRequest
+from openenv.errors import InvalidRequest, Unsupported
 from openenv.vector import attributes, saving
+from openenv.vector.agent_rows import AgentRows
 from openenv.vector.batching import join_some_infos
 from openenv.vector.member import AutoresetMode, ResetNeeded
 from openenv.vector.opening import NumWorkers, Target, Wrappers, open_pool
 from openenv.vector.pool import Pool
 from openenv.vector.results import Results, Steps
+from openenv.vector.search import Search, as_handles
 
 Seeds = int | Sequence[int | None] | None
+ResetOptions = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
+Handles = NDArray | Iterable[int]
 
 _ON_CRASH = ("raise", "restart", "recover")
 
@@ -40,7 +45,8 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def __init__(self, pool: Pool, render_mode: str | None) -> None:
         self._pool = pool
         layout, mode = pool.roster.members[0].layout, pool.roster.mode
-        self.num_envs = len(pool.everyone)
+        self.num_envs = self._count = len(pool.everyone)
+        self._search = Search(pool)
         self.metadata = layout.metadata(render_mode) | {"autoreset_mode": mode}
         self.autoreset_mode, self.render_mode = mode, render_mode
         self.single_observation_space = layout.observation_space
@@ -49,6 +55,10 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(layout.observation_space, self.num_envs)
         self.action_space = batch_space(layout.action_space, self.num_envs)
         self._one_array = columns.array_type(layout.spaces.action) is not None
+        self._steps: Callable[[Results], Steps] = Results.steps
+        takes_turns = isinstance(layout.spaces, GameSpaces) or layout.description.takes_turns
+        if takes_turns and mode is AutoresetMode.SAME_STEP:
+            self._steps = _with_last_rewards
 
     @property
     def recoveries(self) -> int:
@@ -56,25 +66,30 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return sum(one.host.recoveries for one in self._pool.groups)
 
     def reset(
-        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
+        self, *, seed: Seeds = None, options: ResetOptions = None
     ) -> tuple[Any, dict[str, Any]]:
         """Reset every member, or those that ``options["reset_mask"]`` marks.
 
-        One ``seed`` gives member ``i`` the seed ``seed + i``. A list gives each its own.
+        One ``seed`` gives member ``i`` the seed ``seed + i``. A list gives each its own, as a
+        list of ``options`` does.
         """
         chosen = self._start_resets(seed, options, whole_batch=True)
         return self._pool.collect(chosen, self._join_resets)
 
     def step(self, actions: Any) -> Steps:
         """Step every member, and return Gymnasium's five values, each as a batch."""
-        return self._pool.step(self._split(actions, self.num_envs), Results.steps)
+        return self._pool.step(self._split(actions, self.num_envs), self._steps)
 
-    def async_reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
+    def async_reset(self, *, seed: Seeds = None, options: ResetOptions = None) -> None:
         """Start a ``reset`` whose observations come from ``recv``."""
         self._start_resets(seed, options, whole_batch=False)
 
     def send(self, actions: Any, env_id: Sequence[int] | NDArray | None = None) -> None:
         """Start a step of the members in ``env_id`` (by default all), with one action each."""
+        chosen = self._chosen(env_id)
+        self._pool.send(chosen, self._split(actions, len(chosen)))
+
+    def _chosen(self, env_id: Sequence[int] | NDArray | None) -> Sequence[int]:
         everyone = self._pool.everyone
         chosen = everyone if env_id is None else np.asarray(env_id).ravel().tolist()
         if chosen is not everyone and (
@@ -84,7 +99,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             raise InvalidRequest(
                 f"env_id must name members from 0 to {self.num_envs - 1}, each once, not {chosen}."
             )
-        self._pool.send(chosen, self._split(actions, len(chosen)))
+        return chosen
 
     def recv(self, count: int | None = None, timeout: float | None = None) -> Steps:
         """Return the first ``count`` results to arrive, or all that are awaited.
@@ -101,7 +116,7 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def render(self) -> tuple[Any, ...]:
         """Return each member's picture if ``render_mode`` is ``"rgb_array"``."""
         if not self.render_mode:
-            return (None,) * self.num_envs
+            return (None,) * self._count
         return render(self._pool)
 
     def action_masks(self) -> NDArray:
@@ -131,11 +146,48 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             InvalidRequest: The number of values is wrong, or one is not data.
             Unsupported: The name is not exposed.
         """
-        count = self.num_envs
+        count = self._count
         each = values if isinstance(values, list | tuple) else [values] * count
         if len(each) != count:
             raise InvalidRequest(f"{count} members need {count} values, not {len(each)}.")
         attributes.ask(self._pool, "set", name, {at: [one] for at, one in enumerate(each)})
+
+    def snapshot(self) -> NDArray:
+        """Have each member's worker keep its exact state, and return a handle for each member.
+
+        Raises:
+            InvalidRequest: A result awaits ``recv``, or a member needs a reset.
+            Unsupported: The environment's state is not data.
+        """
+        return self._search.snapshot()
+
+    def expand(
+        self, handles: Handles, actions: Any
+    ) -> tuple[NDArray, Any, NDArray, NDArray, NDArray, dict[str, Any]]:
+        """Play each action from its handle, and return the new handles and a step's five values.
+
+        The members' own episodes are unchanged. If a node fails, none is kept, and the error's
+        ``details["node"]`` is its index.
+
+        Raises:
+            InvalidRequest: A handle is stale, its episode has ended, or its action is illegal.
+            CapacityReached: A worker has no room for so many nodes.
+        """
+        parents = as_handles(handles)
+        made, results = self._search.expand(parents, self._node_actions(actions, len(parents)))
+        return made, *self._steps(results)
+
+    def restore(self, handles: Handles) -> tuple[Any, dict[str, Any]]:
+        """Put each member at a handle, which may come from any, and return what ``reset`` does.
+
+        Raises:
+            InvalidRequest: A handle is stale, or there is not one for each member.
+        """
+        return self._join_resets(self._search.restore(as_handles(handles)))
+
+    def release(self, handles: Handles) -> None:
+        """Free any number of handles. One that is stale is passed over."""
+        self._search.release(as_handles(handles))
 
     def state_dict(self) -> dict[str, Any]:
         """Return every member's whole state, with pending autoresets and seeds, as plain data.
@@ -168,10 +220,17 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _start_resets(
-        self, seed: Seeds, options: Mapping[str, Any] | None, whole_batch: bool
-    ) -> list[int]:
-        count, options = self.num_envs, dict(options or {})
+    def _start_resets(self, seed: Seeds, given: ResetOptions, whole_batch: bool) -> list[int]:
+        count = self._count
+        options = dict(given) if isinstance(given, Mapping) else {}
+        each = [options] * count if given is None or isinstance(given, Mapping) else list(given)
+        if len(each) != count or not all(isinstance(one, Mapping | None) for one in each):
+            raise InvalidRequest(f"options must be a dict, or a list of {count}, one per member.")
+        if each[0] is not options:
+            if any("reset_mask" in (one or ()) for one in each):
+                raise InvalidRequest("reset_mask goes with one dict of options, and not a list.")
+            if self._pool.is_batch:
+                raise Unsupported("The members of a gym-vector: target cannot differ in options.")
         seeds: list[int | None]
         if seed is None:
             seeds = [None] * count
@@ -190,10 +249,10 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         seen = self._pool.roster.seen
         if whole_batch and not all(seen[index] for index in np.flatnonzero(~mask)):
             raise ResetNeeded("The first reset must include every member.")
-        self._pool.start_resets({at: seeds[at] for at in chosen}, [options] * count, partial)
+        self._pool.start_resets({at: seeds[at] for at in chosen}, each, partial)
         return chosen
 
-    def _split(self, actions: Any, count: int) -> Any:
+    def _split(self, actions: Any, count: int, whose: str = "members") -> Any:
         """Return a list or an array with one action for each of ``count`` members."""
         each = actions
         if not (self._one_array and type(actions) is np.ndarray and actions.ndim):
@@ -203,23 +262,91 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 problem = f"The actions do not fit {self.action_space}: {error}"
                 raise InvalidRequest(problem) from None
         if len(each) != count:
-            raise InvalidRequest(f"{count} members need {count} actions, not {len(each)}.")
+            raise InvalidRequest(f"{count} {whose} need {count} actions, not {len(each)}.")
         return each
 
+    def _node_actions(self, actions: Any, count: int) -> Any:
+        if self._one_array and isinstance(actions, list | tuple):
+            actions = np.asarray(actions) if count else []
+        return self._split(actions, count, "handles") if count or len(actions) else []
+
     def _join_resets(self, firsts: Results) -> tuple[Any, dict[str, Any]]:
-        if firsts.count == self.num_envs:
+        if firsts.count == self._count:
             observations, *_, info = firsts.steps()
             return observations, info
         each = zip(firsts.members(), firsts.transitions(observed=False), strict=True)
-        info = join_some_infos({index: first.info for index, first in each}, self.num_envs)
+        info = join_some_infos({index: first.info for index, first in each}, self._count)
         return self._pool.roster.latest(self._pool.everyone).observations(), info
 
-    @staticmethod
-    def _join_with_ids(results: Results) -> Steps:
-        steps = results.steps()
+    def _join_with_ids(self, results: Results) -> Steps:
+        steps = self._steps(results)
         steps[4].update(
             env_id=np.array(results.members(), int), _env_id=np.ones(results.count, bool)
         )
+        return steps
+
+
+def _with_last_rewards(results: Results) -> Steps:
+    """Where a game ended and the next began, ``info["rewards"]`` is still that of the move."""
+    steps = results.steps()
+    info, final = steps[4], steps[4].get("final_info", {})
+    if "rewards" in final and "rewards" in info:
+        info["rewards"][final["_rewards"]] = final["rewards"][final["_rewards"]]
+    return steps
+
+
+class AgentsVectorEnv(ServedVectorEnv):
+    """Games whose agents act together, with a row for each agent of each game.
+
+    Seeds, options, ``reset_mask``, handles, pictures and attributes are one for each game.
+    """
+
+    def __init__(self, pool: Pool, render_mode: str | None, spaces: GameSpaces) -> None:
+        super().__init__(pool, render_mode)
+        self._rows = rows = AgentRows(spaces)
+        self._steps = lambda results: rows.steps(results.steps())
+        self.num_envs = self._count * rows.agents
+        self.single_observation_space = self.single_observation_space[0]  # type: ignore[index]
+        self.single_action_space = self.single_action_space[0]  # type: ignore[index]
+        batch_space = gymnasium.vector.utils.batch_space
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def send(self, actions: Any, env_id: Sequence[int] | NDArray | None = None) -> None:
+        """Start a step of the rows in ``env_id``, which are those of whole games."""
+        agents = self._rows.agents
+        rows = np.arange(self.num_envs) if env_id is None else np.asarray(env_id).ravel()
+        games = rows[::agents] // agents
+        if not np.array_equal(rows, (games[:, None] * agents + np.arange(agents)).ravel()):
+            raise InvalidRequest(f"env_id must name all {agents} rows of each game, in order.")
+        self._pool.send(self._chosen(games), self._split(actions, len(rows)))
+
+    def recv(self, count: int | None = None, timeout: float | None = None) -> Steps:
+        """Return the rows of whole games: enough of them to make ``count``, or all."""
+        return super().recv(count and -(-count // self._rows.agents), timeout)
+
+    def action_masks(self) -> NDArray:
+        """Return which actions are legal now, with a row for each agent."""
+        seen = self._rows.observations(self._pool.roster.latest(self._pool.everyone).observations())
+        if not isinstance(seen, dict) or "action_mask" not in seen:
+            raise Unsupported("This game gives no action masks.")
+        return np.asarray(seen["action_mask"], bool)
+
+    def _split(self, actions: Any, count: int, whose: str = "rows") -> Any:
+        each, agents = super()._split(actions, count, "rows"), self._rows.agents
+        return [tuple(each[at : at + agents]) for at in range(0, count, agents)]
+
+    def _node_actions(self, actions: Any, count: int) -> Any:
+        return super()._node_actions(actions, count * self._rows.agents)
+
+    def _join_resets(self, firsts: Results) -> tuple[Any, dict[str, Any]]:
+        observations, info = super()._join_resets(firsts)
+        return self._rows.observations(observations), self._rows.info(info, self._count)
+
+    def _join_with_ids(self, results: Results) -> Steps:
+        steps, agents = self._steps(results), self._rows.agents
+        rows = (np.array(results.members(), int)[:, None] * agents + np.arange(agents)).ravel()
+        steps[4].update(env_id=rows, _env_id=np.ones(len(rows), bool))
         return steps
 
 
@@ -255,7 +382,8 @@ def make_vec(
 
     Args:
         target: As for ``openenv.make``. Given several, it deals the members out to them in turn.
-        num_envs: The number of members. It defaults to one for each member setting or target.
+        num_envs: The number of members, each of which is a whole game if that has several agents.
+            It defaults to one for each member setting or target.
         autoreset_mode: Gymnasium's ``AutoresetMode``, or its name, such as ``"same_step"``.
         num_workers: The number of processes that the members share on each server, or ``"auto"``
             for one for each of its cores. That is the default for an environment that declares
@@ -301,6 +429,9 @@ def make_vec(
         targets, every, spaces, client_options, wrappers, mode, num_workers, on_crash == "restart"
     )
     try:
+        game = pool.roster.members[0].layout.spaces
+        if isinstance(game, GameSpaces) and game.simultaneous:
+            return AgentsVectorEnv(pool, render_mode, game)
         return ServedVectorEnv(pool, render_mode)
     except BaseException:
         pool.close()

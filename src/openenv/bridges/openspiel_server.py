@@ -11,7 +11,7 @@ import string
 import struct
 import zlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -30,12 +30,16 @@ from openenv.core.env.agents import (
 )
 from openenv.core.env.description import Description
 from openenv.core.env.models import EnvironmentMetadata, Settings
+from openenv.core.env.reading import Outcome
 from openenv.core.env_server.web_interface import create_web_interface_app
 from openenv.errors import InvalidRequest, Unsupported
 
 try:
     import pyspiel
-    from open_spiel.python.observation import make_observation  # type: ignore[import-untyped]
+    from open_spiel.python.observation import (  # type: ignore[import-untyped]
+        INFO_STATE_OBS_TYPE,
+        make_observation,
+    )
 except ImportError as error:
     raise Unsupported(missing_extra("OpenSpiel support", "openspiel")) from error
 
@@ -48,6 +52,8 @@ _LONGEST_TEXT = 2**20
 #: The parameter of those games that draw their own random numbers, and have no chance nodes.
 _OWN_SEED = "rng_seed"
 _WORDS = struct.Struct("<625I")
+#: Takes the state of each node's generator in turn.
+_SEARCH_RANDOM = random.Random()
 _OWN_SETTINGS = {
     "information_state": (
         bool,
@@ -77,6 +83,27 @@ class _Saved(msgspec.Struct):
     to_act: list[str]
     episode_id: str | None
     step_count: int
+
+
+class _Rules(NamedTuple):
+    """What the positions of one game have in common, in a vector."""
+
+    game: Any
+    #: Writes a player's tensor, and has it as ``tensor``.
+    observer: Any
+    shape: tuple[int, ...]
+    has_chance: bool
+
+
+class _Node(NamedTuple):
+    """A position in a search. Its moves are a linked list, which ends at the root's export."""
+
+    position: Any
+    rules: _Rules
+    returns: list[float]
+    random: Any
+    to_play: int
+    moves: Any
 
 
 def tidy_name(name: str) -> str:
@@ -122,10 +149,13 @@ class OpenSpielEnvironment(GameEnvironment):
         Unsupported: It is a mean-field game, or its players observe nothing.
     """
 
+    #: What a node of a search counts for.
+    node_bytes = 1000
+
     def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
         super().__init__()
         self._name, self._game = name, load_game(name)
-        self._agents, self._method = _describe(self._game, information_state=False)
+        self._observe(self._game, information_state=False)
         parameters = self._game.get_type().parameter_specification | self._game.get_parameters()
         self._seeds_itself = _OWN_SEED in parameters and _OWN_SEED not in name
         fields: dict[str, Any] = {
@@ -150,6 +180,12 @@ class OpenSpielEnvironment(GameEnvironment):
         if (sampled and not self._seeds_itself) or "add_noise" in name:
             # Its generator is inside the game, and runs on from one episode to the next.
             vars(self).update(export_state=None, import_state=None)
+        #: Set while a vector can step into arrays, with the legal actions of the player to move.
+        self._rules: _Rules | None = None
+        self._legal: list[int] = []
+        self._player = 0
+        if self._seeds_itself or "export_state" in vars(self):
+            vars(self).update(reset_into=None, expand_into=None)  # Its clones share a generator.
 
     def reset(
         self, seed: int | None = None, episode_id: str | None = None, **settings: Any
@@ -163,7 +199,7 @@ class OpenSpielEnvironment(GameEnvironment):
         information_state = settings.pop("information_state", False)
         changes = {key: one for key, one in settings.items() if one != self._defaults.get(key)}
         game = self._game if changes == self._changes else load_game(self._name, changes)
-        self._agents, self._method = _describe(game, information_state)
+        self._observe(game, information_state)
         self._begin_episode(episode_id)
         if seed is not None:
             self._random.seed(seed)
@@ -186,14 +222,80 @@ class OpenSpielEnvironment(GameEnvironment):
         position, names = self._position, list(self._agents.spaces)
         for agent, move in chosen.items():
             if move not in (legal := position.legal_actions(names.index(agent))):
-                shown = ", ".join(map(str, legal[:20])) + (", ..." if legal[20:] else "")
-                raise InvalidRequest(f"{agent} cannot play {move}. Its legal actions are {shown}.")
+                raise _illegal(agent, move, legal)
         self._begin_step()
         if position.is_simultaneous_node():
             self._play([int(chosen.get(agent, pyspiel.INVALID_ACTION)) for agent in names])
         else:
             self._play(int(*chosen.values()))
         return self._advance()
+
+    def step_into(self, action: int, out: dict[str, Any]) -> Outcome:
+        """Take a vector's step, and write what the player to move then sees."""
+        position, rules, mover = self._position, self._rules or self._follow(), self._player
+        if action not in self._legal:
+            raise _illegal(f"player_{mover}", action, self._legal)
+        self._legal, self._to_act = [], []
+        self._step_count += 1
+        position.apply_action(action)
+        self._moves.append(action)
+        if rules.has_chance:
+            self._moves += _play_chance(position, self._random)
+        earlier, self._returns = self._returns, position.returns()
+        self._player, self._legal = player, legal = _show(position, rules, mover, out)
+        if legal:
+            self._to_act = [f"player_{player}"]
+        return _outcome(earlier, self._returns, mover, player, not legal)
+
+    def reset_into(self, out: dict[str, Any]) -> dict[str, Any]:
+        """Start the next game of a vector, under the same settings."""
+        rules = self._rules or self._follow()
+        self._begin_episode(None)
+        self._position = position = self._game.new_initial_state()
+        self._moves = [*_play_chance(position, self._random)]
+        self._returns = [0.0] * len(self._returns)
+        self._player, self._legal = _show(position, rules, -1, out)
+        self._to_act = [f"player_{self._player}"] if self._legal else []
+        return {"to_play": self._player, "rewards": np.zeros(len(self._returns))}
+
+    def save_node(self) -> _Node:
+        """Return the present position, for a search."""
+        rules = self._rules or self._follow()
+        chance = self._random.getstate() if rules.has_chance else None
+        root = self.export_state()
+        return _Node(self._position.clone(), rules, self._returns, chance, self._player, root)
+
+    def expand_into(self, node: _Node, action: int, out: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the child of a node, and the outcome of that step."""
+        position, rules, earlier, chance, mover, moves = node
+        if action not in (legal := position.legal_actions()):
+            raise _illegal(f"player_{mover}", action, legal)
+        position, played = position.child(action), [action]
+        if position.is_chance_node():
+            _SEARCH_RANDOM.setstate(chance)
+            played += _play_chance(position, _SEARCH_RANDOM)
+            chance = _SEARCH_RANDOM.getstate()
+        returns, (player, legal) = position.returns(), _show(position, rules, mover, out)
+        child = _Node(position, rules, returns, chance, player, (moves, played))
+        return child, *_outcome(earlier, returns, mover, player, not legal)
+
+    def load_node(self, node: _Node, out: dict[str, Any]) -> dict[str, Any]:
+        """Go to a node, and write what its player sees."""
+        root, steps = node.moves, []
+        while type(root) is tuple:
+            root, played = root
+            steps.append(played)
+        player, legal = _show(node.position, node.rules, node.to_play - 1, out)
+        changes = {
+            "moves": root["moves"] + [move for played in reversed(steps) for move in played],
+            "checksum": _checksum(node.position),
+            "random": _WORDS.pack(*node.random[1]) if node.random else root["random"],
+            "returns": node.returns,
+            "to_act": [f"player_{player}"] if legal else [],
+            "step_count": root["step_count"] + len(steps),
+        }
+        self.import_state(root | changes)
+        return {"to_play": player, "rewards": np.zeros(len(node.returns))}
 
     def export_state(self) -> dict[str, Any]:
         """Return the whole state: the game's parameters, its moves and the generator of chance."""
@@ -234,13 +336,13 @@ class OpenSpielEnvironment(GameEnvironment):
                 details={"checkpoint": "replay", "step": saved.step_count},
             )
         if game is not self._game or saved.information_state != self._information_state:
-            self._agents, self._method = _describe(game, saved.information_state)
+            self._observe(game, saved.information_state)
         self._random.setstate((3, _WORDS.unpack(saved.random), None))
         self._game, self._changes, self._own_seed = game, saved.changes, saved.own_seed
         self._information_state, self._with_text = saved.information_state, saved.text
         self._position, self._moves, self._returns = position, saved.moves or [], saved.returns
         self._episode_id, self._step_count = saved.episode_id, saved.step_count
-        self._to_act = saved.to_act
+        self._to_act, self._rules = saved.to_act, None
 
     @property
     def state(self) -> OpenSpielState:
@@ -270,16 +372,35 @@ class OpenSpielEnvironment(GameEnvironment):
             version=importlib.metadata.version("open-spiel"),
         )
 
+    def _observe(self, game: Any, information_state: bool) -> None:
+        self._agents, self._method = _describe(game, information_state)
+        if self._agents.simultaneous or self._method not in _TENSORS:
+            vars(self).update(step_into=None, reset_into=None, expand_into=None)
+
+    def _follow(self) -> _Rules:
+        """Take up the position that a reset, a step or a restore has left."""
+        game, position = self._game, self._position
+        if position is None:
+            raise InvalidRequest("No episode is running. Call reset first.")
+        recalls = self._method == _TENSORS[1]
+        observer = make_observation(game, INFO_STATE_OBS_TYPE if recalls else None)
+        shape = tuple(getattr(game, f"{self._method}_shape")())
+        has_chance = game.get_type().chance_mode != pyspiel.GameType.ChanceMode.DETERMINISTIC
+        self._rules = _Rules(game, observer, shape, has_chance)
+        self._legal = position.legal_actions() if self._to_act else []
+        self._player = max(position.current_player(), 0)
+        # An estimate, as OpenSpiel does not say. A game of chance adds its generator's words.
+        self.node_bytes = 1000 + 2 * math.prod(shape) + 25_000 * has_chance
+        return self._rules
+
     def _play(self, move: int | list[int]) -> None:
         _apply(self._position, move)
         self._moves.append(move)
 
     def _advance(self) -> MultiAgentObservation[Any]:
         """Play on to the next decision or the end, and return what the players see there."""
-        position = self._position
-        while position.is_chance_node():
-            outcomes, chances = zip(*position.chance_outcomes(), strict=True)
-            self._play(self._random.choices(outcomes, chances)[0])
+        position, self._rules = self._position, None
+        self._moves += _play_chance(position, self._random)
         earlier = self._returns
         if self._step_count or position.is_terminal():
             self._returns = position.returns()
@@ -323,6 +444,41 @@ class OpenSpielEnvironment(GameEnvironment):
             text=text,
             action_names=names,
         )
+
+
+def _illegal(agent: str, move: int, legal: list[int]) -> InvalidRequest:
+    shown = ", ".join(map(str, legal[:20])) + (", ..." if legal[20:] else "")
+    return InvalidRequest(f"{agent} cannot play {move}. Its legal actions are {shown}.")
+
+
+def _play_chance(position: Any, generator: random.Random) -> list[int]:
+    """Play on to the next decision or the end, and return chance's moves."""
+    moves = []
+    while position.is_chance_node():
+        outcomes, chances = zip(*position.chance_outcomes(), strict=True)
+        moves += generator.choices(outcomes, chances)
+        position.apply_action(moves[-1])
+    return moves
+
+
+def _show(position: Any, rules: _Rules, mover: int, out: dict[str, Any]) -> tuple[int, list[int]]:
+    """Write what the player to move sees, and return that player and its legal actions."""
+    legal, player = position.legal_actions(), position.current_player()
+    if player < 0:
+        player = (mover + 1) % rules.game.num_players()
+    rules.observer.set_from(position, player)
+    out["observation"][...] = rules.observer.tensor.reshape(rules.shape)
+    mask = out["action_mask"]
+    mask.fill(0)
+    mask.put(legal, 1)
+    return player, legal
+
+
+def _outcome(
+    earlier: list[float], returns: list[float], mover: int, player: int, over: bool
+) -> Outcome:
+    rewards = np.zeros(len(returns)) if returns == earlier else np.subtract(returns, earlier)
+    return returns[mover] - earlier[mover], over, False, {"to_play": player, "rewards": rewards}
 
 
 def _apply(position: Any, move: int | list[int]) -> None:

@@ -209,7 +209,7 @@ class Player:
             yield from compare_settings(recorded, settings)
         if self._view:
             try:
-                result = self._view.result(result, first=row.op == "reset")
+                result = self._view.result(result, row.op == "reset", row.action)
             except OpenEnvError as error:
                 yield "observation", str(error).rstrip(".")
                 return

@@ -13,6 +13,7 @@ import numpy as np
 
 from openenv.core.client_types import StepResult
 from openenv.core.env.description import ServedDescription
+from openenv.core.env.games import GameSpaces, read_spaces
 from openenv.core.env.reading import MASK, FieldReader
 from openenv.core.env.spaces import Spaces
 from openenv.recording._values import digest, fields_of
@@ -25,7 +26,8 @@ class TrainerView:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.stored = dict(stored)
-        self.spaces = Spaces.model_validate(stored["spaces"])
+        self.spaces = read_spaces(stored["spaces"])
+        self.game = self.spaces if isinstance(self.spaces, GameSpaces) else None
         self._reader, self._fields = FieldReader(self.spaces), frozenset(stored["fields"])
         self._bare = [self.digests(self._with_rest({}, {}, one)) for one in (False, True)]
 
@@ -65,15 +67,18 @@ class TrainerView:
             (fields if key in self._fields and key not in fields else metadata)[key] = one
         return fields
 
-    def result(self, result: StepResult[dict[str, Any]], first: bool) -> StepResult[dict[str, Any]]:
+    def result(
+        self, result: StepResult[dict[str, Any]], first: bool, action: Any
+    ) -> StepResult[dict[str, Any]]:
         """Return a result as its row would hold it. The ``first`` of an episode has no reward."""
-        reward, terminated, truncated, info = self._reader.outcome(
-            {"observation": result.observation, "reward": result.reward}
-            | {"done": result.done, "truncated": result.truncated}
-        )
+        data: dict[str, Any] = {"observation": result.observation, "reward": result.reward}
+        data |= {"done": result.done, "truncated": result.truncated}
+        if self.game:
+            data = self.game.as_one(data, list(action["actions"]) if action else ())
+        reward, terminated, truncated, info = self._reader.outcome(data)
         info.pop(MASK, None)
         truncated = truncated and not first
-        fields = self.fields(self._reader.observation(result.observation), info, truncated)
+        fields = self.fields(self._reader.observation(data["observation"]), info, truncated)
         limited = truncated and not terminated
         return StepResult(
             plain_numbers(fields), None if first else reward, result.done, None, limited

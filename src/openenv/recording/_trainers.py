@@ -32,6 +32,8 @@ class _Track:
     episodes: int = 0
     episode: int = 0
     step: int = 0
+    #: In a game of several agents, whose actions the next step takes.
+    to_act: Sequence[str] = ()
 
 
 class PoolTap:
@@ -137,6 +139,8 @@ class PoolTap:
         space, (_, shape, dtype, _) = chunk.form.space, chunk.form.parts[0]
         if self._observations or not isinstance(space, Box) or space.scalar or not shape:
             return None
+        if self._tracks[0].view.game:
+            return None
         return row_digests(np.ndarray((len(chunk.ids), *shape), dtype, chunk.columns[0]))
 
     def _step(
@@ -151,6 +155,8 @@ class PoolTap:
         fields = track.view.fields(result.observation, result.info, result.truncated)
         whole = to_data(fields, repr) if self._observations else None
         self._write_step(track, action, *result[2:5], track.view.digests(fields), whole)
+        if game := track.view.game:
+            track.to_act = game.to_act(result.info)
 
     def _write_step(
         self,
@@ -184,6 +190,8 @@ class PoolTap:
                 track.writer.append(write_columns(row | {"error": self._failure(index, fault)}))
             return
         fields = track.view.fields(result.observation, result.info, False)
+        if game := track.view.game:
+            track.to_act = game.to_act(result.info)
         found = {
             "options": {name: one for name, one in options.items() if name not in settings},
             "settings": settings,
@@ -203,5 +211,7 @@ class PoolTap:
 def _fields(track: _Track, action: Any) -> Any:
     """Return the fields that a step sent."""
     sent = action if type(action) is int else as_sent(Request("step", 0, action))
+    if game := track.view.game:
+        return {"actions": {}} if sent is None else game.actions(sent, track.to_act)
     field = track.view.spaces.action_field
     return sent if field is None else {field: sent}

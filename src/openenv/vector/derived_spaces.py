@@ -26,7 +26,8 @@ def derive_spaces(description: ServedDescription, first: Mapping[str, Any]) -> s
     """``first`` is an observation, which shows the shape and dtype of its array fields."""
     if description.agents is not None:
         raise Unsupported(
-            f"{description.name} has several agents. Use openenv.make_aec or openenv.make_parallel."
+            f"{description.name} has several agents. Use openenv.make_aec or openenv.make_parallel,"
+            " or make_vec with a server of this project."
         )
     legal = description.legal_actions
     unseen = {*Observation.model_fields, *([legal.observation_field] if legal else [])}

@@ -16,6 +16,7 @@ from openenv.core.client.flow import Flow
 from openenv.core.env.action_batches import Actions
 from openenv.core.env.arrays import equal
 from openenv.core.env.description import ServedDescription
+from openenv.core.env.games import GameSpaces
 from openenv.core.env.plain_data import with_scalars
 from openenv.core.env.reading import INVALID_REPLY, MASK
 from openenv.core.protocol.messages import Request, error_from_wire
@@ -84,9 +85,7 @@ class Group:
         roster, (phases, rows, columns, notes) = self._roster, data
         chunk = Chunk(ids, self.form, rows, columns)  # type: ignore[arg-type]
         if self._lz4:
-            for at, (*_, dtype, size) in enumerate(chunk.form.parts):
-                if dtype is not None and len(columns[at]) < size * len(ids):
-                    columns[at] = lz4.block.decompress(columns[at], size * len(ids))
+            _unpack(chunk)
         if ids is self.ids and not (notes and "errors" in notes):
             roster.phases[self.span] = phases
         else:
@@ -233,6 +232,23 @@ class Group:
         answers = yield from self.host.call({self.ids.index(at): one for at, one in calls.items()})
         return {self.ids[at]: one for at, one in answers.items()}
 
+    def send(self, request: Request) -> Flow[Any]:
+        """Send a request that changes no member, under the vector's layout. Return its data."""
+        try:
+            if self.ready is None or self.form is not self._roster.form:
+                yield from self._agree()
+            return (yield from self.host.send(request))
+        except OpenEnvError:
+            self.ready = None
+            raise
+
+    def chunk_in(self, ids: Sequence[int], data: Any) -> Chunk:
+        """Return the rows and the columns in a reply that has the form of a step's."""
+        chunk = Chunk(ids, self.form, data[1], data[2])  # type: ignore[arg-type]
+        if self._lz4:
+            _unpack(chunk)
+        return chunk
+
     def follow_settings(self, indices: Sequence[int]) -> Flow[Faults]:
         """Learn members' settings, which may change, though not the spaces of a trainer."""
         faults, self._agreed, layouts = Faults(), None, list[Layout]()
@@ -244,6 +260,9 @@ class Group:
                 continue
             described = ServedDescription.model_validate(answer)
             spaces = (not self._roster.spaces_given and described.spaces) or member.layout.spaces
+            if isinstance(spaces, GameSpaces) and described.agents is not None:
+                theirs = GameSpaces.of(described.agents, spaces.masked)
+                spaces = theirs.model_copy(update={"settings": spaces.settings})
             if not layouts or not equal(dict(layouts[-1].description), dict(described)):
                 layouts.append(Layout(described, spaces))
             if difference := member.layout.difference(layouts[-1]):
@@ -411,6 +430,13 @@ class Group:
                 if self._members[other].lost:
                     self._roster.phases[other] = FAILED
         return Failure([index], error)
+
+
+def _unpack(chunk: Chunk) -> None:
+    count, columns = len(chunk.ids), chunk.columns
+    for at, (*_, dtype, size) in enumerate(chunk.form.parts):
+        if dtype is not None and len(columns[at]) < size * count:
+            columns[at] = lz4.block.decompress(columns[at], size * count)
 
 
 def _without(chunk: Chunk | None, faults: Faults) -> Outcomes:

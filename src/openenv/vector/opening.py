@@ -10,8 +10,10 @@ from typing import Any, Literal, TypeAlias
 
 from openenv.core.client.flow import Flow
 from openenv.core.client_flows import ClientFlows
+from openenv.core.env.agents import Agents
 from openenv.core.env.arrays import equal
 from openenv.core.env.description import ServedDescription
+from openenv.core.env.games import GameSpaces
 from openenv.core.env.spaces import Spaces
 from openenv.core.protocol import rows
 from openenv.core.protocol.messages import Request
@@ -145,7 +147,7 @@ def _members(
         if probed_for[-1] == index:
             probed.append(index)
     probes = {
-        at: _probe(servers[at % len(servers)], given[at], spaces, at < len(servers))
+        at: _probe(servers[at % len(servers)], given[at], spaces, at < len(servers), lone)
         for at in probed
     }
     # A server may have room for no more sessions than the vector will have.
@@ -158,7 +160,7 @@ def _members(
 
 
 def _probe(
-    server: Server, given: dict[str, Any], spaces: Spaces | None, first: bool
+    server: Server, given: dict[str, Any], spaces: Spaces | None, first: bool, lone: bool
 ) -> Flow[Layout]:
     """Learn the spaces, which depend on the settings, in a session that is then dropped."""
     flows = server.flows if first else ClientFlows(server.flows.sibling())
@@ -172,13 +174,24 @@ def _probe(
         if declared is None or described.settings or given:
             result = yield from flows.play("reset", given | (declared.settings if declared else {}))
             described = yield from describe()
-            declared = spaces or described.spaces or derive_spaces(described, result.observation)
+            declared = spaces or described.spaces
+            if declared is None and described.agents is not None and not (lone or server.plain):
+                declared = _game_spaces(described.agents, result.observation, given)
+            declared = declared or derive_spaces(described, result.observation)
     except BaseException:
         if not first:
             flows.abandon()
         raise
     yield from flows.disconnect() if first else flows.close()
     return Layout(described, declared)
+
+
+def _game_spaces(agents: Agents, first: Mapping[str, Any], given: Mapping[str, Any]) -> Spaces:
+    masked = any(one.get("action_mask") is not None for one in first["agents"].values())
+    found = GameSpaces.of(agents, masked)
+    form = agents.parallel_settings if agents.simultaneous else agents.aec_settings
+    found.settings = {name: one for name, one in form.items() if name not in given}
+    return found
 
 
 def _workers(server: Server, members: Sequence[Member], num_workers: NumWorkers) -> int:

@@ -18,7 +18,7 @@ from openenv.core.env.plain_data import to_data, with_scalars
 from openenv.core.env.reading import MASK
 from openenv.core.env.spaces import Spaces
 from openenv.core.protocol import codec, values
-from openenv.core.protocol.rows import FAILED
+from openenv.core.protocol.rows import FAILED, cell_for
 from openenv.errors import InvalidRequest, Unsupported
 from openenv.vector.group import Group
 from openenv.vector.member import NEW, REFUSALS, Layout, ResetNeeded, Roster
@@ -48,6 +48,8 @@ class SavedMember(msgspec.Struct):
     #: The attributes that the trainer has set, and the seed that a recording drew for it.
     assigned: dict[str, Any] = {}
     next_seed: int | None = None
+    #: The numbers and arrays in the ``info`` that the trainer last saw, which a search shows again.
+    info: dict[str, Any] = {}
     #: The server's part. It is stored beside the rest, so that it can be used by itself.
     checkpoint: bytes | None = None
 
@@ -96,7 +98,9 @@ def save(pool: Pool, generator: np.random.Generator | None, seed: int | None) ->
                 checkpoint=taken.get(index),
             )
             if chunk and not roster.lone:
-                saved.latest = roster.form.cells(chunk.transition(chunk.ids.index(index))[0])
+                seen, info = chunk.transition(chunk.ids.index(index))[:2]
+                saved.latest = roster.form.cells(seen)
+                saved.info = to_data({k: v for k, v in info.items() if cell_for(k, v)}, repr)
             members.append(saved)
     spaces, mode = roster.members[0].layout.spaces.model_dump(), _mode(roster)
     random = None if generator is None else dict(generator.bit_generator.state)
@@ -166,7 +170,7 @@ def _take_up(roster: Roster, index: int, saved: SavedMember) -> None:
     mask = next((np.asarray(one, bool) for one in saved.mask.values()), None)
     if saved.latest is not None:
         mask = mask if member.layout.reader.sends_mask else None
-        seen = Transition(form.observation(saved.latest), {}, mask=mask)
+        seen = Transition(form.observation(saved.latest), with_scalars(saved.info), mask=mask)
         roster.seen[index] = Chunk.of(form, {index: seen})
     elif mask is not None:  # Of what `make` last returned, only the mask is ever read again.
         blank = [[None] if dtype is None else bytes(size) for *_, dtype, size in form.parts]

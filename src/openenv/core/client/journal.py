@@ -20,6 +20,7 @@ from openenv.core.protocol.messages import GROUP_PLAYS, MIB, Reply, Request
 READ_ONLY = frozenset(
     {"state", "describe", "metadata", "render", "tasks", "result", "conversions", "group_info"}
     | {"checkpoint", "snapshot", "release", "expand", "fork"}
+    | {"group_snapshot", "group_expand", "group_export", "group_release"}
 )
 STEPS = frozenset({"step", "group_step"})
 

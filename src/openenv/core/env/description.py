@@ -76,6 +76,9 @@ class _Facts(BaseModel):
     spaces: Spaces | None = None
     #: The agents and their spaces, where there are several.
     agents: Agents | None = None
+    #: One client plays every side in turn, through models of a single agent. A vector's ``info``
+    #: then has ``to_play`` and ``rewards``, which the environment gives.
+    takes_turns: bool = False
     #: Reset options with which a tool, in place of a seed, starts the episode that follows one
     #: within the same game, such as the next life.
     continue_options: dict[str, Any] = {}

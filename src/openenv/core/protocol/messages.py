@@ -22,7 +22,7 @@ MIB = 1024 * 1024
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
 #: The operations that a ``GroupReply`` answers.
-GROUP_PLAYS = ("group_step", "group_reset")
+GROUP_PLAYS = ("group_step", "group_reset", "group_expand")
 
 TOO_LARGE = "MESSAGE_TOO_LARGE"
 OUT_OF_SEQUENCE = "SEQUENCE_ERROR"

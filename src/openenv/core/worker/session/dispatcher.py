@@ -32,6 +32,9 @@ logger = logging.getLogger("openenv")
 #: The bytes with which no list or map starts in MessagePack.
 _FLAT = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 
+#: Their errors have been logged where they struck.
+_NAMING_NODES = ("expand", "group_expand", "group_export")
+
 
 @dataclass
 class ReplyCache:
@@ -74,7 +77,7 @@ class Dispatcher:
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
         snapshots = Snapshots(runner, worker_operations, self._step_node, snapshot_limits)
         self._operations |= snapshots.operations
-        self.group = Group(runner, self)
+        self.group = Group(runner, self, snapshot_limits)
         self._operations |= self.group.operations
         self._replies = ReplyEncoder(lambda: self.group.latest_runner)
         self._operations["conversions"] = self._replies.conversions
@@ -121,7 +124,7 @@ class Dispatcher:
         """Return what a client is told of an exception, and log any that is no refusal."""
         if isinstance(error, InvalidRequest | Unsupported | CapacityReached):
             return error
-        if isinstance(error, EnvError) and op == "expand":  # Its step has logged it.
+        if isinstance(error, EnvError) and op in _NAMING_NODES:
             return error
         if isinstance(error, EnvError) and error.code == "FACTORY_ERROR":
             cause = None if isinstance(error.__cause__, OpenEnvError) else error.__cause__

@@ -116,13 +116,18 @@ class Exports:
         self._options.keep(moment.settings)
         self._latest.set(None, moment.reply, moment.plain_reply)
 
+    def adopt(self, settings: dict[str, Any]) -> None:
+        """Note that the environment has gone to another state by itself, with these settings."""
+        self._options.keep(settings)
+        self._latest.set(None)
+
     def checkpoint(self, plain: bool, limit: int) -> bytes:
         """Return the present state as a checkpoint of at most ``limit`` bytes.
 
         Raises:
             Unsupported: The environment has no checkpoints, or this one would be too large.
         """
-        self._check_exports()
+        self.check_exports()
         with for_a_client(self._exposed):
             state = self._export()
         _marked(state, "state")
@@ -160,7 +165,7 @@ class Exports:
             at = int(theirs[0] == ours[0])
             why = f"is of another environment: {theirs[at][:80]!r}, and not {ours[at]!r}"
             raise checkpoint.refused("environment", why)
-        self._check_exports()
+        self.check_exports()
         try:
             self._options.resolve(saved.settings)
         except InvalidRequest as error:
@@ -191,7 +196,8 @@ class Exports:
     def _import(self, state: Any) -> Any:
         return self._finish(self._source.import_state(state))
 
-    def _check_exports(self) -> None:
+    def check_exports(self) -> None:
+        """Raise ``Unsupported`` unless the environment exports its state."""
         if self.kind is not None:
             return
         why = "does not define export_state and import_state, or say auto_checkpoint = True"

@@ -8,7 +8,8 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
@@ -20,7 +21,9 @@ from openenv.core.protocol import rows
 from openenv.core.protocol.messages import Reply, Request, error_to_wire
 from openenv.core.worker.files.folders import SharedProcessFolder
 from openenv.core.worker.session.batch_stepping import BatchMembers
+from openenv.core.worker.session.nodes import Nodes, Search
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
+from openenv.core.worker.session.snapshots import SnapshotLimits
 from openenv.core.worker.session.stepping import Host, Index, Layout, Members, Orders, Place
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 
@@ -41,7 +44,7 @@ class Group:
     In any other each member has a runner and a workspace, and its first call builds it.
     """
 
-    def __init__(self, runner: Runner, host: Host) -> None:
+    def __init__(self, runner: Runner, host: Host, limits: SnapshotLimits) -> None:
         self._runner, self._host = runner, host
         #: The runner of a member, whose results stand for all in the search for conversions.
         self.latest_runner = runner
@@ -49,12 +52,17 @@ class Group:
         self._places: dict[int, Place] = {}
         self._folders: dict[int, SharedProcessFolder] = {}
         self._members: Members | BatchMembers | None = None
+        nodes = Nodes(host, limits)
         self.operations: dict[str, Operation] = {
             "group_info": self._info,
             "group_call": self._call,
             "group_layout": self._agree,
             "group_step": self._play,
             "group_reset": self._play,
+            "group_snapshot": partial(self._search, nodes.snapshot),
+            "group_expand": partial(self._search, nodes.expand),
+            "group_export": partial(self._search, nodes.export),
+            "group_release": partial(self._search, nodes.release),
         }
 
     def close(self) -> None:
@@ -86,6 +94,11 @@ class Group:
         finally:
             self._host.clock.steps_ended(stepped, since)
         return reply
+
+    def _search(self, operation: Callable[[Members, Search], Reply], request: Request) -> Reply:
+        if not isinstance(self._members, Members):
+            raise InvalidRequest(f"Send group_layout before {request.op}, which no batch takes.")
+        return operation(self._members, _read(request, Search))
 
     def _info(self, request: Request) -> Reply:
         theirs = request.data.get("version") if isinstance(request.data, dict) else None

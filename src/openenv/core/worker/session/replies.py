@@ -41,6 +41,8 @@ class ReplyEncoder:
             elif request.op in (
                 "group_step",
                 "group_reset",
+                "group_expand",
+                "group_export",
                 "expand",
             ):  # Their parts are encoded already.
                 simple = True

@@ -45,7 +45,19 @@ def unknown_handle() -> InvalidRequest:
     )
 
 
-def _size(moment: Moment) -> int:
+def check_room(limits: SnapshotLimits, held: int, total: int) -> None:
+    """Refuse one more than the ``held`` snapshots, with which they would take ``total`` bytes."""
+    if limits.number is not None and held >= limits.number:
+        raise too_many(limits.number)
+    if total > limits.memory:
+        raise CapacityReached(
+            f"This session's {held:,} snapshots fill its limit of {limits.memory / MIB:g} MiB. "
+            "Release some, or raise the server's --max-snapshot-mb."
+        )
+
+
+def size_of(moment: Moment) -> int:
+    """Return the bytes that a snapshot counts for."""
     return _OVERHEAD + len(moment.state) + len(moment.reply or "") + len(moment.plain_reply or "")
 
 
@@ -67,7 +79,7 @@ class Snapshots:
         limits: SnapshotLimits,
     ) -> None:
         self._runner, self._copying, self._step = runner, copying, step
-        (self._max_bytes, self._max_number), self._bytes = limits, 0
+        self._limits, self._bytes = limits, 0
         self._moments: dict[str, Moment] = {}
         self._copies = False
         self._numbers = itertools.count()
@@ -123,11 +135,14 @@ class Snapshots:
             raise InvalidRequest(f"expand takes pairs of a handle and an action: {error}") from None
         step = msgspec.structs.replace(request, op="step", converted=None)
         made: list[list[Any]] = []
+        latest, refusal_field = self._runner.latest, self._runner.description().refusal_field
         room, here = self._runner.max_message_bytes, exports.moment(request.plain)
         try:
             for handle, step.data in pairs:
                 exports.go_to(self._find(handle))
                 reply = self._step(step)
+                if why := refusal_field and getattr(latest.observation, refusal_field, None):
+                    raise InvalidRequest(f"Node {len(made)}: The action was refused: {why}")
                 if (room := room - len(reply)) < 0:
                     raise too_large(self._runner.max_message_bytes, "The reply, with this node,")
                 made.append([self._keep(exports.moment(request.plain)), msgspec.Raw(reply)])
@@ -142,14 +157,8 @@ class Snapshots:
         return Reply(data=made)
 
     def _keep(self, moment: Moment) -> str:
-        if self._max_number is not None and len(self._moments) >= self._max_number:
-            raise too_many(self._max_number)
-        if self._bytes + (size := _size(moment)) > self._max_bytes:
-            raise CapacityReached(
-                f"This session's {len(self._moments):,} snapshots fill its limit of "
-                f"{self._max_bytes / MIB:g} MiB. Release some, or raise the server's "
-                "--max-snapshot-mb."
-            )
+        size = size_of(moment)
+        check_room(self._limits, len(self._moments), self._bytes + size)
         if self._pid != os.getpid():  # A fork's new handles must not be its original's.
             self._prefix, self._pid = secrets.token_urlsafe(9), os.getpid()
         handle = f"{self._prefix}{next(self._numbers):x}"
@@ -163,4 +172,4 @@ class Snapshots:
         return self._moments[handle]
 
     def _forget(self, handle: str) -> None:
-        self._bytes -= _size(self._moments.pop(handle))
+        self._bytes -= size_of(self._moments.pop(handle))

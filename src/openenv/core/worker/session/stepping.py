@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Protocol, TypeAlias
 
 import msgspec
 import numpy as np
 
 from openenv.core.env import columns
+from openenv.core.env.games import GameSpaces, read_spaces
 from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
-from openenv.core.env.spaces import Discrete, Space, Spaces
+from openenv.core.env.spaces import Discrete, Space
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.fitting import write_observation
 from openenv.core.protocol.messages import Reply, Request, error_to_wire
@@ -109,12 +110,14 @@ class Stepper:
     def __init__(
         self, place: Place, reader: FieldReader, options: dict[str, Any], cells: list[Any], out: Any
     ) -> None:
-        self._runner, self._run = place
-        self._reader, self._options = reader, options
-        self.cells, self.out, self.latest = cells, out, self._runner.latest
+        self.runner, self._run = place
+        self.reader, self._options = reader, options
+        self.cells, self.out, self.latest = cells, out, self.runner.latest
         #: Takes an action and ``out``. Only an environment that has been reset knows its spaces.
         self.step: Callable[[Any, Any], Outcome] = self._first_step
         self._hooks_known = False
+        self.refusal_field: str | None = None
+        self._game = reader.spaces if isinstance(reader.spaces, GameSpaces) else None
         #: The actions that ``step_into`` takes just as they arrive. None if it is not in use.
         self.plain_actions: range | None = None
         self._reset_into: Callable[[Any], dict[str, Any]] | None = None
@@ -122,9 +125,14 @@ class Stepper:
     def checked(self, action: Any) -> Any:
         """Return the value of an action's field as a member of the action space."""
         try:
-            return self._reader.spaces.action.from_field(action, True)
+            return self.reader.spaces.action.from_field(action, True)
         except ValueError as error:
             raise InvalidRequest(f"Invalid action: {error}") from None
+
+    def prepare(self) -> None:
+        """Build the environment and find its hooks, if that has yet to be done."""
+        if not self._hooks_known:
+            self._find_hooks()
 
     def autoreset(self, seed: int | None) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
@@ -138,9 +146,10 @@ class Stepper:
 
     def reset(self, request: Request) -> tuple[int, dict[str, Any], Reply]:
         """Return the same after any reset, and the runner's reply."""
-        reply = self._in_context(self._call)(request)
+        reply = self.in_context(self._call)(request)
         phase = OVER_AT_RESET if reply.data["done"] else RUNNING
-        return phase, self._read(reply.data)[3], reply
+        result = self._game.as_one(reply.data, ()) if self._game else reply.data
+        return phase, self._read(result, self.out)[3], reply
 
     def _first_step(self, action: Any, out: Any) -> Outcome:
         self._find_hooks()
@@ -149,36 +158,50 @@ class Stepper:
         return self.step(action, out)
 
     def _find_hooks(self) -> None:
-        runner, reader = self._runner, self._reader
-        self._in_context(runner.build)()
-        usable = not reader.sends_mask
-        usable = usable and self._in_context(runner.description)().spaces == reader.spaces
-        self.step, self._hooks_known = self._step_by_models, True
+        runner, reader = self.runner, self.reader
+        self.in_context(runner.build)()
+        described = self.in_context(runner.description)()
+        self.step, self._hooks_known = self._step_game if self._game else self._step_by_models, True
+        self.refusal_field = described.refusal_field
+        if self._game:
+            usable = self._game.fits(described.agents)
+        else:
+            usable = not reader.sends_mask and described.spaces == reader.spaces
         if usable and not self._options and not runner.has_episode_defaults():
             hook = own_hook(runner.env, "reset_into", "reset")
-            self._reset_into = hook and self._in_context(hook)
+            self._reset_into = hook and self.in_context(hook)
         if usable and (hook := own_hook(runner.env, "step_into", "step")):
-            acted, self.step = reader.spaces.action, self._in_context(hook)
+            acted, self.step = reader.spaces.action, self.in_context(hook)
             self.plain_actions = range(0)
             if isinstance(acted, Discrete) and acted.dtype == "int64":
                 self.plain_actions = range(acted.start, acted.start + acted.n)
 
     def _step_by_models(self, action: Any, out: Any) -> Outcome:
-        field = self._reader.spaces.action_field
+        field = self.reader.spaces.action_field
         request = Request("step", 0, action if field is None else {field: action})
-        return self._read(self._in_context(self._call)(request).data)
+        return self._read(self.in_context(self._call)(request).data, out)
 
-    def _read(self, result: dict[str, Any]) -> Outcome:
-        spaces, fields = self._reader.spaces, result["observation"]
+    def _step_game(self, action: Any, out: Any) -> Outcome:
+        assert self._game is not None
+        if (before := self.latest.data(Request("result"))) is None:
+            raise InvalidRequest("No episode is running. Call reset first.")
+        to_act = before["observation"]["to_act"]
+        request = Request("step", 0, self._game.actions(action, to_act))
+        result = self.in_context(self._call)(request).data
+        return self._read(self._game.as_one(result, to_act), out)
+
+    def _read(self, result: dict[str, Any], out: Any) -> Outcome:
+        spaces, fields = self.reader.spaces, result["observation"]
         name = spaces.observation_field
-        write_observation(spaces.observation, fields.get(name) if name else fields, self.out, name)
-        return self._reader.outcome(result)
+        write_observation(spaces.observation, fields.get(name) if name else fields, out, name)
+        return self.reader.outcome(result)
 
     def _call(self, request: Request) -> Reply:
-        self._runner.build()
-        return self._runner.operations[request.op](request)
+        self.runner.build()
+        return self.runner.operations[request.op](request)
 
-    def _in_context(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def in_context(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return what calls ``function`` in the member's context."""
         return function if self._run is None else functools.partial(self._run, function)
 
 
@@ -196,50 +219,59 @@ class Members:
 
     def __init__(self, layout: Layout, place: Callable[[int], Place], host: Host) -> None:
         try:
-            self._readers = [FieldReader(Spaces.model_validate(one)) for one in layout.spaces]
-            self._format = RowFormat(layout.cells)
+            self._readers = [FieldReader(read_spaces(one)) for one in layout.spaces]
+            self.format = RowFormat(layout.cells)
         except (ValueError, KeyError) as error:
             raise InvalidRequest(f"Invalid spaces or cells: {error}") from None
         if any(at >= len(self._readers) for at, _ in layout.members):
             raise InvalidRequest(f"A member names spaces beyond the {len(self._readers)} given.")
-        self._layout, self._place, self._host = layout, place, host
-        self._space: Space = self._readers[0].spaces.observation
-        self._leaves, size = columns.leaves(self._space), len(layout.members)
-        types = [columns.array_type(leaf) or ((), "object") for leaf in self._leaves]
-        each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
-        if (each + self._format.packer.size) * size > _MAX_BYTES:
-            raise InvalidRequest(
-                f"The observations of {size} members are over a group's limit of 2 GiB. "
-                "Raise num_workers."
-            )
-        self._columns = [np.zeros((size, *shape), dtype) for shape, dtype in types]
+        self.layout, self._place, self._host = layout, place, host
+        self.space: Space = self._readers[0].spaces.observation
+        self._leaves, size = columns.leaves(self.space), len(layout.members)
+        self._columns = self.new_columns(size)
         #: The columns as they are sent, unless any needs work first.
         self._ready = None
         if not layout.lz4 and not any(one.dtype == object for one in self._columns):
             self._ready = [columns.to_wire(one, False) for one in self._columns]
         self._noting = layout.kinds and Discrete in map(type, self._leaves)
-        self._steppers = [self._new_stepper(index) for index in range(size)]
+        self.steppers = [self._new_stepper(index) for index in range(size)]
         self._notes: dict[str, list[Any]] = {}
+
+    def new_columns(self, size: int) -> list[Any]:
+        """Return an array for each leaf of the observation space, with ``size`` items."""
+        types = [columns.array_type(leaf) or ((), "object") for leaf in self._leaves]
+        each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)
+        if (each + self.format.packer.size) * size > _MAX_BYTES:
+            raise InvalidRequest(
+                f"The observations of {size} members are over a group's limit of 2 GiB. "
+                "Raise num_workers."
+            )
+        return [np.zeros((size, *shape), dtype) for shape, dtype in types]
+
+    def places_in(self, arrays: list[Any]) -> Iterator[Any]:
+        """Yield each item of such arrays in the form of the observation space, to be written."""
+        for at in range(len(arrays[0])):
+            yield columns.unflatten(self.space, iter([one[at, ...] for one in arrays]))
 
     def renew(self, index: int) -> None:
         """Note that a member's environment has been replaced."""
-        self._steppers[index] = self._new_stepper(index)
+        self.steppers[index] = self._new_stepper(index)
 
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
         actions, seeds, phases = orders.actions, orders.seeds, bytearray(orders.phases)
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
-        started, same_step = self._host.clock.step_started, self._layout.same_step
-        pack, rows = self._format.pack, []
-        bare = None if self._format.cells else self._format.packer.pack
-        steppers = self._steppers if orders.members is None else self._chosen(orders)
+        started, same_step = self._host.clock.step_started, self.layout.same_step
+        pack, rows = self.format.pack, []
+        bare = None if self.format.cells else self.format.packer.pack
+        steppers = self.steppers if orders.members is None else self._chosen(orders)
         for at, member in enumerate(steppers):
             reward, terminated, truncated, op = 0.0, False, False, "step"
             try:
                 if resetting := phases[at] == ENDED:
                     op = "reset"
-                    if not self._layout.lone:
+                    if not self.layout.lone:
                         started()
                 else:
                     started()
@@ -250,7 +282,7 @@ class Members:
                         member.latest.bypassed = True
                     reward, terminated, truncated, info = member.step(action, member.out)
                     if (terminated or truncated) and same_step:
-                        self._note("finals", at, *self._final(member), _sendable(info))
+                        self._note("finals", at, *self._final(member), sendable(info))
                         resetting, op = True, "reset"
                     elif terminated or truncated:
                         phases[at] = ENDED
@@ -261,7 +293,7 @@ class Members:
                     continue
                 row, rest = pack(reward, terminated, truncated, info or {})
                 if rest:
-                    self._note("infos", at, _sendable(rest))
+                    self._note("infos", at, sendable(rest))
             except ENVIRONMENT_ERRORS as error:
                 phases[at] = FAILED
                 self._fail(at, member, op, error)
@@ -279,13 +311,13 @@ class Members:
             request = Request("reset", 0, options, settings=earlier.get(str(at)))
             try:
                 phase, info, answer = member.reset(request)
-                row, rest = self._format.pack(0, False, False, info)
+                row, rest = self.format.pack(0, False, False, info)
                 if rest:
-                    self._note("infos", at, _sendable(rest))
+                    self._note("infos", at, sendable(rest))
                 settings[str(at)] = freeze(answer.settings)
                 warnings |= dict.fromkeys(answer.warnings or ())
             except ENVIRONMENT_ERRORS as error:
-                phase, row = FAILED, self._format.pack(0, False, False, {})[0]
+                phase, row = FAILED, self.format.pack(0, False, False, {})[0]
                 self._fail(at, member, "reset", error)
             phases.append(phase)
             rows.append(row)
@@ -294,7 +326,7 @@ class Members:
         return reply
 
     def _chosen(self, orders: Orders) -> Sequence[Stepper]:
-        every = self._steppers
+        every = self.steppers
         return every if orders.members is None else [every[index] for index in orders.members]
 
     def _reply(
@@ -303,7 +335,7 @@ class Members:
         shown = self._ready
         if shown is None or orders.members is not None:
             some = slice(None) if orders.members is None else orders.members
-            shown = [columns.to_wire(one[some], self._layout.lz4) for one in self._columns]
+            shown = [columns.to_wire(one[some], self.layout.lz4) for one in self._columns]
             shown = [freeze(one) if type(one) is list else one for one in shown]
         if self._noting:
             for at, member in enumerate(steppers):
@@ -313,7 +345,7 @@ class Members:
         return Reply(data=(phases, b"".join(rows), shown, notes or None))
 
     def _note(self, kind: str, *item: Any) -> None:
-        frozen = freeze(list(item), self._layout.lz4)
+        frozen = freeze(list(item), self.layout.lz4)
         self._notes.setdefault(kind, []).append(frozen)
 
     def _final(self, member: Stepper) -> tuple[list[Any], list[str | None]]:
@@ -335,8 +367,8 @@ class Members:
         for at, leaf in enumerate(self._leaves):
             if self._noting and isinstance(leaf, Discrete):
                 cells[at] = cells[at].view(_NotingCell)
-        place, options = self._layout.members[index]
-        out = columns.unflatten(self._space, iter(cells))
+        place, options = self.layout.members[index]
+        out = columns.unflatten(self.space, iter(cells))
         return Stepper(self._place(index), self._readers[place], options, cells, out)
 
 
@@ -344,7 +376,7 @@ def _kinds(member: Stepper) -> list[str | None]:
     return [getattr(cell, "kind", None) for cell in member.cells]
 
 
-def _sendable(info: dict[str, Any] | None) -> dict[str, Any]:
+def sendable(info: dict[str, Any] | None) -> dict[str, Any]:
     """Return ``info`` with NumPy's scalars as arrays of no axes, in which they keep their dtype."""
     return {
         key: np.asarray(one) if isinstance(one, np.number | np.bool_) else one

@@ -1,0 +1,258 @@
+"""Search on a group: the nodes that a vector's ``snapshot`` and ``expand`` make.
+
+The client numbers them, and never uses a number twice.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from openenv.core.env import columns
+from openenv.core.env.reading import MASK, Outcome
+from openenv.core.env.spaces import Dict, Discrete
+from openenv.core.protocol import codec, values
+from openenv.core.protocol.messages import Reply
+from openenv.core.protocol.rows import ENDED, RUNNING
+from openenv.core.worker.session.exports import Moment
+from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Runner
+from openenv.core.worker.session.snapshots import SnapshotLimits, check_room, size_of
+from openenv.core.worker.session.stepping import (
+    Host,
+    Index,
+    Members,
+    Stepper,
+    freeze,
+    own_hook,
+    sendable,
+)
+from openenv.errors import InvalidRequest
+
+#: What a node costs beyond the environment's part: its number, its entry and its tuple.
+_OVERHEAD = 200
+_STALE = "Its handle is stale. It was released, or lost with its worker, or is another vector's."
+
+
+class Search(msgspec.Struct):
+    """The data of each operation on nodes, as docs/protocol.md specifies it."""
+
+    nodes: Any = None
+    #: The number of the first new node. The others follow at intervals of ``stride``.
+    first: int = 0
+    stride: Index = 1
+    actions: Any = None
+    #: For a snapshot of each member: whether it has ended, its cells and its ``info``.
+    shown: list[tuple[bool, list[Any], dict[Any, Any]]] = []
+
+
+class _Kept(NamedTuple):
+    """A node of an environment that has no cheaper form of its own."""
+
+    moment: Moment
+    #: The cells and the ``info``, encoded.
+    shown: bytes
+    #: A bit for each action, if there is a mask.
+    legal: bytes | None
+
+
+#: The state, the member that it comes from, that member's settings, whether the episode has
+#: ended, and the bytes that it counts for.
+_Node = tuple[Any, int, dict[str, Any], bool, int]
+
+
+class Nodes:
+    """A session's nodes. Nothing here changes a member's own episode."""
+
+    def __init__(self, host: Host, limits: SnapshotLimits) -> None:
+        self._host, self._limits = host, limits
+        self._nodes: dict[int, _Node] = {}
+        self._bytes = 0
+
+    def snapshot(self, members: Members, asked: Search) -> Reply:
+        """Keep a node for each member."""
+        if len(asked.shown) != len(members.steppers):
+            raise InvalidRequest(f"{len(members.steppers)} members need as many items of shown.")
+        numbers = itertools.count(asked.first, asked.stride)
+        for index, (ended, cells, info) in enumerate(asked.shown):
+            member = members.steppers[index]
+            member.prepare()
+            runner, state = member.runner, None
+            runner.exports.check_exports()
+            if member.plain_actions is not None and own_hook(runner.env, "expand_into", "step"):
+                state = member.in_context(runner.env.save_node)()
+            if state is None:
+                state = member.in_context(_keep)(member, cells, info)
+            self._add(next(numbers), state, index, runner.settings, ended, runner)
+        return Reply()
+
+    def expand(self, members: Members, asked: Search) -> Reply:
+        """Play an action from each node, and answer as a group's step does."""
+        parents, actions = _numbers(asked), asked.actions
+        if type(actions) is np.ndarray and actions.ndim == 1:
+            actions = actions.tolist()
+        if not hasattr(actions, "__len__") or len(actions) != len(parents):
+            raise InvalidRequest(f"{len(parents)} nodes need as many actions.")
+        arrays, clock, since = members.new_columns(len(parents)), self._host.clock, monotonic()
+        pack, rows, phases, infos = members.format.pack, list[bytes](), bytearray(), []
+        numbers, hooks = itertools.count(asked.first, asked.stride), dict[int, Any]()
+        with self._naming(rows), _Visits() as visits:
+            try:
+                for parent, action, out in zip(
+                    parents, actions, members.places_in(arrays), strict=True
+                ):
+                    state, index, settings, ended, _ = self._find(parent)
+                    if ended:
+                        raise InvalidRequest("Its episode has ended.")
+                    member = members.steppers[index]
+                    clock.step_started()
+                    if type(state) is _Kept:
+                        visits.enter(member)
+                        outcome = _play(member, state, action, out)
+                        cells = _cells(members, out)
+                        child = member.in_context(_keep)(member, cells, outcome[3])
+                        reward, terminated, truncated, info = outcome
+                    else:
+                        if (hook := hooks.get(index)) is None:
+                            member.prepare()
+                            hook = hooks[index] = member.in_context(member.runner.env.expand_into)
+                        if type(action) is not int or action not in (member.plain_actions or ()):
+                            action = member.checked(action)
+                        child, reward, terminated, truncated, info = hook(state, action, out)
+                    ended = terminated or truncated
+                    self._add(next(numbers), child, index, settings, ended, member.runner)
+                    row, rest = pack(reward, terminated, truncated, info or {})
+                    if rest:
+                        infos.append(freeze([len(rows), sendable(rest)], members.layout.lz4))
+                    phases.append(ENDED if ended else RUNNING)
+                    rows.append(row)
+            finally:
+                clock.steps_ended(len(rows), since)
+        shown = [columns.to_wire(one, members.layout.lz4) for one in arrays]
+        shown = [freeze(one) if type(one) is list else one for one in shown]
+        return Reply(data=(phases, b"".join(rows), shown, {"infos": infos} if infos else None))
+
+    def export(self, members: Members, asked: Search) -> Reply:
+        """Answer with each node's checkpoint, whether it has ended, its cells and its ``info``."""
+
+        def visit(member: Stepper, state: Any, settings: dict[str, Any]) -> tuple[bytes, Any]:
+            runner = member.runner
+            if type(state) is _Kept:
+                runner.exports.go_to(state.moment)
+                shown = codec.decode_own(state.shown)
+            else:
+                (out,) = members.places_in(members.new_columns(1))
+                info = runner.env.load_node(state, out)
+                runner.exports.adopt(settings)
+                shown = _cells(members, out), sendable(info)
+            return runner.exports.checkpoint(False, runner.max_message_bytes), shown
+
+        found: list[Any] = []
+        with self._naming(found), _Visits() as visits:
+            for number in _numbers(asked):
+                state, index, settings, ended, _ = self._find(number)
+                visits.enter(member := members.steppers[index])
+                checkpoint, shown = member.in_context(visit)(member, state, settings)
+                found.append(freeze([checkpoint, ended, *shown], members.layout.lz4))
+        return Reply(data=found)
+
+    def release(self, members: Members, asked: Search) -> Reply:
+        """Free nodes. One that is gone already is passed over."""
+        for number in _numbers(asked):
+            if (node := self._nodes.pop(number, None)) is not None:
+                self._bytes -= node[4]
+        return Reply()
+
+    def _add(
+        self, number: int, state: Any, index: int, settings: Any, ended: bool, runner: Runner
+    ) -> None:
+        if type(state) is _Kept:
+            size = size_of(state.moment) + len(state.shown) + len(state.legal or b"") + _OVERHEAD
+        else:
+            size = runner.env.node_bytes + _OVERHEAD
+        if number in self._nodes:
+            raise InvalidRequest(f"The number {number} is another node's.")
+        check_room(self._limits, len(self._nodes), self._bytes + size)
+        self._nodes[number] = state, index, settings, ended, size
+        self._bytes += size
+
+    def _find(self, number: int) -> _Node:
+        if (node := self._nodes.get(number)) is None:
+            raise InvalidRequest(_STALE)
+        return node
+
+    @contextlib.contextmanager
+    def _naming(self, done: list[Any]) -> Iterator[None]:
+        """Have an error say at which of the request's nodes it struck."""
+        try:
+            yield
+        except ENVIRONMENT_ERRORS as error:
+            failure = self._host.failure(error, "step")
+            failure.details["node"] = len(done)
+            raise failure from None
+
+
+class _Visits(contextlib.ExitStack):
+    """Takes each member that was lent to other nodes back to its own episode."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entered: set[Stepper] = set()
+
+    def enter(self, member: Stepper) -> None:
+        if member not in self._entered:
+            member.prepare()
+            exports = member.runner.exports
+            self.callback(
+                member.in_context(exports.go_to), member.in_context(exports.moment)(False)
+            )
+            self._entered.add(member)
+
+
+def _numbers(asked: Search) -> list[int]:
+    nodes = asked.nodes
+    if type(nodes) is not np.ndarray or nodes.ndim != 1 or nodes.dtype != np.int64:
+        raise InvalidRequest("nodes must be an array of int64 with one axis.")
+    numbers: list[int] = nodes.tolist()
+    return numbers
+
+
+def _cells(members: Members, out: Any) -> list[Any]:
+    cells = columns.flatten(members.space, out)
+    return [one[()] if one.dtype == object else one for one in cells]
+
+
+def _keep(member: Stepper, cells: list[Any], info: dict[Any, Any]) -> _Kept:
+    spaces, legal = member.reader.spaces, None
+    if (name := spaces.action_mask_field) is not None and isinstance(spaces.action, Discrete):
+        mask = info.get(MASK)
+        if (
+            mask is None
+            and isinstance(spaces.observation, Dict)
+            and name in spaces.observation.spaces
+        ):
+            mask = columns.unflatten(spaces.observation, iter(cells))[name]
+        legal = None if mask is None else np.packbits(np.asarray(mask, bool)).tobytes()
+    shown = codec.encode(values.mark([cells, sendable(info)], []), compress=True)
+    return _Kept(member.runner.exports.moment(False), shown, legal)
+
+
+def _play(member: Stepper, node: _Kept, action: Any, out: Any) -> Outcome:
+    """Take a step from a node, in the member's own environment."""
+    checked, space = member.checked(action), member.reader.spaces.action
+    if node.legal is not None and isinstance(space, Discrete):
+        at = int(checked) - space.start
+        if not node.legal[at >> 3] & (0x80 >> (at & 7)):
+            raise InvalidRequest(f"The action {checked} is illegal there.")
+    member.in_context(member.runner.exports.go_to)(node.moment)
+    if member.plain_actions is not None:
+        action, member.latest.bypassed = checked, True
+    outcome = member.step(action, out)
+    if member.refusal_field and (why := (outcome[3] or {}).get(member.refusal_field)):
+        raise InvalidRequest(f"The action was refused: {why}")
+    return outcome

@@ -1,0 +1,130 @@
+"""``snapshot``, ``expand``, ``restore`` and ``release`` on a vector."""
+
+import numpy as np
+import pytest
+
+import openenv
+from openenv.errors import CapacityReached, InvalidRequest
+from tests.multi_agent.test_vectors import GAMES
+from tests.recovery.support import flows_of, kill_worker_of
+
+KIWIPETE = "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1"
+TIC_TAC_TOE = "openspiel:tic_tac_toe"
+SEARCHED = {name: game[:2] for name, game in GAMES.items()} | {
+    "pig": ("openspiel:pig", {"winscore": 10}),
+    "chess": ("chess_env", {"opponent": None, "max_moves": 8}),
+    "chess-opponent": ("chess_env", {"opponent": "random", "max_moves": 12}),
+    "cartpole": ("gym:CartPole-v1", {}),
+}
+
+
+def choose(envs, seen, rng):
+    if not isinstance(seen, dict):
+        return rng.integers(2, size=len(seen))
+    return (seen["action_mask"] * (1 + rng.random(seen["action_mask"].shape))).argmax(1)
+
+
+@pytest.mark.parametrize("kind", SEARCHED)
+def test_a_node_is_what_its_member_would_have_become(served, kind):
+    (target, settings), rng = SEARCHED[kind], np.random.default_rng(0)
+    with openenv.make_vec(served(target), 3, num_workers=2, **settings) as envs:
+        seen, _ = envs.reset(seed=3)
+        seen = envs.step(choose(envs, seen, rng))[0]
+        path, moves, results = [envs.snapshot()], [], []
+        while not (results and (results[-1][2] | results[-1][3]).any()):
+            moves.append(choose(envs, results[-1][0] if results else seen, rng))
+            handles, *result = envs.expand(path[-1], moves[-1])
+            path.append(handles)
+            results.append(result)
+        for move, result in zip(moves, results, strict=True):  # The members have not moved.
+            np.testing.assert_equal(list(envs.step(move)), result)
+        with pytest.raises(InvalidRequest, match="episode has ended"):
+            ended = (results[-1][2] | results[-1][3]).reshape(3, -1)[:, 0]
+            envs.expand(path[-1][ended], moves[-1].reshape(3, -1)[ended].ravel())
+
+        np.testing.assert_equal(envs.restore(path[0])[0], seen)
+        np.testing.assert_equal(list(envs.step(moves[0])), results[0])
+        # Each member takes up a node that another worker holds.
+        envs.restore(path[-2][::-1])
+        by_game = moves[-1].reshape(3, -1)[::-1].ravel()
+        stepped, expected = envs.step(by_game), results[-1]
+        for ours, theirs in zip(stepped[:4], expected[:4], strict=True):
+            if isinstance(ours, dict):
+                ours, theirs = ours["action_mask"], theirs["action_mask"]
+            np.testing.assert_equal(ours.reshape(3, -1)[::-1], theirs.reshape(3, -1))
+
+
+def test_perft_gives_the_published_counts(served):
+    """The counts are those of https://www.chessprogramming.org/Perft_Results."""
+    with openenv.make_vec(served("chess_env"), 2, num_workers=2, opponent=None) as envs:
+        seen, _ = envs.reset(options=[None, {"fen": KIWIPETE}])
+        handles, roots, counts = envs.snapshot(), np.arange(2), []
+        for depth in (1, 2, 3):
+            parents, actions = np.nonzero(seen["action_mask"])
+            roots = roots[parents]
+            counts.append(np.bincount(roots).tolist())
+            if depth < 3:
+                handles, seen, *_ = envs.expand(handles[parents], actions)
+        assert counts == [[20, 48], [400, 2039], [8902, 97862]]
+
+
+def test_every_game_of_tic_tac_toe_that_ends_in_five_moves(served):
+    with openenv.make_vec(served(TIC_TAC_TOE), 1) as envs:
+        seen, handles = envs.reset()[0], envs.snapshot()
+        for _ in range(5):  # The last level takes several messages.
+            parents, actions = np.nonzero(seen["action_mask"])
+            handles, seen, rewards, ended, _, info = envs.expand(handles[parents], actions)
+        assert len(set(handles.tolist())) == 15120 and rewards.sum() == ended.sum() == 1440
+        assert info["rewards"].sum(0).tolist() == [1440, -1440] and info["to_play"].all()
+
+
+@pytest.mark.parametrize("kind", ["turns", "zoo-turns", "chess", "chess-opponent"])
+def test_an_illegal_action_names_its_node(served, kind):
+    target, settings = SEARCHED[kind]
+    with openenv.make_vec(served(target), 2, num_workers=2, **settings) as envs:
+        seen, handles = envs.reset(seed=0)[0], envs.snapshot()
+        while seen["action_mask"].all():
+            handles, seen, *_ = envs.expand(handles, [0, 0])
+        legal, illegal = seen["action_mask"][0].argmax(), seen["action_mask"][1].argmin()
+        with pytest.raises(InvalidRequest, match=r"^Node 2: ") as caught:
+            envs.expand(handles[[0, 0, 1]], [legal, legal, illegal])
+        assert caught.value.details == {"node": 2, "handle": handles[1]}
+        with pytest.raises(InvalidRequest, match=r"^Node 1: Invalid action"):
+            envs.expand(handles, [legal, 10**6])
+
+
+def test_a_stale_handle_is_never_another_node(served):
+    url = served(TIC_TAC_TOE)
+    with openenv.make_vec(url, 2, num_workers=2, on_crash="recover") as envs:
+        envs.reset()
+        released = envs.snapshot()
+        envs.release(released)
+        envs.release(released)
+        lost = envs.snapshot()
+        kill_worker_of(flows_of(envs, 1))
+        live = envs.snapshot()
+        with openenv.make_vec(url, 2, num_workers=2) as other:
+            other.reset()
+            foreign = other.snapshot()
+        for stale in (released[0], lost[1], foreign[0], 0, -1):
+            with pytest.raises(InvalidRequest, match=r"^Node 1: Its handle is stale"):
+                envs.expand([lost[0], stale], [0, 0])
+            with pytest.raises(InvalidRequest, match=r"^Node 0: Its handle is stale"):
+                envs.restore([stale, live[1]])
+        with pytest.raises(InvalidRequest, match="64-bit integers"):
+            envs.release(live.astype(float))
+        assert envs.step([0, 1])[4]["to_play"].tolist() == [1, 1]
+        made, seen, *_ = envs.expand([], [])
+        assert made.shape == (0,) and seen["action_mask"].shape == (0, 9)
+
+
+def test_released_nodes_and_those_of_a_failed_call_leave_their_room(served):
+    with openenv.make_vec(served(TIC_TAC_TOE, "--max-snapshots", "10"), 1) as envs:
+        envs.reset()
+        roots = envs.snapshot().repeat(9)
+        for _ in range(3):
+            made = envs.expand(roots, np.arange(9))[0]
+            envs.release(made[1:])
+            with pytest.raises(CapacityReached, match=r"^Node 8: .*--max-snapshots"):
+                envs.expand(roots, np.arange(9))
+            envs.release(made[0])
