@@ -82,6 +82,7 @@ OBJECTS = """
         def __add__(self, other): return Vector(self.x + other.x)
         def __mul__(self, times): return Vector(self.x * times)
     def third(x): return x / 3
+    def ninth(x): return third(third(x))
     def sort(rows): rows[0].sort(); return rows
     def squares(n): yield from (i * i for i in range(n))
     def apply(function, *values): return [function(one) for one in values]
@@ -98,7 +99,7 @@ def test_real_pytest_code_works(tmp_path):
         "import pytest, solution\n@pytest.fixture\ndef stack(): return solution.Stack()"
     )
     tests = """
-        import json, math, types, unittest, pytest
+        import json, math, types, unittest.mock, pytest, solution
         from solution import *
 
         @pytest.mark.parametrize("x", [1, 2])
@@ -132,6 +133,10 @@ def test_real_pytest_code_works(tmp_path):
             greet(), save(tmp_path / "out")
             assert capsys.readouterr().out == "hello\\n"
             assert (tmp_path / "out").read_text() == "saved"
+        def test_patching():
+            with unittest.mock.patch("solution.third", return_value=5) as third:
+                assert solution.ninth(1) == 5 and third.call_count == 2
+            assert solution.ninth(9) == 1
         class TestCase(unittest.TestCase):
             def test_right(self): self.assertAlmostEqual(third(1), 1 / 3)
             def test_wrong(self): self.assertEqual(third(3), 2)
@@ -147,7 +152,7 @@ def test_real_pytest_code_works(tmp_path):
         "test_it.py::TestCase::test_wrong_part": "AssertionError: 1.0 != 5",
         "test_it.py::test_wrong": "AssertionError: assert 1.0 == 7\n +  where 1.0 = third(3)",
     }
-    assert verdict.passed == 10
+    assert verdict.passed == 11
 
 
 ANYTHING = """
@@ -279,7 +284,13 @@ def test_a_test_that_cannot_be_run_is_an_error(tmp_path, tests, said):
         graded(ADD, pytest_folder(tmp_path, tests) if isinstance(tests, str) else tests)
 
 
-def test_what_the_solution_lacks_is_its_own_failure():
+def test_what_the_solution_lacks_is_its_own_failure(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (pytest_folder(tmp_path / "tests", "def test_it(): pass") / "conftest.py").write_text(
+        "from solution import add"
+    )
+    assert "cannot import name 'add'" in graded("", tmp_path).tests[0].reason
+    assert graded("def text(): return '('", ["eval(text())"]).share == 0
     for solution in ("import no_such_library", "def add(:"):
         assert graded(solution, ["assert add(1, 2) == 3"]).share == 0
 

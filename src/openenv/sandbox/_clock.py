@@ -36,7 +36,7 @@ class Clock:
             at_rest &= fields[0] in _AT_REST
         worked = sum(max(0, ticks - before.get(task, 0)) for task, ticks in self._ticks.items())
         last, self._sampled = self._sampled, time.monotonic()
-        # Tasks that ended between two samples took time too.
-        slept = at_rest or bool(before.keys() - self._ticks.keys())
-        elapsed = min(self._sampled - last, _LONGEST_SAMPLE) if slept else 0
-        self.seconds += max(worked / os.sysconf("SC_CLK_TCK"), elapsed)
+        # A task may come and go without being seen to work.
+        worked += bool(before.keys() - self._ticks.keys())
+        slept = min(self._sampled - last, _LONGEST_SAMPLE) if at_rest else 0
+        self.seconds += max(worked / os.sysconf("SC_CLK_TCK"), slept)

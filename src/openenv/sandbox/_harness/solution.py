@@ -36,6 +36,7 @@ class _Host(Link):
             for one in self._streams
         )
         self.operations |= {"greet": lambda: None, "import": self._import, "names": _names}
+        self.operations["is_package"] = lambda module: "__path__" in vars(module)
 
     def _import(self, name: str) -> object:
         if self._folder not in sys.path:

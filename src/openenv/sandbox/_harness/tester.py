@@ -62,8 +62,8 @@ class Tester:
         except (Exception, Broken):
             text = type(error).__name__
         reason = " ".join(filter(None, (text, place and f"(in {place[:300]})", said)))
-        lacks_library = isinstance(error, ModuleNotFoundError | SyntaxError) and place is None
-        if lacks_library or not self.link.asked:
+        own_faults = ModuleNotFoundError if name else (ModuleNotFoundError, SyntaxError)
+        if (isinstance(error, own_faults) and place is None) or not self.link.asked:
             self.stop("error", f"{name or 'The tests'} could not be run: {reason}")
         self.report("failed", name, reason)
         if name is None:
@@ -72,7 +72,7 @@ class Tester:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name.partition(".")[0] not in self._modules:
             return None
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return ModuleSpec(name, self)  # type: ignore[arg-type]
 
     def create_module(self, spec: Any) -> None:
         return None
@@ -92,7 +92,17 @@ class Tester:
                 known.is_named = True
             return value
 
+        def change(_: ModuleType, name: str, value: Any) -> None:
+            if name.startswith("__") or isinstance(value, type(os)):  # The import system's own.
+                vars(module)[name] = value
+            else:
+                setattr(remote, name, value)
+
         vars(module)["__getattr__"] = attribute
+        if self.link.ask("is_package", remote):
+            module.__path__ = []
+        patching = {"__setattr__": change, "__delattr__": lambda _, name: delattr(remote, name)}
+        module.__class__ = type("module", (type(os),), patching)
 
     def run_sources(self, setup: str, tests: list[tuple[str, str]]) -> None:
         """Run ``setup`` and then each test, all with the same variables."""

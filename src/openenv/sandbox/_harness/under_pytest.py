@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Generator
 from typing import Any
+
+import pytest
 
 from openenv.sandbox._harness.link import Link
 from openenv.sandbox._harness.tester import Tester
@@ -16,13 +19,22 @@ class _Plugin:
         self._error: BaseException | None = None
         self._asked = 0
 
+    def _fail_all(self, error: BaseException) -> None:
+        wrapped = type(error).__name__ in ("CollectError", "ConftestImportFailure")
+        self._tester.judge(None, (wrapped and error.__cause__) or error)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
+        if failure := (yield).excinfo:
+            self._fail_all(failure[1])
+
     def pytest_exception_interact(self, call: Any, report: Any) -> None:
         if report.when == "collect":
-            error = call.excinfo.value
-            wrapped = type(error).__name__ in ("CollectError", "ConftestImportFailure")
-            self._tester.judge(None, (wrapped and error.__cause__) or error)
+            self._fail_all(call.excinfo.value)
 
     def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            self._fail_all(ImportError(report.longreprtext[-500:]))
         if report.skipped:
             self._tester.stop("error", f"{report.nodeid} was not run. {report.longrepr[2]}")
 
@@ -61,21 +73,14 @@ class _Plugin:
 def main(incoming: int, outgoing: int, modules: list[str], shared: str, done: list[str]) -> None:
     """Run the tests that are not ``done``. Their ``tmp_path`` is inside ``shared``."""
     tester = Tester(Link(incoming, outgoing, is_guarded=True), modules)
-    try:
-        import pytest
-    except ImportError:
-        tester.stop("error", "Test files need pytest. Install it beside the server.")
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     sys.path.insert(0, os.getcwd())
     tester.begin()
     options = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "-p", "no:cacheprovider"]
     options += ["--capture=no", "--tb=no", f"--basetemp={shared}/tests"]
-    if os.path.exists("conftest.py"):
-        try:
-            __import__("conftest")  # pytest would print its failure, and tell no plugin.
-        except BaseException as error:
-            tester.judge(None, error)
     status = pytest.main(options, [_Plugin(tester, done)])
+    if tester.link.broken:
+        tester.judge(None, None)
     if status not in (0, 1, 5):
         tester.stop("error", f"pytest ended with {status!r}.")
     tester.stop("finished")
