@@ -113,7 +113,7 @@ def test_grpo_trains_on_rewards_from_the_chess_server(tmp_path):
     assert max(log["reward"] for log in logs) > 0 and max(log["grad_norm"] for log in logs) > 0
     assert logs[-1]["reward"] == pytest.approx(sum(rewards) / 8, abs=1e-4)
     assert rewards == pytest.approx(
-        [("#" in game["pgn"]) if game["move_history"] else -0.1 for game in games]
+        [float("#" in game["pgn"]) if game["move_history"] else -0.1 for game in games]
     )
     assert not torch.equal(before, torch.nn.utils.parameters_to_vector(model.parameters()))
 
