@@ -12,8 +12,8 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 import openenv
+from openenv.bridges.gym_apps import create_gym_app
 from openenv.bridges.gym_recipe import Recipe
-from openenv.bridges.gym_server import create_gym_app
 from openenv.errors import EnvError, InvalidRequest, SessionLost, Unsupported
 from tests.adapters.compare import assert_same
 from tests.adapters.zoo import PREFIX, Walk

@@ -9,7 +9,7 @@ import urllib.request
 import numpy as np
 import pytest
 
-from openenv.bridges.gym_server import create_gym_app
+from openenv.bridges.gym_apps import create_gym_app
 from openenv.bridges.gym_spaces import to_gym
 from openenv.core import GenericEnvClient
 from openenv.core.env.description import ServedDescription

@@ -12,9 +12,12 @@ import numpy as np
 
 from openenv._gym_id import ENTRY_POINT, SERVED_ID
 from openenv.bridges.gym_import import gymnasium
+from openenv.core.connecting import add_provider
+from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.description import Limits, ServedDescription
 from openenv.core.env.spaces import Spaces
+from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.errors import InvalidRequest
 from openenv.vector import saving
 from openenv.vector.attributes import Verb, ask
@@ -181,6 +184,9 @@ def make(
     render_mode: str | None = None,
     wrappers: Wrappers = (),
     spaces: Spaces | None = None,
+    python: Python = None,
+    requires: Requires = None,
+    provider: Provider | str | None = None,
     client_options: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> ServedEnv:
@@ -193,6 +199,10 @@ def make(
         wrappers: For ``gym:ID`` or a function: each takes the environment on the server, and
             returns it wrapped.
         spaces: Replaces the spaces that the environment declares.
+        python: The benchmark's own Python: a version such as ``"3.10"``, or the path of an
+            interpreter, a virtual environment or a conda environment, which is used as it is.
+        requires: Packages or a requirements file, for a cached environment of the benchmark's own.
+        provider: As for ``openenv.make_vec``.
         client_options: The client's keywords, such as ``token``, and ``env_vars`` for a server
             that is started.
         **settings: Reset options that hold for every episode. For Gymnasium, they are the
@@ -202,6 +212,8 @@ def make(
         InvalidRequest: A setting is refused, or is a seed.
         Unsupported: The spaces cannot be worked out, or the render mode is not on offer.
     """
+    target = with_python(target, python, requires)
+    client_options = add_provider(provider, [target], client_options, settings)
     pool = open_pool([target], [settings], spaces, client_options, wrappers)
     keywords = {"render_mode": render_mode, **({"wrappers": wrappers} if wrappers else {})}
     given = {"spaces": spaces, "client_options": client_options}

@@ -14,9 +14,11 @@ from typing import Any
 
 import cloudpickle
 
+from openenv.bridges.gym_foreign import ForeignSource
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Recipe
 from openenv.bridges.gym_registry import creator_of, find_source, missing_library, registered_spec
+from openenv.core.loading.own_python import OwnPython
 from openenv.errors import InvalidRequest
 
 
@@ -25,6 +27,7 @@ def pack(
     arguments: Mapping[str, Any],
     wrappers: Sequence[Callable[..., Any]],
     token: str,
+    own: OwnPython | None = None,
 ) -> bytes:
     """Return what a private server needs to build an id's or a function's environment.
 
@@ -32,7 +35,9 @@ def pack(
         InvalidRequest: Something in it cannot be sent to another process.
     """
     try:
-        found = _as_registered_here(source) if isinstance(source, str) else source
+        found = source
+        if isinstance(source, str):
+            found = ForeignSource(source, own) if own else _as_registered_here(source)
         recipe = cloudpickle.dumps((found, dict(arguments), tuple(wrappers)))
     except Exception as error:
         raise InvalidRequest(

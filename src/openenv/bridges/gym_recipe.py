@@ -12,11 +12,13 @@ from pydantic import Field, create_model
 
 from openenv._hints import unknown_name
 from openenv.bridges.arguments import OpenSettings, is_plain, is_withheld, mentions_a_path
+from openenv.bridges.gym_foreign import ForeignEnv, ForeignSource
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_registry import creator_of, draws
 from openenv.core.env.bridge import is_exposed
 from openenv.core.env.models import Settings
 from openenv.errors import InvalidRequest
+from openenv.guest.adapting import adapt, parameters_of
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
@@ -43,6 +45,8 @@ class Recipe:
     @property
     def max_episode_steps(self) -> int | None:
         """The registered limit."""
+        if isinstance(self.source, ForeignSource):
+            return self.source.facts["max_episode_steps"]  # type: ignore[no-any-return]
         return None if callable(self.source) else self.source.max_episode_steps
 
     def settings_model(self) -> type[Settings]:
@@ -100,7 +104,11 @@ class Recipe:
                 env.close()
                 env = drawing()
         for wrapper in self.wrappers:
-            env = _checked(wrapper(env), "A wrapper")
+            env = wrapper(env)
+            if not isinstance(env, gymnasium.Env):
+                raise InvalidRequest(
+                    f"A wrapper returned {type(env).__name__}, not a gymnasium.Env."
+                )
         return env
 
     def _make(self, /, **arguments: Any) -> Env:
@@ -108,7 +116,9 @@ class Recipe:
         limit = -1 if limit is None else limit  # Gymnasium's way to say "no limit".
         if not callable(self.source):
             return gymnasium.make(self.source, limit, **{**arguments, "disable_env_checker": True})
-        env = _checked(self.source(**arguments), self.name)
+        env = self.source(**arguments)
+        if not isinstance(env, gymnasium.Env):
+            env = ForeignEnv(adapt(env, self.source, self.source, arguments), self.name)
         return env if limit == -1 else gymnasium.wrappers.TimeLimit(env, limit)
 
     @functools.cached_property
@@ -117,14 +127,15 @@ class Recipe:
 
     @property
     def _given(self) -> dict[str, Any]:
+        if isinstance(self.source, ForeignSource):
+            return {**self.source.given, **self.arguments}
         return {**({} if callable(self.source) else self.source.kwargs), **self.arguments}
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        try:
-            return list(inspect.signature(self._creator).parameters.values())
-        except (TypeError, ValueError):  # A compiled class may have no signature.
-            return [inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)]
+        if isinstance(self.source, ForeignSource):
+            return self.source.parameters
+        return parameters_of(self._creator)
 
     @property
     def _takes_any(self) -> bool:
@@ -140,9 +151,3 @@ def check_allowed(name: str, value: Any, exposed: Collection[str]) -> None:
             "it with --set, or allow it with --expose.",
             details={"unknown_option": name},
         )
-
-
-def _checked(env: Any, maker: str) -> Env:
-    if not isinstance(env, gymnasium.Env):
-        raise InvalidRequest(f"{maker} returned {type(env).__name__}, not a gymnasium.Env.")
-    return env

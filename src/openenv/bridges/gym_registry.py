@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from openenv._gym_id import SERVED_ID
+from openenv.bridges.gym_foreign import ForeignSource
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.loading.targets import import_object
 from openenv.errors import InvalidRequest, Unsupported
+from openenv.guest import sources
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
@@ -26,15 +29,19 @@ _REGISTERED_BY = {
 
 
 def find_source(env_id: str) -> EnvSpec | Callable[..., Any]:
-    """Like ``find_spec``, but in ``module:name`` the name may also be a function or a class."""
+    """Like ``find_spec``, but it may also be ``module:function``, or an id of old ``gym``."""
     module, _, name = env_id.rpartition(":")
     try:
         return find_spec(env_id)
     except InvalidRequest:
         found: Callable[..., Any] | None = getattr(sys.modules.get(module), name, None)
-        if not callable(found):
-            raise
-        return found
+        if callable(found):
+            return found
+        if name != SERVED_ID and ("gym" in sys.modules or not module):
+            with contextlib.suppress(InvalidRequest):
+                sources.find_source(env_id)
+                return ForeignSource(env_id, None)
+        raise
 
 
 def find_spec(env_id: str) -> EnvSpec:

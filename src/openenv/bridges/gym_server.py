@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import uuid
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,32 +13,30 @@ from pydantic import Field
 from openenv.bridges import version_1
 from openenv.bridges.gym_arrays import plain_info, write_observation
 from openenv.bridges.gym_attributes import NotedAttributes
-from openenv.bridges.gym_handoff import unpack
+from openenv.bridges.gym_foreign import ForeignEnv, ForeignSource
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_recipe import Env, Recipe, check_allowed
 from openenv.bridges.gym_registry import (
     cannot_draw,
     creator_of,
-    find_source,
     missing_library,
     render_fps,
 )
 from openenv.bridges.gym_spaces import from_gym
 from openenv.core.env.arrays import NDArray, equal
-from openenv.core.env.bridge import EVERYTHING, AttributeHolder, Bridge
+from openenv.core.env.bridge import AttributeHolder, Bridge
 from openenv.core.env.description import Description, Limits
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.env.plain_data import to_data
 from openenv.core.env.spaces import Spaces
-from openenv.core.env_server.web_interface import create_web_interface_app
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.saving.saved_env import SavedEnv
 from openenv.saving.saver import shared_by
 from openenv.saving.shared import Shared
 
 if TYPE_CHECKING:
-    from fastapi import FastAPI
+    pass
 
 _EPISODE_OPTIONS = ("seed", "episode_id", "options")
 
@@ -74,6 +71,7 @@ def _shared_by(recipe: Recipe) -> Shared:
     if id(recipe) not in _SHARED:
         source = recipe.source
         makers = [source] if callable(source) else [creator_of(source)]
+        makers = source.makers if isinstance(source, ForeignSource) else makers
         _SHARED[id(recipe)] = recipe, shared_by(*makers, *recipe.wrappers, dict(recipe.arguments))
     return _SHARED[id(recipe)][1]
 
@@ -100,7 +98,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._episode_id: str | None = None
         self._unnamed = False
         self._steps = 0
-        self._running = False
+        self._running = self._ignored_seed = False
         self._renew()
 
     def prepare(self, defaults: Mapping[str, Any], exposed: Collection[str]) -> type[Settings]:
@@ -110,6 +108,14 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
         self._apply(settings)
         return NotedAttributes(self._saved)
+
+    def reset_warnings(self) -> list[str]:
+        if not self._ignored_seed:
+            return []
+        return [
+            f"{self._recipe.name} takes no seed, so this episode does not depend on it. If its "
+            "constructor has one under another name, serve a function with the argument `seed`."
+        ]
 
     def reset(
         self,
@@ -123,6 +129,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._apply(settings)
         named = State(episode_id=str(uuid.uuid4()) if episode_id is None else episode_id)
         observation, info = self._reset(seed, named.episode_id, options)
+        self._ignored_seed = seed is not None and not _facts(self._env).get("takes_seed", True)
         return GymObservation(observation=observation, metadata=_sendable_info(info))
 
     def step(self, action: GymAction) -> GymObservation:
@@ -205,6 +212,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             spaces=self._spaces,
             action_names=_action_names(self._env),
             render_fps=fps if self._env.render_mode == "rgb_array" else None,
+            shares_process=not self._recipe.wrappers
+            and _facts(self._env).get("shares_process", False),
             limits=None if spec is None else Limits.model_validate(spec, from_attributes=True),
         )
 
@@ -314,29 +323,6 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         return env
 
 
-def create_gym_app(env_id: str) -> FastAPI:
-    """Return an app that serves ``ID``, ``module:ID`` or ``module:function``."""
-    recipe = Recipe(find_source(env_id))
-    # A server with defaults tries a session as it starts, which refuses a bad space early.
-    return _create_app(recipe, {"max_episode_steps": recipe.max_episode_steps})
-
-
-def create_private_app(piped: bytes) -> FastAPI:
-    """Return an app that serves what its parent process sent, to that process alone."""
-    recipe, token = unpack(piped)
-    app = _create_app(recipe, None)
-    runtime = app.state.openenv
-    runtime.authored = {**runtime.authored, "token": token, "expose": [EVERYTHING]}
-    return app
-
-
-def _create_app(recipe: Recipe, defaults: Mapping[str, Any] | None) -> FastAPI:
-    factory = functools.partial(GymEnvironment, recipe, recipe.settings_model())
-    return create_web_interface_app(
-        factory, GymAction, GymObservation, env_name=recipe.name, settings=defaults
-    )
-
-
 def _holds(values: Mapping[str, Any], name: str, value: Any) -> bool:
     """Whether ``value`` is what ``values`` has, which JSON gives back with lists for tuples."""
     return name in values and equal(_with_lists(values[name]), _with_lists(value))
@@ -354,7 +340,15 @@ def _sendable_info(info: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _action_names(env: gymnasium.Env[Any, Any]) -> list[str] | None:
     """ALE's convention. The names hold only while no wrapper has changed the actions."""
-    meanings = getattr(env.unwrapped, "get_action_meanings", None)
-    if meanings is None or env.action_space != env.unwrapped.action_space:
+    if env.action_space != env.unwrapped.action_space:
         return None
-    return [str(name) for name in meanings()]
+    if facts := _facts(env):
+        return facts["action_names"]  # type: ignore[no-any-return]
+    meanings = getattr(env.unwrapped, "get_action_meanings", None)
+    return None if meanings is None else [str(name) for name in meanings()]
+
+
+def _facts(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
+    """Return what the adapter says, if the environment is not Gymnasium's own."""
+    core = env.unwrapped
+    return core.facts if isinstance(core, ForeignEnv) else {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
 import pkgutil
 import warnings
 from collections.abc import Callable
@@ -105,18 +104,3 @@ def _unknown(name: str) -> InvalidRequest:
         return InvalidRequest(f"There is no module {name[:80]!r}. Did you mean {same[0]!r}?")
     hint = unknown_name("PettingZoo module", name, modules.values())
     return InvalidRequest(f"{hint} If it is another package's, install that.")
-
-
-def arguments_of(makers: Makers, env: Any) -> tuple[dict[str, Any], bool]:
-    """Return the arguments' defaults, and whether the game takes others through ``**kwargs``."""
-    defaults: dict[str, Any] = {}
-    # A module's function usually passes **kwargs on to the class, which names them.
-    for maker in (makers.aec or makers.parallel, type(env.unwrapped)):
-        if isinstance(maker, functools.partial) or maker is None:
-            continue
-        parameters = inspect.signature(maker).parameters.values()
-        named = {one.name: one.default for one in parameters if one.default is not one.empty}
-        defaults = named | defaults
-        if not any(one.kind is one.VAR_KEYWORD for one in parameters):
-            return defaults, False
-    return defaults, True

@@ -16,7 +16,7 @@ from openenv.bridges.arguments import is_plain, is_withheld, mentions_a_path
 from openenv.bridges.gym_registry import draws, render_fps
 from openenv.bridges.gym_spaces import from_gym
 from openenv.bridges.multi_agent import GameEnvironment, settings_model
-from openenv.bridges.pettingzoo_games import arguments_of, find_game, missing_library
+from openenv.bridges.pettingzoo_games import Makers, find_game, missing_library
 from openenv.bridges.pettingzoo_import import pettingzoo
 from openenv.core.env.agents import (
     AgentObservation,
@@ -31,7 +31,10 @@ from openenv.core.env.description import Description
 from openenv.core.env.models import EnvironmentMetadata, Settings
 from openenv.core.env.plain_data import to_data
 from openenv.core.env_server.web_interface import create_web_interface_app
+from openenv.core.loading.own_python import OwnPython
+from openenv.core.loading.targets import import_object
 from openenv.errors import InvalidRequest, Unsupported
+from openenv.guest.games import arguments_of
 from openenv.saving.saved_env import SavedEnv
 from openenv.saving.saver import shared_by
 from openenv.saving.shared import Shared
@@ -76,11 +79,12 @@ class PettingZooEnvironment(GameEnvironment):
 
     def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
         super().__init__()
-        self._name, self._makers = name, find_game(name)
+        self._name = name
+        self._makers, self._shared = self._find_game()
         self._changes: dict[str, Any] = {}
         self._has_reset = False
         self._renew()
-        defaults, any_name = arguments_of(self._makers, self._env)
+        defaults, any_name = self._arguments()
         fields: dict[str, Any] = {
             name: (bool if isinstance(default, bool) else Any, default)
             for name, default in defaults.items()
@@ -192,8 +196,14 @@ class PettingZooEnvironment(GameEnvironment):
     def _draws(self) -> bool:
         return getattr(self._env.unwrapped, "render_mode", None) == "rgb_array"
 
+    def _find_game(self) -> tuple[Makers, Shared]:
+        return find_game(self._name), _shared_by(self._name)
+
+    def _arguments(self) -> tuple[dict[str, Any], bool]:
+        return arguments_of(self._makers, self._env)
+
     def _renew(self) -> None:
-        self._saved = SavedEnv(self._checked_build, _shared_by(self._name))
+        self._saved = SavedEnv(self._checked_build, self._shared)
         self._saved.configure({})
         self._adopt()
 
@@ -350,11 +360,16 @@ def _part(
     )
 
 
-def create_pettingzoo_app(name: str) -> FastAPI:
-    """Return an app that serves a PettingZoo module or id."""
-    find_game(name)
+def create_pettingzoo_app(name: str, own: OwnPython | None = None) -> FastAPI:
+    """Return an app that serves a PettingZoo module or id, in ``own`` if that is given."""
+    if own is None:
+        find_game(name)
+        factory = functools.partial(PettingZooEnvironment, name)
+    else:
+        hosted = import_object("openenv.bridges.pettingzoo_hosted:HostedPettingZooEnvironment")
+        factory = functools.partial(hosted, name, own)
     return create_web_interface_app(
-        functools.partial(PettingZooEnvironment, name),
+        factory,
         MultiAgentAction,
         MultiAgentObservation,
         env_name=f"pettingzoo:{name}",

@@ -37,6 +37,8 @@ _UNSAVED: dict[type | str, tuple[str, ...]] = {
     "dm_control.mujoco.wrapper.core": ("_LAST_PARSED_MODEL_PTR",),
     "highway_env.envs.common.abstract.AbstractEnv": ("viewer",),
     "minigrid.core.grid.Grid": ("tile_cache",),
+    "_cffi_backend.FFI": ("NULL",),
+    "gym3.libenv": ("FFI_CACHE",),
     "crafter.engine.Textures": ("_textures",),
     "mpe2._mpe_utils.simple_env.SimpleEnv": ("screen", "game_font"),
 }

@@ -45,6 +45,7 @@ GENERAL = frozenset(
         "ale_py",
         "pyspiel",
         "cloudpickle",
+        "cffi",
         "openenv",
         "typing_extensions",
     ]

@@ -43,6 +43,7 @@ _PLAIN = frozenset(
 _MODELS = ("openenv.core.env.", "openenv.core.rubrics.")
 _WRAPPERS = frozenset(
     [
+        "instancemethod",
         "ufunc",
         "_lru_cache_wrapper",
         "_ArrayFunctionDispatcher",

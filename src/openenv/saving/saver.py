@@ -41,6 +41,11 @@ def for_a_client(exposed: Collection[str] | None) -> Iterator[None]:
         _EXPOSED.reset(token)
 
 
+def exposed_names() -> Collection[str] | None:
+    """Return what ``for_a_client`` was given, to pass it on to another process."""
+    return _EXPOSED.get()
+
+
 def may_set(name: str) -> bool:
     """Whether the source of the data at hand may set an attribute."""
     exposed = _EXPOSED.get()

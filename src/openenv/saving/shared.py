@@ -181,7 +181,7 @@ class Shared:
 
 
 #: Native globals that only describe: loaded libraries, and the templates of Box2D's bodies.
-_HOLDS_NO_STATE = re.compile(r"CDLL|Lib|FFI|b2\w+(Def|Shape)|Struct")
+_HOLDS_NO_STATE = re.compile(r"CDLL|_FuncPtr|Lib|FFI|b2\w+(Def|Shape)|Struct")
 
 
 def _moves(value: Any) -> bool:

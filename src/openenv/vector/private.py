@@ -12,6 +12,8 @@ from openenv.core.client.pending import finish
 from openenv.core.connecting import connect
 from openenv.core.containers.runtime.local_process import PipedProcessProvider
 from openenv.core.generic_client import GenericEnvClient
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import split_python
 from openenv.core.loading.targets import PIPED_TARGET, is_reference
 from openenv.errors import InvalidRequest, Unsupported
 
@@ -48,7 +50,10 @@ def open_client(
     """
     if not isinstance(wrappers, Sequence) or not all(map(callable, wrappers)):
         raise InvalidRequest("wrappers must be a list of classes or functions, each given the env.")
-    source = _gymnasium_source(target)
+    own = None
+    if isinstance(target, str):
+        bare, own = split_python(target)
+    source = _gymnasium_source(bare if own else target)
     if source is None or options.get("provider") is not None:
         if wrappers or callable(target):
             raise Unsupported(
@@ -63,7 +68,9 @@ def open_client(
     }
     # Other users of this machine can reach its port, and it exposes every attribute.
     token = options.get("token") or secrets.token_urlsafe(24)
-    provider = PipedProcessProvider(pack(source, shared, wrappers, token))
+    if own:
+        interpreter_of(own)  # Here, where its progress shows.
+    provider = PipedProcessProvider(pack(source, shared, wrappers, token, own))
     keywords = {"arrays": True, **options, "token": token, "provider": provider}
     client = finish(GenericEnvClient.local(PIPED_TARGET, **keywords))
     return client, [{k: v for k, v in one.items() if k not in shared} for one in settings]
@@ -78,4 +85,8 @@ def _gymnasium_source(target: Target) -> str | Callable[..., Any] | None:
             f"{type(target).__name__}. For an environment, pass a function that makes it."
         )
     prefix, _, env_id = os.fspath(target).partition(":")
-    return env_id if prefix == "gym" and env_id and is_reference(os.fspath(target)) else None
+    return (
+        env_id
+        if prefix in ("gym", "dm_env") and env_id and is_reference(os.fspath(target))
+        else None
+    )

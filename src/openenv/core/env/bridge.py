@@ -33,6 +33,10 @@ class Bridge:
         """Take the owner's ``--set`` and ``--expose``, build nothing, and return the settings."""
         raise NotImplementedError
 
+    def reset_warnings(self) -> list[str]:
+        """Return what the client must be told about the reset that has just run."""
+        return []
+
     def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
         """Return the library's environment as these settings make it, with no reset.
 

@@ -88,6 +88,8 @@ class _Facts(BaseModel):
     limits: Limits | None = None
     #: Instances keep no state in globals and do not wait, so a vector may put many in a process.
     shares_process: bool = False
+    #: For a benchmark in its own Python: the version of that, and of each package there.
+    versions: dict[str, str] = {}
     #: Bounds on the sum of one agent's rewards in an episode. A forfeit counts as the lowest.
     lowest_return: FiniteFloat | None = None
     highest_return: FiniteFloat | None = None

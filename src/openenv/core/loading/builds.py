@@ -89,12 +89,17 @@ def interpreter_of(own: OwnPython) -> Path:
     return folder / "bin" / "python"
 
 
+def is_cached(interpreter: Path) -> bool:
+    """Whether an interpreter is that of an environment which was built here."""
+    return interpreter.parent.parent.parent == cache_folder()
+
+
 @contextlib.contextmanager
 def in_use(interpreter: Path) -> Iterator[list[int]]:
     """Yield the descriptors with which a process keeps ``openenv clean`` from its environment."""
     with contextlib.ExitStack() as stack:
         held = []
-        if interpreter.parent.parent.parent == cache_folder():
+        if is_cached(interpreter):
             with contextlib.suppress(OSError):  # Nobody can clean a cache that is read-only.
                 lock = stack.enter_context(_lock(interpreter.parent.parent, "use"))
                 fcntl.flock(lock, fcntl.LOCK_SH)

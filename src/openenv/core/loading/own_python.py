@@ -60,7 +60,7 @@ def with_python(target: T, python: Python = None, requires: Requires = None) -> 
     """
     if python is None and not requires:
         return target
-    name = os.fspath(target) if isinstance(target, str | os.PathLike) else ""
+    name = target if isinstance(target, str) else ""
     if name.partition(":")[0] not in HOSTED or split_python(name)[1]:
         kinds = ", ".join(f"{one}:" for one in HOSTED)
         raise InvalidRequest(

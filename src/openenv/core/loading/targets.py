@@ -29,13 +29,15 @@ PIPED_TARGET = "gym:<stdin>"
 #: that is in ``HOSTED`` also gets the target's own Python, if it names one.
 _APP_BUILDERS = {
     "code": "openenv.bridges.code_server:create_code_app",
-    "gym": "openenv.bridges.gym_server:create_gym_app",
+    "dm_env": "openenv.bridges.gym_apps:create_gym_app",
+    "gym": "openenv.bridges.gym_apps:create_gym_app",
     "gym-vector": "openenv.bridges.gym_vector_server:create_gym_vector_app",
     "openspiel": "openenv.bridges.openspiel_server:create_openspiel_app",
     "pettingzoo": "openenv.bridges.pettingzoo_server:create_pettingzoo_app",
 }
 _EXAMPLES = {
     "code": "HumanEval.jsonl.gz",
+    "dm_env": "bsuite:load_from_id",
     "openspiel": "kuhn_poker",
     "pettingzoo": "pettingzoo.classic.connect_four_v3",
 }
@@ -198,7 +200,7 @@ def load_app(target: str, piped: bytes = b"") -> Any:
     defaults = {}
     if target == PIPED_TARGET:
         piped = piped or _read_from_parent()
-        app = import_object("openenv.bridges.gym_server:create_private_app")(piped)
+        app = import_object("openenv.bridges.gym_apps:create_private_app")(piped)
     elif not is_reference(target):
         folder = find_folder(target)
         target, app = str(folder), _app_in(folder)

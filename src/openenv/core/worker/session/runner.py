@@ -176,7 +176,8 @@ class Runner:
         expected = self._definition.reset_observation_cls or self._definition.observation_cls
         self.latest.set(self._observed(observation, expected, "reset"))
         reply = self.last_result(request)
-        reply.warnings = plan.warnings or None
+        own = self._env.reset_warnings() if isinstance(self._env, Bridge) else []
+        reply.warnings = [*plan.warnings, *own] or None
         return reply
 
     def _step(self, request: Request) -> Reply:

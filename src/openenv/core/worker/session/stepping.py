@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -120,6 +121,8 @@ class Stepper:
         self._game = reader.spaces if isinstance(reader.spaces, GameSpaces) else None
         #: The actions that ``step_into`` takes just as they arrive. None if it is not in use.
         self.plain_actions: range | None = None
+        #: Tells the environment its next action early, so that it can step several at once.
+        self.queue: Callable[[Any], None] | None = None
         self._reset_into: Callable[[Any], dict[str, Any]] | None = None
 
     def checked(self, action: Any) -> Any:
@@ -173,6 +176,7 @@ class Stepper:
         if usable and (hook := own_hook(runner.env, "step_into", "step")):
             acted, self.step = reader.spaces.action, self.in_context(hook)
             self.plain_actions = range(0)
+            self.queue = own_hook(runner.env, "queue_step", "step_into")
             if isinstance(acted, Discrete) and acted.dtype == "int64":
                 self.plain_actions = range(acted.start, acted.start + acted.n)
 
@@ -266,6 +270,8 @@ class Members:
         pack, rows = self.format.pack, []
         bare = None if self.format.cells else self.format.packer.pack
         steppers = self.steppers if orders.members is None else self._chosen(orders)
+        if len(steppers) > 1 and steppers[0].queue:
+            _queue(steppers, actions, phases)
         for at, member in enumerate(steppers):
             reward, terminated, truncated, op = 0.0, False, False, "step"
             try:
@@ -370,6 +376,16 @@ class Members:
         place, options = self.layout.members[index]
         out = columns.unflatten(self.space, iter(cells))
         return Stepper(self._place(index), self._readers[place], options, cells, out)
+
+
+def _queue(steppers: Sequence[Stepper], actions: Any, phases: bytearray) -> None:
+    for member, action, phase in zip(steppers, actions, phases, strict=True):
+        if member.queue and phase != ENDED:
+            if type(action) is int and action in (member.plain_actions or ()):
+                member.queue(action)
+            else:
+                with contextlib.suppress(InvalidRequest):  # Its own step says so.
+                    member.queue(member.checked(action))
 
 
 def _kinds(member: Stepper) -> list[str | None]:
