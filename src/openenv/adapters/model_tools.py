@@ -120,7 +120,7 @@ def as_text(result: StepResult[dict[str, Any]]) -> str:
         text = f"Error: {fields['error']['message']}"
     elif "tool_name" in fields and isinstance(outcome, dict) and "content" in outcome:
         text = "\n".join(block.get("text") or f"[{block['type']}]" for block in outcome["content"])
-    elif seated and fields.keys() == {"seat", "text"}:
+    elif fields.keys() - {"seat", "metadata"} == {"text"} and isinstance(fields["text"], str):
         text = fields["text"]
     else:
         text = _laid_out(fields)

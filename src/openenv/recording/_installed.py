@@ -17,9 +17,10 @@ from openenv.recording._format import Header
 _GYM_TARGET = re.compile(r"gym:[\w/.-]+", re.ASCII)
 #: What a server of such a target calls itself.
 _GYM_NAME = re.compile(r"[\w/.-]+-v\d+", re.ASCII)
-#: One of PettingZoo's own games or an id in its registry, or an OpenSpiel game that opens no file.
+#: A game that comes with PettingZoo, a name in a registry, or an OpenSpiel game that opens no file.
 _GAME_TARGET = re.compile(
     r"pettingzoo:(pettingzoo\.(atari|butterfly|classic|sisl)\.\w+_v\d+|\w+/\w+-v\d+)"
+    r"|(textarena|reasoning-gym):[\w-]+"
     r"|openspiel:(?!.*(file|path))\w+(\([\w=,.()-]*\))?",
     re.ASCII,
 )

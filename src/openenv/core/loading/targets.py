@@ -34,12 +34,16 @@ _APP_BUILDERS = {
     "gym-vector": "openenv.bridges.gym_vector_server:create_gym_vector_app",
     "openspiel": "openenv.bridges.openspiel_server:create_openspiel_app",
     "pettingzoo": "openenv.bridges.pettingzoo_server:create_pettingzoo_app",
+    "reasoning-gym": "openenv.bridges.text_server:create_reasoning_gym_app",
+    "textarena": "openenv.bridges.text_server:create_textarena_app",
 }
 _EXAMPLES = {
     "code": "HumanEval.jsonl.gz",
     "dm_env": "bsuite:load_from_id",
     "openspiel": "kuhn_poker",
     "pettingzoo": "pettingzoo.classic.connect_four_v3",
+    "reasoning-gym": "chain_sum",
+    "textarena": "KuhnPoker-v0",
 }
 
 

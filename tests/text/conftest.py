@@ -1,0 +1,34 @@
+import contextlib
+import functools
+
+import pytest
+
+from openenv import GenericEnvClient
+from tests.support.endpoint import running_endpoint
+from tests.support.servers import running_server
+
+
+@pytest.fixture(scope="package")
+def url_of():
+    """Starts a target's server once."""
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda target: stack.enter_context(running_server(target)).url)
+
+
+@pytest.fixture
+def connect(url_of):
+    with contextlib.ExitStack() as stack:
+        yield lambda target: stack.enter_context(GenericEnvClient(url_of(target)).sync())
+
+
+@pytest.fixture
+def endpoint():
+    with running_endpoint() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def hash_seed_is_put_back(monkeypatch):
+    """Loading either kind of target sets it for the processes that follow."""
+    monkeypatch.setenv("PYTHONHASHSEED", "")
+    monkeypatch.delenv("PYTHONHASHSEED")
