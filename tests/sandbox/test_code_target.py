@@ -178,7 +178,7 @@ def test_validate_names_the_tasks_of_a_folder_whose_rewards_are_wrong(tmp_path):
     [
         json.dumps([HALVE, SPAN], indent=2).encode("utf-16"),
         lines(HALVE, SPAN).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-        gzip.compress(json.dumps([HALVE, SPAN]).encode()),
+        gzip.compress(json.dumps([HALVE, SPAN | {"task_id": 7.0}]).encode()),
     ],
     ids=["utf-16", "windows", "gzip"],
 )
@@ -203,6 +203,16 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, data, said):
     (tmp_path / "tasks").write_bytes(data)
     with pytest.raises(InvalidRequest, match=said):
         read_code_tasks(tmp_path / "tasks")
+
+
+def test_a_folder_that_is_no_task_is_refused_with_the_cause(tmp_path):
+    (task := tmp_path / "task").mkdir()
+    for said, added in (("no prompt.md", "prompt.md"), ("no file named test_", "test_it.py")):
+        with pytest.raises(InvalidRequest, match=said):
+            read_code_tasks(tmp_path)
+        (task / added).touch()
+    with pytest.raises(InvalidRequest, match="is empty"):
+        read_code_tasks(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,9 @@ def _file_tasks(path: Path) -> Iterator[CodeTask]:
         try:
             if not isinstance(record, dict):
                 raise ValueError(f"it is not an object. {_FORMS}")
-            name = str(index if record.get("task_id") is None else record["task_id"])
+            given = index if record.get("task_id") is None else record["task_id"]
+            # A table's export writes 12 as 12.0.
+            name = str(given).removesuffix(".0" if isinstance(given, float) else "")
             yield (_of_mbpp if "test_list" in record else _of_humaneval)(name, record)
         except (ValueError, SyntaxError) as error:
             cause = f"its code is not Python: {error}" if isinstance(error, SyntaxError) else error
@@ -255,6 +257,8 @@ def _of_folder(folder: Path) -> CodeTask:
     sources = [name for name in reference or starter if name.endswith(".py")]
     path = SOLUTION if SOLUTION in sources or not sources else sources[0]
     text = re.sub(r"\r\n?", "\n", decode_text(prompt.read_bytes())).strip()
+    if not text:
+        raise InvalidRequest(f"{prompt} is empty. Say there what the model must do.")
     statement = f"{text}\n\nPut your code in {path}, then submit.\n"
     if path in starter:
         statement += f"It now holds:\n\n{decode_text(starter[path])}"

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from openenv.sandbox._harness.link import Link
-
 _ORDERS = ("lt", "le", "gt", "ge")
 _BITWISE = ("lshift", "rshift", "and_", "or_", "xor")
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", *_BITWISE)
@@ -36,7 +34,7 @@ class Reference:
     """What is known of the other side's object.
 
     Attributes:
-        link: Leads to it.
+        link: The ``Link`` that leads to it.
         handle: Its number there.
         of_class: Its class, or None if it is one.
         base: The plain type that it extends, if any.
@@ -44,7 +42,7 @@ class Reference:
         is_made: The tests made it themselves, from such a class.
     """
 
-    def __init__(self, link: Link, handle: int, of_class: Any, base: type | None) -> None:
+    def __init__(self, link: Any, handle: int, of_class: Any, base: type | None) -> None:
         self.link, self.handle, self.of_class, self.base = link, handle, of_class, base
         self.is_named = self.is_made = False
 
