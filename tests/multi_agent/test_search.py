@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import openenv
+from chess_env import ChessAction, ChessEnv
 from openenv.errors import CapacityReached, InvalidRequest
+from openenv.recording import record, replay
 from tests.multi_agent.test_vectors import GAMES
 from tests.recovery.support import flows_of, kill_worker_of
 
@@ -128,3 +130,24 @@ def test_released_nodes_and_those_of_a_failed_call_leave_their_room(served):
             with pytest.raises(CapacityReached, match=r"^Node 8: .*--max-snapshots"):
                 envs.expand(roots, np.arange(9))
             envs.release(made[0])
+
+
+def test_a_client_names_an_illegal_move_and_releases_many(served, tmp_path):
+    with ChessEnv(served("chess_env"), recover=True).sync() as env:
+        env.reset(opponent=None)
+        root = env.snapshot()
+        with pytest.raises(InvalidRequest, match=r"^Node 1: .*e2e5") as caught:
+            env.expand([(root, ChessAction(move=move)) for move in ("e2e4", "e2e5")])
+        assert caught.value.details["node"] == 1
+        handles = [one for one, _ in env.expand([(root, ChessAction(move="e2e4"))] * 3)]
+        with pytest.raises(InvalidRequest, match="Unknown snapshot"):
+            env.release([handles[0], "unknown"])
+        env.restore(handles[0])
+        with record(env, tmp_path / "run"):
+            env.reset()
+            handles += [env.snapshot(), env.snapshot()]
+            env.release(one for one in [*handles, handles[0]])
+        for handle in handles:
+            with pytest.raises(InvalidRequest, match="Unknown snapshot"):
+                env.restore(handle)
+    assert replay(tmp_path / "run", target=served("chess_env")).calls == 5

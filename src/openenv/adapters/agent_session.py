@@ -19,7 +19,9 @@ from openenv.core.env.description import ServedDescription
 from openenv.core.env.environment import Environment
 from openenv.core.env.plain_data import with_scalars
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.vector import saving
 
+Result = MultiAgentObservation[Any]
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 _PART_DEFAULTS = dict(AgentObservation(observation=None))
 
@@ -98,6 +100,24 @@ class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
                 raise InvalidRequest(f"Invalid action for {agent}: {error}") from None
         return self._read(self.env.step({"actions": fields}))
 
+    def save(self, form: str, turns: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the session's checkpoint and an adapter's ``turns``, as a ``state_dict``."""
+        agents = _agents_in(self.served).model_dump(include={"spaces", "simultaneous"})
+        fields = {"form": form, "agents": agents, "given": self._given, "turns": turns}
+        return saving.seal(fields, [self.env.checkpoint()])
+
+    def load(self, form: str, state: object) -> tuple[dict[str, Any], Result | None]:
+        """Undo ``save``. Return the adapter's turns, and the result that it last had."""
+        fields, checkpoints = saving.unseal(state)
+        if fields.get("form") != form:
+            raise saving.refused(f"is not of what make_{form} returns")
+        ours, theirs = _agents_in(self.served), Agents.model_validate(fields["agents"])
+        if (ours.spaces, ours.simultaneous) != (theirs.spaces, theirs.simultaneous):
+            raise saving.refused("was saved with other agents or other spaces")
+        result = self.env.restore(checkpoints[0])
+        self._given, self.served = fields["given"], self.env.describe()
+        return fields["turns"], self._read(result) if fields["turns"]["started"] else None
+
     @property
     def state(self) -> Any:
         """The episode's state."""
@@ -130,6 +150,8 @@ class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
             parts[agent] = _unchecked(AgentObservation, _PART_DEFAULTS | own)
         whole = {"agents": parts, "to_act": [] if result.done else fields["to_act"]}
         whole |= {"leaving": fields.get("leaving"), "reward": None, "metadata": {}}
+        if shared := (fields.get("metadata") or {}).get("shared"):
+            whole["metadata"] = {"shared": with_scalars(shared)}
         return _unchecked(
             MultiAgentObservation, whole | {"done": result.done, "truncated": result.truncated}
         )

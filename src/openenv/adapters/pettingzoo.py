@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from openenv.adapters.agent_session import AgentSession
 from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
+from openenv.bridges.multi_agent import PARALLEL_VALUES
 from openenv.bridges.pettingzoo_import import pettingzoo
 from openenv.core.client_flows import ClientHolder
 from openenv.core.connecting import add_provider
@@ -25,6 +27,11 @@ from openenv.errors import InvalidRequest, Unsupported
 __all__ = ["AECEnv", "ParallelEnv", "make_aec", "make_parallel"]
 
 _AdapterT = TypeVar("_AdapterT", bound="_Served")
+#: What the turns that need no call to the game change.
+_TURN_STATE = (
+    *("agents", "agent_selection", "_turns"),
+    *("rewards", "_cumulative_rewards", "terminations", "truncations"),
+)
 
 
 class _Adapter:
@@ -41,6 +48,7 @@ class _Adapter:
         self._game = game
         self._described: Agents = described.agents
         self._to_act: list[str] = []
+        self._started = self._ahead = False
         self.render_mode = render_mode
         self.metadata: dict[str, Any] = {
             "name": getattr(described, "name", "") or game.get_metadata().name,
@@ -86,15 +94,25 @@ class _Adapter:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _play(self, call: Callable[[], Result[Any]]) -> Result[Any]:
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
         """After any failure but a refusal, the game may be a step ahead: nobody may act."""
-        before, self._to_act = self._to_act, []
+        before, self._to_act, self._ahead = (self._to_act, self._ahead), [], True
         try:
-            result = call()
-        except InvalidRequest:
-            self._to_act = before
+            yield
+        except (InvalidRequest, Unsupported) as error:
+            if isinstance(error, InvalidRequest) or "checkpoint" in error.details:
+                self._to_act, self._ahead = before
             raise
-        self._to_act = [] if result.done else list(result.to_act)
+        self._ahead = False
+
+    def _play(self, call: Callable[[], Result[Any]]) -> Result[Any]:
+        with self._calling():
+            result = call()
+        return self._take(result)
+
+    def _take(self, result: Result[Any]) -> Result[Any]:
+        self._started, self._to_act = True, [] if result.done else list(result.to_act)
         if result.done:  # An author may end the game for all without telling each.
             for part in result.agents.values():
                 if not (part.terminated or part.truncated):
@@ -150,6 +168,7 @@ class AECEnv(_Adapter, pettingzoo.AECEnv):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Start a game. ``options`` are the environment's reset options."""
         result = self._reset(seed, options)
+        self._turns = []
         self._cumulative_rewards: dict[str, float] = {}
         self._show(result)
 
@@ -164,7 +183,12 @@ class AECEnv(_Adapter, pettingzoo.AECEnv):  # type: ignore[misc]
             raise InvalidRequest("No game is running. Call reset.")
         agent = self._turns[0]
         if self.terminations[agent] or self.truncations[agent]:
-            self._was_dead_step(action)
+            if agent not in self._to_act or action is not None:
+                self._was_dead_step(action)
+            else:  # It came back in the step that ended it.
+                self.terminations[agent] = self.truncations[agent] = False
+                self._cumulative_rewards[agent] = 0.0
+                self._clear_rewards()
             self._select(self._turns[1:])
             return
         self._check_running()
@@ -200,15 +224,17 @@ class AECEnv(_Adapter, pettingzoo.AECEnv):  # type: ignore[misc]
     def _show(self, result: Result[Any]) -> None:
         parts = self._parts = result.agents
         self.agents = list(parts)
+        if self._described.leave_by_name and self._turns:
+            self.agents = [*self._to_act, *sorted(parts.keys() - self._to_act)]
         self.rewards = {agent: part.reward for agent, part in parts.items()}
         self.terminations = {agent: part.terminated for agent, part in parts.items()}
         self.truncations = {agent: part.truncated for agent, part in parts.items()}
-        self.infos = {agent: part.info for agent, part in parts.items()}
+        self.infos = {agent: part.info for agent, part in parts.items()} | _shared(result, "infos")
         self._cumulative_rewards = {
             agent: self._cumulative_rewards.get(agent, 0.0) + part.reward
             for agent, part in parts.items()
         }
-        ended = [agent for agent, part in parts.items() if part.terminated or part.truncated]
+        ended = [one for one in self.agents if parts[one].terminated or parts[one].truncated]
         self._chosen = {}
         self._select([*(ended if result.leaving is None else result.leaving), *self._to_act])
 
@@ -258,20 +284,35 @@ class ParallelEnv(_Adapter, pettingzoo.ParallelEnv):  # type: ignore[misc]
 
     def _show(self, result: Result[Any]) -> tuple[dict[str, Any], ...]:
         parts = result.agents.items()
-        self.agents = [agent for agent, part in parts if not (part.terminated or part.truncated)]
-        return (
+        self.agents = [
+            agent
+            for agent, part in parts
+            if agent in self._to_act or not (part.terminated or part.truncated)
+        ]
+        own: tuple[dict[str, Any], ...] = (
             {agent: self._shown(agent, part) for agent, part in parts},
             {agent: part.reward for agent, part in parts},
             {agent: part.terminated for agent, part in parts},
             {agent: part.truncated for agent, part in parts},
             {agent: part.info for agent, part in parts},
         )
+        if "shared" in result.metadata:
+            for name, values in zip(PARALLEL_VALUES, own, strict=True):
+                values.update(_shared(result, name))
+        return own
+
+
+def _shared(result: Result[Any], name: str) -> dict[str, Any]:
+    """Return the items of a PettingZoo game's ``infos``, say, that are no agent's."""
+    items: dict[str, Any] = result.metadata.get("shared", {}).get(name, {})
+    return items
 
 
 class _Served(_Adapter, ClientHolder):
     """Lets ``record`` find the session's client, and copies the session with the adapter."""
 
     _game: AgentSession
+    _form: str
 
     def held_client(self) -> Any:
         return self._game.env.async_client
@@ -280,13 +321,74 @@ class _Served(_Adapter, ClientHolder):
         """Return an independent copy, in a new session, as ``copy.deepcopy`` does."""
         return copy.deepcopy(self)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return the whole state as plain data, at any turn.
+
+        Raises:
+            InvalidRequest: The last call failed, so the game may be a step ahead.
+            Unsupported: The environment gives no checkpoints.
+        """
+        if self._ahead:
+            raise InvalidRequest("An earlier call failed, so the game cannot be saved. Call reset.")
+        return self._game.save(self._form, {"started": self._started, **self._progress()})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a ``state_dict``, with no reset.
+
+        Raises:
+            InvalidRequest: It is damaged, or is of another game or of the other adapter.
+            Unsupported: The game cannot be restored exactly.
+        """
+        with self._calling():
+            progress, result = self._game.load(self._form, state_dict)
+        self._started, self.agents = False, []
+        self._resume(progress, result and self._take(result))
+
+    def _progress(self) -> dict[str, Any]:
+        """Return what the adapter knows beyond the game's last result."""
+        return {}
+
+    def _resume(self, progress: Mapping[str, Any], result: Result[Any] | None) -> None:
+        raise NotImplementedError
+
 
 class ServedAECEnv(_Served, AECEnv):
     """One session of a served game, turn by turn. ``openenv.make_aec`` builds it."""
 
+    _form = "aec"
+
+    def _progress(self) -> dict[str, Any]:
+        if not self._started:
+            return {}
+        spaces, chosen = self._described.spaces, {}
+        for agent, action in self._chosen.items():
+            try:
+                chosen[agent] = spaces[agent].action.to_field(action)
+            except ValueError as error:
+                raise InvalidRequest(f"Invalid action for {agent}: {error}") from None
+        return {name.lstrip("_"): getattr(self, name) for name in _TURN_STATE} | {"chosen": chosen}
+
+    def _resume(self, progress: Mapping[str, Any], result: Result[Any] | None) -> None:
+        self._cumulative_rewards, self._turns, self._parts = {}, [], {}
+        if result is None:
+            return
+        self._show(result)
+        for name in _TURN_STATE:
+            setattr(self, name, progress[name.lstrip("_")])
+        for agent in self._parts.keys() - self.agents:
+            del self.infos[agent]
+        spaces, chosen = self._described.spaces, progress["chosen"].items()
+        self._chosen = {agent: spaces[agent].action.from_field(one, True) for agent, one in chosen}
+
 
 class ServedParallelEnv(_Served, ParallelEnv):
     """One session of a served game, all agents at once. ``openenv.make_parallel`` builds it."""
+
+    _form = "parallel"
+
+    def _resume(self, progress: Mapping[str, Any], result: Result[Any] | None) -> None:
+        if result is not None:
+            self._show(result)
 
 
 def _adapt(kind: type[_AdapterT], session: AgentSession, render_mode: str | None) -> _AdapterT:

@@ -20,6 +20,9 @@ from openenv.core.env.agents import (
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Settings
 
+#: What a parallel game's step returns, by the names that ``metadata["shared"]`` gives them.
+PARALLEL_VALUES = ("observations", "rewards", "terminations", "truncations", "infos")
+
 
 def settings_model(fields: Mapping[str, Any], *, any_name: bool = False) -> type[Settings]:
     """Return a settings class with these ``(type, default)`` fields, less those withheld."""

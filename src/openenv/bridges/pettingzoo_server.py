@@ -15,7 +15,7 @@ from openenv.bridges import version_1
 from openenv.bridges.arguments import is_plain, is_withheld, mentions_a_path
 from openenv.bridges.gym_registry import draws, render_fps
 from openenv.bridges.gym_spaces import from_gym
-from openenv.bridges.multi_agent import GameEnvironment, settings_model
+from openenv.bridges.multi_agent import PARALLEL_VALUES, GameEnvironment, settings_model
 from openenv.bridges.pettingzoo_games import Makers, find_game, missing_library
 from openenv.bridges.pettingzoo_import import pettingzoo
 from openenv.core.env.agents import (
@@ -272,6 +272,7 @@ class PettingZooEnvironment(GameEnvironment):
                 env = drawing
         try:
             agents = Agents(spaces=self._spaces_of(env), simultaneous=simultaneous)
+            agents.leave_by_name = simultaneous
             if (state_space := getattr(env, "state_space", None)) is not None:
                 agents.state = from_gym(state_space, "state space")
         except Unsupported:
@@ -305,7 +306,9 @@ class PettingZooEnvironment(GameEnvironment):
             for agent, observation in observations.items()
             if str(agent) in self._agents.spaces
         }
-        return self._result(parts, [str(agent) for agent in self._env.agents])
+        result = self._result(parts, [str(agent) for agent in self._env.agents])
+        each = observations, rewards, terminations, truncations, infos
+        return _with_shared(result, dict(zip(PARALLEL_VALUES, each, strict=True)))
 
     def _turn_result(self) -> MultiAgentObservation[Any]:
         """Take the empty turns of agents that have ended, so that no client has to."""
@@ -329,7 +332,18 @@ class PettingZooEnvironment(GameEnvironment):
             if agent in last_seen or agent in env.agents
         }
         to_act = [str(env.agent_selection)] if env.agents else []
-        return self._result(parts, to_act, [str(agent) for agent in last_seen])
+        result = self._result(parts, to_act, [str(agent) for agent in last_seen])
+        return _with_shared(result, {"infos": env.infos})
+
+
+def _with_shared(
+    result: MultiAgentObservation[Any], values: Mapping[str, Mapping[Any, Any]]
+) -> MultiAgentObservation[Any]:
+    """Put in the metadata each item whose key is no agent of the result."""
+    for name, items in values.items():
+        if rest := {str(key): one for key, one in items.items() if str(key) not in result.agents}:
+            result.metadata.setdefault("shared", {})[name] = to_data(rest, repr)
+    return result
 
 
 def _outcome(

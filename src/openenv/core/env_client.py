@@ -386,9 +386,16 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         pairs = [[finish(handle), self._step_payload(action)] for handle, action in nodes]
         return self._dispatch(self._expand(pairs))
 
-    def release(self, handle: str) -> PendingCall[None]:
-        """Free the snapshot for which ``snapshot`` returned ``handle``."""
-        return self._dispatch(self._ask("release", finish(handle)))
+    def release(self, handle: str | Iterable[str]) -> PendingCall[None]:
+        """Free a snapshot, or any number of them in one request.
+
+        Raises:
+            InvalidRequest: There is no such snapshot. None is then freed.
+        """
+        given: Any = finish(handle)
+        if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+            given = list(dict.fromkeys(map(finish, given)))
+        return self._dispatch(self._ask("release", given))
 
     # Connecting and closing
 

@@ -83,6 +83,13 @@ class RecordingTransport(TransportWrapper):
     def _recorded(self, request: Request) -> Flow[Reply]:
         if self._writer.failure is not None:
             raise self._writer.error("The call was not made")
+        if request.op == "release" and isinstance(request.data, list):
+            held = [one for one in request.data if one in self._snapshots]
+            rest = [one for one in request.data if one not in self._snapshots]
+            reply = yield from self.inner.call(Request("release", data=rest))
+            for handle in held:  # Each has a row of its own.
+                yield from self._recorded(Request("release", data=handle))
+            return reply
         if request.op == "release" and request.data not in self._snapshots:
             return (yield from self.inner.call(request))
         row = self._begin(request)

@@ -185,18 +185,18 @@ def _mode(roster: Roster) -> str | None:
 def _write(saved: Saved) -> dict[str, Any]:
     checkpoints = [one.checkpoint for one in saved.members]
     members = [msgspec.structs.asdict(one) | {"checkpoint": None} for one in saved.members]
-    fields = msgspec.structs.asdict(saved) | {"members": members}
+    return seal(msgspec.structs.asdict(saved) | {"members": members}, checkpoints)
+
+
+def seal(fields: Mapping[str, Any], checkpoints: list[Any]) -> dict[str, Any]:
+    """Return the ``state_dict`` that holds the client's fields and the server's checkpoints."""
     client = codec.encode(values.mark(fields, []), compress=True)
     parts = {"checkpoints": checkpoints, "client": client, "sha256": _digest(client, checkpoints)}
     return {"version": VERSION, **parts}
 
 
-def _read(state: object, count: int, mode: str | None) -> Saved:
-    """Check and decode a dict, for ``count`` members in an autoreset ``mode``.
-
-    Raises:
-        InvalidRequest: It is damaged, in a later version, or of another kind of environment.
-    """
+def unseal(state: object) -> tuple[dict[str, Any], list[Any]]:
+    """Undo ``seal``, or raise ``InvalidRequest`` if it is damaged or in a later version."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise refused("is not what state_dict returns")
     if state["version"] != VERSION:
@@ -206,10 +206,22 @@ def _read(state: object, count: int, mode: str | None) -> Saved:
     try:
         if _digest(state["client"], state["checkpoints"]) != state["sha256"]:
             raise ValueError("its checksum does not match")
-        saved = msgspec.convert(codec.Decoder(object, 2**40).decode(state["client"]), Saved)
-        for member, checkpoint in zip(saved.members, state["checkpoints"], strict=True):
-            member.checkpoint = checkpoint and bytes(checkpoint)
-    except (TypeError, ValueError, InvalidRequest, msgspec.ValidationError) as error:
+        fields: Any = codec.Decoder(object, 2**40).decode(state["client"])
+        return dict(fields), [one and bytes(one) for one in state["checkpoints"]]
+    except (TypeError, ValueError, InvalidRequest) as error:
+        raise refused(f"is damaged: {str(error).rstrip('.')}") from None
+
+
+def _read(state: object, count: int, mode: str | None) -> Saved:
+    """Check and decode a dict, for ``count`` members in an autoreset ``mode``."""
+    fields, checkpoints = unseal(state)
+    if "form" in fields:
+        raise refused(f"is of what make_{fields['form']} returns, not {_kind(count, mode)}")
+    try:
+        saved = msgspec.convert(fields, Saved)
+        for member, checkpoint in zip(saved.members, checkpoints, strict=True):
+            member.checkpoint = checkpoint
+    except (ValueError, msgspec.ValidationError) as error:
         raise refused(f"is damaged: {str(error).rstrip('.')}") from None
     if (len(saved.members), saved.mode) != (count, mode):
         raise refused(f"is of {_kind(len(saved.members), saved.mode)}, not {_kind(count, mode)}")

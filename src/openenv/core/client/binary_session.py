@@ -201,8 +201,8 @@ class BinarySession:
                 raise
             return
         if made and op in ("snapshot", "expand"):
-            for handle in [made] if op == "snapshot" else [node[0] for node in made]:
-                yield from self.call(Request("release", data=handle), deadline)
+            handles = made if op == "snapshot" else [node[0] for node in made]
+            yield from self.call(Request("release", data=handles), deadline)
         elif made and op == "fork":
             yield from self.sibling(made["session_id"]).close()
 

@@ -31,7 +31,7 @@ from openenv.core.client.session_transport import SessionTransport, starts_an_ep
 from openenv.core.client.stream import Address, Unreachable
 from openenv.core.client.transport import TransportWrapper
 from openenv.core.protocol import codec, values
-from openenv.core.protocol.messages import MIB, Reply, Request, error_from_wire
+from openenv.core.protocol.messages import MIB, Reply, Request, error_from_wire, handles_in
 from openenv.errors import (
     CallTimeout,
     CapacityReached,
@@ -141,10 +141,15 @@ class RecoveringTransport(TransportWrapper):
         closings, deaths = self._base.closings, collections.Counter({_CALL: strikes})
         seeding = True
         while True:
-            if request.op in ("restore", "release") and self._died_with_worker(request.data):
-                if request.op == "release":
-                    del self._snapshots[request.data]
-                    return Reply()
+            if request.op == "release":
+                gone = set(filter(self._died_with_worker, handles_in(request)))
+                for handle in gone:
+                    del self._snapshots[handle]
+                if gone:
+                    if not (left := [one for one in handles_in(request) if one not in gone]):
+                        return Reply()
+                    request = msgspec.structs.replace(request, data=left)
+            elif request.op == "restore" and self._died_with_worker(request.data):
                 request = yield from self._replay_snapshot_next(request)
             dead = self.session
             if dead is not None and dead is not self._base.session:
@@ -219,7 +224,8 @@ class RecoveringTransport(TransportWrapper):
         elif request.op == "snapshot":
             self._snapshots[reply.data] = journal.copy(), session
         elif request.op == "release":
-            self._snapshots.pop(request.data, None)
+            for handle in handles_in(request):
+                self._snapshots.pop(handle, None)
         elif request.op == "restore" and request.data in self._snapshots:
             self.journal = self._snapshots[request.data][0].copy()
             return False

@@ -88,6 +88,8 @@ class Agents(BaseModel):
     spaces: dict[str, AgentSpaces] = Field(min_length=1)
     #: The agents act together, so that ``make_parallel`` fits. Otherwise they take turns.
     simultaneous: bool = False
+    #: Ended agents take their last turns in the order of their names, as in ``parallel_to_aec``.
+    leave_by_name: bool = False
     #: The space of the state's ``global_state``, if there is one.
     state: Space | None = None
     #: The settings that ``make_aec`` and ``make_parallel`` apply, under the caller's own.

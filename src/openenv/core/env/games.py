@@ -93,8 +93,8 @@ class GameSpaces(spaces.Spaces):
         each = [parts.get(agent) or {} for agent in self.agents]
         rewards = np.array([one.get("reward", 0.0) for one in each], np.float64)
         metadata = fields.get("metadata") or {}
-        info = {key: one for key, one in metadata.items() if key not in ("types", "infos")}
-        info.update(metadata.get("infos", ()))
+        info = {key: one for key, one in metadata.items() if key not in ("types", "shared")}
+        info.update(metadata.get("shared", {}).get("infos", ()))
         if self.simultaneous:
             assert isinstance(self.observation, spaces.Tuple)
             seen = self.observation.spaces[0]

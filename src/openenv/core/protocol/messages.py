@@ -114,6 +114,11 @@ def too_deep() -> errors.InvalidRequest:
     return errors.InvalidRequest(f"The message nests deeper than the limit of {MAX_NESTING}.")
 
 
+def handles_in(request: Request) -> list[Any]:
+    """Return the handles of a ``release``, which takes one or a list."""
+    return request.data if isinstance(request.data, list) else [request.data]
+
+
 def check_nesting(value: Any) -> None:
     """Raise ``InvalidRequest`` if lists and maps in ``value`` nest past the limit."""
     level = [value]

@@ -16,7 +16,13 @@ from typing import NoReturn
 import msgspec
 
 from openenv.core.protocol import codec
-from openenv.core.protocol.messages import Reply, Request, error_from_wire, error_to_wire
+from openenv.core.protocol.messages import (
+    Reply,
+    Request,
+    error_from_wire,
+    error_to_wire,
+    handles_in,
+)
 from openenv.core.worker import processes
 from openenv.core.worker.binding import SessionBinding
 from openenv.core.worker.copying.copier import Guard, SessionCopier
@@ -128,8 +134,8 @@ class CopyOperations:
         return Reply(data=handle)
 
     def _release(self, request: Request) -> Reply:
-        self._find(request.data).close()
-        del self._snapshots[request.data]
+        for handle in {one for one in handles_in(request) if self._find(one)}:
+            self._snapshots.pop(handle).close()
         return Reply()
 
     def _restore(self, request: Request) -> Reply:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from openenv.core.protocol.messages import MIB, Reply, Request, too_large
+from openenv.core.protocol.messages import MIB, Reply, Request, handles_in, too_large
 from openenv.core.worker.session.exports import Moment
 from openenv.core.worker.session.runner import Operation, Runner
 from openenv.errors import CapacityReached, InvalidRequest, OpenEnvError, Unsupported
@@ -117,8 +117,8 @@ class Snapshots:
         return self._runner.last_result(request)
 
     def _release(self, request: Request) -> Reply:
-        self._find(request.data)
-        self._forget(request.data)
+        for handle in {one for one in handles_in(request) if self._find(one)}:
+            self._forget(handle)
         return Reply()
 
     def _expand(self, request: Request) -> Reply:
