@@ -21,6 +21,7 @@ from benchmarks.sandbox import sandbox
 from benchmarks.saving import saving
 from benchmarks.scale import scale, soak
 from benchmarks.search import search
+from benchmarks.self_play import self_play
 from benchmarks.vectors import games, vectors
 
 SECTIONS = {
@@ -28,7 +29,7 @@ SECTIONS = {
     for one in (
         *(peers, vectors, games, interfaces, members, recovery, saving, profile),
         *(install, latency, sizes, delay, copying, search, sandbox, grading, evaluation),
-        *(scale, soak),
+        *(self_play, scale, soak),
     )
 }
 

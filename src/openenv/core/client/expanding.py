@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from openenv.core.client.flow import Flow
-from openenv.errors import OpenEnvError, SessionLost, StepTimeout, Unsupported
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
 
 #: Sends an operation with its argument, and returns the reply's data.
 Ask = Callable[[str, Any], Flow[Any]]
@@ -24,12 +24,15 @@ def expand(ask: Ask, nodes: list[list[Any]]) -> Flow[list[tuple[str, Any]]]:
 
 
 def _by_copies(ask: Ask, nodes: list[list[Any]]) -> Flow[list[tuple[str, Any]]]:
+    refusal_field = (yield from ask("describe", None)).get("refusal_field")
     here = yield from ask("snapshot", None)
     made: list[tuple[str, Any]] = []
     try:
         for handle, action in nodes:
             yield from ask("restore", handle)
             result = yield from ask("step", action)
+            if why := refusal_field and result["observation"].get(refusal_field):
+                raise InvalidRequest(f"Node {len(made)}: The action was refused: {why}")
             made.append(((yield from ask("snapshot", None)), result))
     except GeneratorExit:
         raise
@@ -45,5 +48,4 @@ def _by_copies(ask: Ask, nodes: list[list[Any]]) -> Flow[list[tuple[str, Any]]]:
 
 def _leave(ask: Ask, here: str, unwanted: list[str]) -> Flow[None]:
     yield from ask("restore", here)
-    for handle in (here, *unwanted):
-        yield from ask("release", handle)
+    yield from ask("release", [here, *unwanted])
