@@ -43,13 +43,14 @@ def _moves_of(ranks: str) -> dict[int, str]:
     return moves
 
 
-_MOVES = {"w": _moves_of("12345678"), "b": _moves_of("87654321")}
-_INDICES = {side: {uci: at for at, uci in moves.items()} for side, moves in _MOVES.items()}
+#: For each side, as FEN names it.
+MOVES = {"w": _moves_of("12345678"), "b": _moves_of("87654321")}
+_INDICES = {side: {uci: at for at, uci in moves.items()} for side, moves in MOVES.items()}
 
 
 def _side_to_move(fen: str) -> str:
     fields = fen.split(None, 2)
-    if len(fields) < 2 or fields[1] not in _MOVES or fields[0].count("/") != 7:
+    if len(fields) < 2 or fields[1] not in MOVES or fields[0].count("/") != 7:
         raise ValueError(f"{fen[:100]!r} is not a position in FEN.")
     return fields[1]
 
@@ -81,7 +82,7 @@ def index_to_move(index: int, fen: str) -> str:
         ValueError: ``fen`` is not a position, or no move on the board has that index.
     """
     side = _side_to_move(fen)
-    move = _MOVES[side].get(index)
+    move = MOVES[side].get(index)
     if move is None:
         raise ValueError(f"No move has the index {index}.")
     rank = fen.split(None, 1)[0].split("/")[8 - int(move[1])]

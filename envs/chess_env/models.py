@@ -96,6 +96,9 @@ class ChessSettings(Settings):
     planes: bool = Field(
         default=False, description="Add planes and action_mask, and accept a move by its index"
     )
+    text: bool = Field(
+        default=True, description="Under make and make_vec, put the FEN and the moves in info"
+    )
 
     openings: str | None = Field(
         default=None,
@@ -168,3 +171,4 @@ class ChessState(State):
     max_refused_moves: int | None = None
     strict_moves: bool | None = None
     planes: bool | None = None
+    text: bool | None = None

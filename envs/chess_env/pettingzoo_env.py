@@ -62,14 +62,12 @@ class _SelfPlay(Environment[MultiAgentAction, MultiAgentObservation]):
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> MultiAgentObservation:
         seen, info = self.env.reset(seed=seed, options=_for_self_play(options or {}))
-        return _split({}, seen, "termination" in info, False, info)
+        return _split(seen, "termination" in info, False, info)
 
     def step(self, action: MultiAgentAction) -> MultiAgentObservation:
-        ((mover, move),) = action.actions.items()
-        seen, reward, terminated, truncated, info = self.env.step(move)
-        # Only a mate is the other player's loss. A refused move is not its gain.
-        rewards = dict.fromkeys((_WHITE, _BLACK), -1.0 if reward > 0 else 0.0) | {mover: reward}
-        return _split(rewards, seen, terminated, truncated, info)
+        (move,) = action.actions.values()
+        seen, _, terminated, truncated, info = self.env.step(move)
+        return _split(seen, terminated, truncated, info)
 
     def render(self) -> Any:
         return self.env.render()
@@ -79,9 +77,10 @@ class _SelfPlay(Environment[MultiAgentAction, MultiAgentObservation]):
 
 
 def _split(
-    rewards: dict[str, float], seen: Any, terminated: bool, truncated: bool, info: dict[str, Any]
+    seen: Any, terminated: bool, truncated: bool, info: dict[str, Any]
 ) -> MultiAgentObservation:
-    mover, waiter = (_WHITE, _BLACK) if info["fen"].split()[1] == "w" else (_BLACK, _WHITE)
+    mover, waiter = (_WHITE, _BLACK) if info.pop("to_play") == 0 else (_BLACK, _WHITE)
+    rewards = dict(zip((_WHITE, _BLACK), info.pop("rewards").tolist(), strict=True))
     planes, mask = seen["planes"], seen["action_mask"]
     views = {
         mover: {"observation": planes, "action_mask": mask},
@@ -90,7 +89,7 @@ def _split(
     parts = {
         agent: AgentObservation(
             observation=views[agent],
-            reward=rewards.get(agent, 0.0),
+            reward=rewards[agent],
             terminated=terminated,
             truncated=truncated,
             info=dict(info),

@@ -6,22 +6,32 @@ import os
 import random
 import secrets
 import uuid
+from array import array
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import chess
 import msgspec
 
-from chess_env.models import ChessAction, ChessObservation, ChessSettings, ChessState, Color
+from chess_env.models import (
+    ChessAction,
+    ChessObservation,
+    ChessSettings,
+    ChessState,
+    Color,
+    Termination,
+)
 from chess_env.server.fen import read_fen
 from chess_env.server.game import Game
 from chess_env.server.moves import RefusedMove
 from chess_env.server.openings import Opening, Openings, draw_opening, openings_in
 from chess_env.server.pgn import read_game
 from chess_env.server.picture import draw_board
-from chess_env.server.planes import SPACES, action_mask
-from chess_env.server.saving import SavedGame
+from chess_env.server.planes import SPACES, SPACES_WITHOUT_TEXT, indices_of, move_at
+from chess_env.server.positions import Position, ending, position_on
+from chess_env.server.saving import SavedGame, packed
+from chess_env.server.showing import REFUSED_MOVE_REWARD, Outcome, Shown
 from chess_env.server.stockfish import Stockfish
 from chess_env.server.text import read_file
 from openenv.core.env_server import (
@@ -35,7 +45,6 @@ from openenv.core.env_server import (
 from openenv.core.inputs import settings_from_variables
 from openenv.errors import InvalidRequest
 
-_REFUSED_MOVE_REWARD = -0.1
 _REFUSALS_IN_PLAY = 10
 # A drawn seed has to survive JSON readers that hold every number in a double.
 _SEED_BITS = 53
@@ -48,14 +57,31 @@ class _Saved(msgspec.Struct):
     next_seed: Annotated[int, msgspec.Meta(ge=0)]
 
 
+class _Root(NamedTuple):
+    """What the nodes of one tree have in common: the game from which it grew."""
+
+    saved: dict[str, Any]
+    settings: ChessSettings
+    ply: int
+    last_ply: int
+
+
+#: A position in a search, the indices of its legal moves, its ending, and its tree.
+_Node = tuple[Position, "array[int]", "Termination | None", _Root]
+
+
 class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
     """One step is the agent's move and, outside self-play, the opponent's answer."""
+
+    #: What a node of a search counts for.
+    node_bytes = 800
 
     def __init__(self, openings: Sequence[Opening] | None = None) -> None:
         """``openings`` is the server's own collection, for sessions that bring none."""
         self._openings = openings
         self._stockfish = Stockfish()
         self._game: Game | None = None
+        self._search_board = chess.Board(None)
         self._episode_id: str | None = None
         self._step_count = 0
         self._next_seed = secrets.randbits(_SEED_BITS)
@@ -96,7 +122,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         self._episode_id = str(uuid.uuid4()) if episode_id is None else episode_id
         self._step_count = 0
         self._next_seed = random.Random(f"after {game.seed}").getrandbits(_SEED_BITS)
-        return _observe(game, opponent_move=opening)
+        return Shown.of(game, None, opening).observation()
 
     def step(self, action: ChessAction) -> ChessObservation:
         """Play a move and the opponent's answer. A refused move sets the observation's ``error``.
@@ -104,19 +130,62 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         Raises:
             InvalidRequest: No game is running, or the move is an index and ``planes`` is off.
         """
+        return self._play(action.move).observation()
+
+    def step_into(self, action: int, out: dict[str, Any]) -> Outcome:
+        """Take a vector's step, and write the planes and the mask into ``out``."""
+        shown = self._play(action)
+        return shown.write(out, shown.settings.text)
+
+    def _play(self, move: str | int) -> Shown:
         game = self._game
         if game is None:
             raise InvalidRequest("No game has started. Call reset before step.")
         if game.termination:
             raise InvalidRequest(f"The game is over ({game.termination}). Call reset.")
-        if isinstance(action.move, int) and game.planes is None:
+        if isinstance(move, int) and not game.settings.planes:
             raise InvalidRequest("The move must be text. An index needs the setting planes=True.")
         try:
-            observation = _observe(game, *game.play(action.move))
+            shown = Shown.of(game, *game.play(move))
         except RefusedMove as reason:
-            observation = _observe(game, error=str(reason))
+            shown = Shown.of(game, None, None, str(reason))
         self._step_count += 1
-        return observation
+        return shown
+
+    def save_node(self) -> _Node | None:
+        """Return the present position, for a search. A game with an opponent is exported."""
+        game = self._game
+        if game is None or game.agent_color is not None:
+            return None
+        root = _Root(self.export_state(), game.settings, game.position.ply, game.last_ply)
+        return game.position, game.indices, game.termination, root
+
+    def expand_into(self, node: _Node, action: int, out: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the child of a node, and the outcome of that step."""
+        (parent, legal, _, root), board = node, self._search_board
+        parent.set_up(board)
+        try:
+            board.push(move := move_at(action, board, legal))
+        except RefusedMove as reason:
+            raise InvalidRequest(str(reason)) from None
+        position, moves = position_on(board, move, parent), list(board.generate_legal_moves())
+        legal = indices_of(moves, board.turn)
+        end = ending(board, position, bool(moves), root.last_ply)
+        shown = Shown(root.settings, None, position, moves, legal, board.is_check(), end, move)
+        return (position, legal, end, root), *shown.write(out, root.settings.text)
+
+    def load_node(self, node: _Node, out: dict[str, Any]) -> dict[str, Any]:
+        """Go to a node, and write what its player sees."""
+        position, _, termination, root = node
+        saved = msgspec.convert(root.saved, _Saved)
+        assert saved.game is not None
+        moves = [packed(one.move) for one in position.history() if one.move is not None]
+        saved.game.moves, saved.game.termination = b"".join(reversed(moves)), termination
+        saved.step_count += position.ply - root.ply
+        self._load(saved)
+        assert self._game is not None
+        shown = Shown.of(self._game, None if self._game.is_as_loaded else position.move)
+        return shown.write(out, root.settings.text)[3]
 
     def export_state(self) -> dict[str, Any]:
         """Return the whole state: the moves, the opponent's random stream and the counters."""
@@ -133,7 +202,10 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         Raises:
             ValueError, InvalidRequest: It is no such state, or its opponent is not installed.
         """
-        saved, game = msgspec.convert(data, _Saved), self._game
+        self._load(msgspec.convert(data, _Saved))
+
+    def _load(self, saved: _Saved) -> None:
+        game = self._game
         self._game = None  # If the rest fails, the board is in no state to play on from.
         if (wanted := saved.game) is not None:
             if game is None or game.origin != (wanted.settings, wanted.root, wanted.seed):
@@ -155,7 +227,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         return ChessState(
             episode_id=self._episode_id,
             step_count=self._step_count,
-            fen=game.board.fen(),
+            fen=game.position.fen(),
             current_player=_color_name(game.board.turn),
             move_history=[move.uci() for move in game.board.move_stack],
             pgn=game.pgn(),
@@ -176,12 +248,13 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         return Description(
             settings=ChessSettings,
             legal_actions=LegalActions(observation_field="legal_moves", action_field="move"),
-            spaces=SPACES,
+            spaces=SPACES if settings.text else SPACES_WITHOUT_TEXT,
+            takes_turns=settings.opponent is None,
             render_fps=2,
             # A limited Stockfish draws its mistakes from the clock.
             limits=Limits(nondeterministic=True) if settings.opponent_elo else None,
             shares_process=settings.opponent != "stockfish",
-            lowest_return=refusals * _REFUSED_MOVE_REWARD - 1,
+            lowest_return=refusals * REFUSED_MOVE_REWARD - 1,
             highest_return=1,
             refusal_field="error",
         )
@@ -222,39 +295,6 @@ def _start(
 
 def _color_name(color: chess.Color) -> Color:
     return "white" if color == chess.WHITE else "black"
-
-
-def _observe(
-    game: Game,
-    agent_move: chess.Move | None = None,
-    opponent_move: chess.Move | None = None,
-    error: str | None = None,
-) -> ChessObservation:
-    reward = _REFUSED_MOVE_REWARD if error else 0.0
-    if game.termination == "checkmate":
-        # Whoever moved last gave the mate. Nobody earns one that was loaded.
-        reward = -1.0 if opponent_move else 1.0 if agent_move else 0.0
-    board = game.board
-    observation = ChessObservation(
-        fen=board.fen(),
-        legal_moves=list(game.legal_moves),
-        is_check=board.is_check(),
-        result=game.result,
-        termination=game.termination,
-        error=error,
-        agent_move=agent_move.uci() if agent_move else None,
-        opponent_move=opponent_move.uci() if opponent_move else None,
-        reward=reward,
-        done=game.termination is not None,
-        truncated=game.truncated,
-        metadata={"fullmove_number": board.fullmove_number, "halfmove_clock": board.halfmove_clock},
-    )
-    if game.planes is not None:
-        viewer = board.turn if game.agent_color is None else game.agent_color
-        moves = observation.legal_moves if viewer == board.turn else []
-        observation.planes = game.planes.draw(viewer)
-        observation.action_mask = action_mask(moves, observation.fen)
-    return observation
 
 
 def default_settings() -> dict[str, Any]:

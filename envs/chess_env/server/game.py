@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import functools
 import io
+from array import array
 from typing import Any
 
 import chess
 import chess.pgn
 
-from chess_env.encoding import index_to_move
 from chess_env.models import ChessSettings, Result, Termination
 from chess_env.server import moonfish_search, saving
 from chess_env.server.moves import RefusedMove, parse_move
-from chess_env.server.planes import Planes
+from chess_env.server.planes import indices_of, move_at
+from chess_env.server.positions import ending, position_after, position_on
 from chess_env.server.stockfish import Stockfish
 
 _AGENT = "agent"
-_LIMITS = ("max_moves", "max_refused_moves")
-_QUIET_HALF_MOVES_TO_DRAW = 100
-# A position cannot occur for the third time in fewer.
-_QUIET_HALF_MOVES_TO_REPEAT = 8
+LIMITS = ("max_moves", "max_refused_moves")
 _SQUARES = dict(zip(chess.SQUARE_NAMES, chess.SQUARES, strict=True))
 _KING_TO_ROOK = ("e1a1", "e1h1", "e8a8", "e8h8")
 
 
 class Game:
-    """``legal_moves`` (by UCI) and ``termination`` always describe ``board``."""
+    """``position``, ``moves``, ``indices`` and ``termination`` always describe ``board``."""
 
     def __init__(
         self,
@@ -45,18 +43,18 @@ class Game:
         self._stockfish = stockfish
         #: Those of a loaded PGN. They tell of this game only until a move is played.
         self._headers = headers
-        self._last_ply = len(board.move_stack) + settings.max_moves
+        self.last_ply = len(board.move_stack) + settings.max_moves
         # Drawn even when unused, so that naming the colour that was drawn gives the same game.
         drawn = self._random.choice(("white", "black"))
         color = drawn if settings.agent_color == "random" else settings.agent_color
         #: None in self-play.
         self.agent_color = None if settings.opponent is None else color == "white"
-        self.planes = Planes(board) if settings.planes else None
+        self.position = position_after(board)
         self.termination: Termination | None = None
         self._packed_moves = b"".join(map(saving.packed, board.move_stack))
         #: None after `load`, as a search plays one move from there and has no use for the rest.
         self._moves: list[chess.Move] | None = None
-        self._moves_by_uci: dict[str, chess.Move] | None = None
+        self._indices: array[int] | None = None
         self._judge()
 
     @functools.cached_property
@@ -67,8 +65,8 @@ class Game:
 
     def export(self) -> list[Any]:
         """Return the fields of a ``SavedGame``."""
-        counts = self._last_ply, self._random.words, self.refused_moves
-        headers = self._headers if self._headers and self._is_as_loaded else None
+        counts = self.last_ply, self._random.words, self.refused_moves
+        headers = self._headers if self._headers and self.is_as_loaded else None
         return [*self.origin, self._packed_moves, *counts, self.termination, headers]
 
     def load(self, saved: saving.SavedGame) -> None:
@@ -80,37 +78,23 @@ class Game:
         board, shared = self.board, saving.shared_moves(self._packed_moves, saved.moves)
         moves = saving.unpacked(saved.moves[shared * saving.MOVE_SIZE :])
         while len(board.move_stack) > shared:
-            board.pop()
-        if self.planes is not None:
-            self.planes.rewind(shared)
+            self._pop()
         for move in moves:
             if not board.is_legal(move):
                 raise ValueError(f"its move {len(board.move_stack) + 1} is illegal")
             board.push(move)
+            self.position = position_on(board, move, self.position)
         if saved.random_words != self._random.words:
             self._random = saving.CountingRandom(self.seed, saved.random_words)
-        self._packed_moves, self._last_ply = saved.moves, saved.last_ply
+        self._packed_moves, self.last_ply = saved.moves, saved.last_ply
         self.refused_moves, self.termination = saved.refused_moves, saved.termination
         self._headers = saved.headers
-        self._moves = self._moves_by_uci = None
+        self._moves = self._indices = None
 
     @property
-    def _is_as_loaded(self) -> bool:
-        return len(self.board.move_stack) == self._last_ply - self.settings.max_moves
-
-    @property
-    def truncated(self) -> bool:
-        """Whether a limit ended the game, and not the rules."""
-        return self.termination in _LIMITS
-
-    @property
-    def result(self) -> Result | None:
-        """The result as PGN writes it, or ``None`` if unfinished or truncated."""
-        if self.termination is None or self.truncated:
-            return None
-        if self.termination != "checkmate":
-            return "1/2-1/2"
-        return "0-1" if self.board.turn == chess.WHITE else "1-0"
+    def is_as_loaded(self) -> bool:
+        """Whether no move has been played since the reset."""
+        return len(self.board.move_stack) == self.last_ply - self.settings.max_moves
 
     def seat_agent(self) -> None:
         """Give the agent the side to move. If the game is over, its headers may name the side."""
@@ -128,7 +112,7 @@ class Game:
         try:
             return move, self.let_opponent_move()
         except BaseException:
-            self.board.pop()
+            self._pop()
             self._packed_moves = self._packed_moves[: -saving.MOVE_SIZE]
             self._judge()
             raise
@@ -139,7 +123,7 @@ class Game:
             return None
         opponent, depth = self.settings.opponent, self.settings.opponent_depth
         if opponent == "random":
-            move = self._random.choice(self._listed_moves())
+            move = self._random.choice(self.moves)
         elif opponent == "moonfish":
             move = moonfish_search.best_move(self.board, depth, self._random.getrandbits(64))
         else:
@@ -150,33 +134,34 @@ class Game:
     def pgn(self) -> str:
         """Return the game so far as PGN."""
         record = chess.pgn.Game.from_board(self.board)
-        loaded = (self._is_as_loaded and self._headers) or {}
-        result = self.result or loaded.get("Result", "*")
+        loaded = (self.is_as_loaded and self._headers) or {}
+        result = result_of(self.termination, self.board.turn) or loaded.get("Result", "*")
         # Nobody here has played in a game that was over when it was loaded.
-        if result == "*" or not self._is_as_loaded:
+        if result == "*" or not self.is_as_loaded:
             record.headers.update(White=self._player(chess.WHITE), Black=self._player(chess.BLACK))
         record.headers.update(loaded, Result=result)
         return record.accept(chess.pgn.StringExporter())
 
     @property
-    def legal_moves(self) -> dict[str, chess.Move]:
-        """The legal moves, by their UCI text."""
-        # Built on demand, since the opponent's turn has no use for the text.
-        if self._moves_by_uci is None:
-            self._moves_by_uci = {move.uci(): move for move in self._listed_moves()}
-        return self._moves_by_uci
-
-    def _listed_moves(self) -> list[chess.Move]:
+    def moves(self) -> list[chess.Move]:
+        """The legal moves."""
         if self._moves is None:
             self._moves = list(self.board.generate_legal_moves())
         return self._moves
 
+    @property
+    def indices(self) -> array[int]:
+        """The index of each. They are found on demand, as the opponent has no use for them."""
+        if self._indices is None:
+            self._indices = indices_of(self.moves, self.board.turn)
+        return self._indices
+
     def _exactly(self, uci: str) -> chess.Move | None:
-        """Return the legal move that has exactly this UCI text, if there is one."""
+        """Return the legal move that these two squares name, if that is all that the text has."""
         start, end = _SQUARES.get(uci[:2]), _SQUARES.get(uci[2:])
-        # `is_legal` would take the king's move onto its rook, which is not in `legal_moves`.
-        if self._moves is not None or start is None or end is None or uci in _KING_TO_ROOK:
-            return self.legal_moves.get(uci)
+        # `is_legal` would take the king's move onto its rook, which is not in `moves`.
+        if start is None or end is None or uci in _KING_TO_ROOK:
+            return None
         return move if self.board.is_legal(move := chess.Move(start, end)) else None
 
     def _player(self, color: chess.Color) -> str:
@@ -185,49 +170,38 @@ class Game:
     def _parse(self, given: str | int) -> chess.Move:
         try:
             if isinstance(given, int):
-                return self._move_at(given)
+                return move_at(given, self.board, self.indices)
             return parse_move(self.board, given, strict=self.settings.strict_moves)
         except RefusedMove:
             self.refused_moves += 1
             self._judge()
             raise
 
-    def _move_at(self, index: int) -> chess.Move:
-        """Only the indices in the mask are legal: no loose reading applies to the others."""
-        try:
-            uci = index_to_move(index, self.board.fen())
-        except ValueError as error:
-            raise RefusedMove(str(error)) from None
-        if uci not in self.legal_moves:
-            raise RefusedMove(f"The index {index} stands for {uci}, which is illegal here.")
-        return self.legal_moves[uci]
-
     def _push(self, move: chess.Move) -> None:
         self.board.push(move)
+        self.position = position_on(self.board, move, self.position)
         self._packed_moves += saving.packed(move)
         self._judge()
 
-    def _judge(self) -> None:
-        self._moves = list(self.board.generate_legal_moves())
-        self._moves_by_uci = None
-        self.termination = self._ending()
+    def _pop(self) -> None:
+        assert self.position.before is not None
+        self.board.pop()
+        self.position = self.position.before
 
-    def _ending(self) -> Termination | None:
-        """Mate outranks every draw, and any result outranks a limit reached by the same move."""
-        board = self.board
-        if not self._moves:
-            return "checkmate" if board.is_check() else "stalemate"
-        if board.is_insufficient_material():
-            return "insufficient_material"
-        if board.halfmove_clock >= _QUIET_HALF_MOVES_TO_REPEAT and board.is_repetition(3):
-            return "threefold_repetition"
-        if board.halfmove_clock >= _QUIET_HALF_MOVES_TO_DRAW:
-            return "fifty_moves"
-        if len(board.move_stack) >= self._last_ply:
-            return "max_moves"
-        if self.refused_moves >= self.max_refused_moves:
-            return "max_refused_moves"
+    def _judge(self) -> None:
+        self._moves, self._indices = list(self.board.generate_legal_moves()), None
+        self.termination = ending(self.board, self.position, bool(self._moves), self.last_ply)
+        if self.termination is None and self.refused_moves >= self.max_refused_moves:
+            self.termination = "max_refused_moves"
+
+
+def result_of(termination: Termination | None, turn: chess.Color) -> Result | None:
+    """Return the result as PGN writes it, or ``None`` if the game is unfinished or truncated."""
+    if termination is None or termination in LIMITS:
         return None
+    if termination != "checkmate":
+        return "1/2-1/2"
+    return "0-1" if turn == chess.WHITE else "1-0"
 
 
 def with_headers(pgn: str, **headers: str) -> str:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import struct
+from array import array
+from collections.abc import Sequence
+from typing import Any
 
 import chess
 import numpy as np
 
 from chess_env import encoding
+from chess_env.server.moves import RefusedMove
+from chess_env.server.positions import Position
 from openenv.core import spaces
-from openenv.core.env_server import NDArray, Spaces
+from openenv.core.env_server import Spaces
 
 SPACES = Spaces(
     observation=spaces.Dict(
@@ -24,73 +30,96 @@ SPACES = Spaces(
     settings={"planes": True},
 )
 
+#: The same, with no text in ``info`` until a game ends or a move is refused.
+SPACES_WITHOUT_TEXT = SPACES.model_copy(
+    update={"info_fields": ["is_check", "result", "termination", "error"]}
+)
+
 _FULL = chess.BB_ALL
-_CORNERS = (chess.BB_H1, chess.BB_A1, chess.BB_H8, chess.BB_A8)
+_ZEROS, _ONES = bytes(8), bytes([255]) * 8
+_NO_POSITION = _ZEROS * encoding.PLANES_PER_POSITION
+#: The last three planes, for each value of the fifty-move clock that they can show.
+_CLOCKS = [((1 << count) - 1).to_bytes(16, "little") + _ONES for count in range(129)]
+#: Here and below, Black's table comes first, so that a colour is its index.
+_MOVES = [
+    {index: chess.Move.from_uci(uci) for index, uci in encoding.MOVES[side].items()}
+    for side in "bw"
+]
+_TEXTS = encoding.MOVES["b"], encoding.MOVES["w"]
 
 
-class Planes:
-    """Follows one game. Each plane is kept as a bitboard, from White's side."""
-
-    def __init__(self, board: chess.Board) -> None:
-        self._game = board
-        self._board = board.root()
-        #: Each position, in the order in which they first came, with its place in `_positions`.
-        self._seen: dict[tuple[int, ...], int] = {}
-        self._positions = [(0,) * encoding.PLANES_PER_POSITION] * encoding.HISTORY
-        self._note_position()
-
-    def rewind(self, plies: int) -> None:
-        """Forget all but the game's first ``plies`` half-moves."""
-        while len(self._board.move_stack) > plies:
-            self._board.pop()
-            self._positions.pop()
-            if next(reversed(self._seen.values())) == len(self._positions):
-                self._seen.popitem()
-
-    def draw(self, viewer: chess.Color) -> NDArray:
-        """Return the position and its history as planes, from ``viewer``'s side."""
-        board = self._board
-        for move in self._game.move_stack[len(board.move_stack) :]:
-            board.push(move)
-            self._note_position()
-        clock = (1 << min(board.halfmove_clock, 128)) - 1
-        bitboards = [
-            *(
-                plane
-                for position in self._positions[: -encoding.HISTORY - 1 : -1]
-                for plane in position
-            ),
-            0,
-            *self._rights(),
-            clock & _FULL,
-            clock >> 64,
-            _FULL,
-        ]
-        cells = np.unpackbits(np.array(bitboards, "<u8").view(np.uint8), bitorder="little")
-        planes = cells.reshape(encoding.PLANES_SHAPE)
-        return planes if viewer == chess.WHITE else encoding.other_side(planes)
-
-    def _rights(self) -> tuple[int, ...]:
-        """The four rights to castle, and the square on which a pawn may be taken en passant."""
-        board = self._board
-        castling, square = board.clean_castling_rights(), board.ep_square
-        passed = 1 << square if square is not None and board.has_legal_en_passant() else 0
-        return (*(_FULL if castling & corner else 0 for corner in _CORNERS), passed)
-
-    def _note_position(self) -> None:
-        board = self._board
-        colors = (chess.WHITE, chess.BLACK)
-        pieces = [
-            board.pieces_mask(piece, color) for color in colors for piece in chess.PIECE_TYPES
-        ]
-        position = (*pieces, board.turn, *self._rights())
-        repeated = position in self._seen
-        self._seen.setdefault(position, len(self._positions))
-        self._positions.append((*pieces, _FULL if repeated else 0))
+def _by_squares(moves: dict[int, chess.Move]) -> dict[int | None, list[list[int]]]:
+    """Return the moves' indices by promotion, origin and target."""
+    promotions = None, chess.KNIGHT, chess.BISHOP, chess.ROOK
+    table = {piece: [[0] * 64 for _ in range(64)] for piece in promotions}
+    for index, move in moves.items():
+        table[move.promotion][move.from_square][move.to_square] = index
+    return table | {chess.QUEEN: table[None]}
 
 
-def action_mask(moves: Iterable[str], fen: str) -> NDArray:
-    """Return a vector with a 1 at the index of each UCI move."""
-    mask = np.zeros(encoding.MOVE_COUNT, np.int8)
-    mask[[encoding.move_to_index(move, fen) for move in moves]] = 1
-    return mask
+_INDICES = [_by_squares(moves) for moves in _MOVES]
+
+
+def indices_of(moves: Sequence[chess.Move], turn: chess.Color) -> array[int]:
+    """Return the index of each of a side's moves."""
+    table = _INDICES[turn]
+    return array("H", [table[one.promotion][one.from_square][one.to_square] for one in moves])
+
+
+def texts_of(moves: Sequence[chess.Move], indices: Sequence[int], turn: chess.Color) -> list[str]:
+    """Return the same moves in UCI."""
+    texts, pairs = _TEXTS[turn], zip(moves, indices, strict=True)
+    return [move.uci() if move.promotion else texts[index] for move, index in pairs]
+
+
+def move_at(index: int, board: chess.Board, legal: Sequence[int]) -> chess.Move:
+    """Return the move with one of the ``legal`` indices, or raise ``RefusedMove``."""
+    if (move := _MOVES[board.turn].get(index)) is None:
+        raise RefusedMove(f"No move has the index {index}.")
+    if index not in legal:
+        uci = encoding.index_to_move(index, board.fen())
+        raise RefusedMove(f"The index {index} stands for {uci}, which is illegal here.")
+    is_pawn = board.pawns >> move.from_square & 1
+    if is_pawn and chess.BB_BACKRANKS >> move.to_square & 1 and not move.promotion:
+        return chess.Move(move.from_square, move.to_square, chess.QUEEN)
+    return move
+
+
+def draw(position: Position, viewer: chess.Color, legal: array[int], out: dict[str, Any]) -> None:
+    """Write the planes from ``viewer``'s side, and the mask, which is empty out of its turn."""
+    parts: list[Any] = []
+    shown: Position | None = position
+    for _ in range(encoding.HISTORY):
+        if shown is None:
+            parts.append(_NO_POSITION)
+        else:
+            parts += shown[viewer], _ONES if shown.repeats else _ZEROS
+            shown = shown.before
+    parts.append(_rights(viewer, position.castling, position.passed))
+    parts.append(_CLOCKS[min(position.halfmove_clock, 128)])
+    cells = np.unpackbits(np.frombuffer(b"".join(parts), np.uint8), bitorder="little")
+    out["planes"][...] = cells.reshape(encoding.PLANES_SHAPE)
+    (mask := out["action_mask"]).fill(0)
+    if viewer == position.turn:
+        mask.put(legal, 1)
+
+
+def new_arrays() -> dict[str, Any]:
+    """Return arrays for ``draw`` to write."""
+    return {
+        "planes": np.empty(encoding.PLANES_SHAPE, np.uint8),
+        "action_mask": np.empty(encoding.MOVE_COUNT, np.int8),
+    }
+
+
+@functools.cache
+def _rights(viewer: chess.Color, castling: chess.Bitboard, passed: chess.Square | None) -> bytes:
+    """The planes of the viewer's colour, the four rights to castle, and en passant."""
+    white, black = (chess.BB_H1, chess.BB_A1), (chess.BB_H8, chess.BB_A8)
+    corners = white + black if viewer else black + white
+    return struct.pack(
+        "<6Q" if viewer else ">6Q",
+        0 if viewer else _FULL,
+        *(_FULL if castling & corner else 0 for corner in corners),
+        0 if passed is None else 1 << passed,
+    )
