@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 
+from benchmarks.chess_games import chess
 from benchmarks.copying import copying
 from benchmarks.evaluation import evaluation
 from benchmarks.grading import grading
@@ -29,7 +30,7 @@ SECTIONS = {
     for one in (
         *(peers, vectors, games, interfaces, members, recovery, saving, profile),
         *(install, latency, sizes, delay, copying, search, sandbox, grading, evaluation),
-        *(self_play, scale, soak),
+        *(self_play, chess, scale, soak),
     )
 }
 
