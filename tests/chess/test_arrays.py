@@ -84,11 +84,14 @@ def test_a_vector_says_who_moves_and_what_each_player_earned():
             _, rewards, terminated, _, info = envs.step([move_to_index(move, info["fen"][0])])
         assert terminated[0] and rewards[0] == 1 and info["rewards"].tolist() == [[-1, 1]]
 
-        for text in (False, True):
-            seen, info = envs.reset(options={"text": text})
-            move = seen["action_mask"].argmax(1)
-            for one in (info, envs.expand(envs.snapshot(), move)[5], envs.step(move)[4]):
-                assert ("fen" in one) == ("legal_moves" in one) == text
+
+def test_without_text_info_has_only_numbers():
+    with openenv.make_vec("chess_env", 1, opponent=None, text=False) as envs:
+        seen, info = envs.reset()
+        move = seen["action_mask"].argmax(1)
+        for one in (info, envs.expand(envs.snapshot(), move)[5], envs.step(move)[4]):
+            names = {name for name in one if not name.startswith("_")}
+            assert names == {"is_check", "fullmove_number", "halfmove_clock", "to_play", "rewards"}
 
 
 def test_a_node_takes_no_more_than_it_counts_for_and_frees_it(env):
