@@ -16,6 +16,7 @@ from benchmarks.latency import delay, latency, sizes
 from benchmarks.members import members
 from benchmarks.pairs import install, peers
 from benchmarks.profiling import profile
+from benchmarks.pythons import pythons
 from benchmarks.racing import options
 from benchmarks.recovery import recovery
 from benchmarks.sandbox import sandbox
@@ -28,7 +29,7 @@ from benchmarks.vectors import games, vectors
 SECTIONS = {
     one.__name__: one
     for one in (
-        *(peers, vectors, games, interfaces, members, recovery, saving, profile),
+        *(peers, vectors, games, pythons, interfaces, members, recovery, saving, profile),
         *(install, latency, sizes, delay, copying, search, sandbox, grading, evaluation),
         *(self_play, chess, scale, soak),
     )

@@ -79,6 +79,12 @@ class Recipe:
             if p.name not in (*changes, *self._given, "render_mode")
         ]
 
+    def may_lack(self, changes: Collection[str]) -> bool:
+        """Whether a function has been given nothing, and has an argument that defaults to None."""
+        given = {*changes, *self.arguments} - {"max_episode_steps", "options"}
+        unset = [p.name for p in self._parameters if p.default is None and not is_withheld(p.name)]
+        return callable(self.source) and bool(unset) and not given
+
     def build(self, changes: Mapping[str, Any]) -> Env:
         """Make the environment with ``changes`` on top of its arguments, able to draw if it can.
 

@@ -205,7 +205,12 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         if self._changes is None:
             if self._recipe.missing(self._owners):
                 return Description(settings=self._settings_cls)
-            self._apply(self._owners)
+            try:
+                self._apply(self._owners)
+            except Exception:
+                if not self._recipe.may_lack(self._owners):
+                    raise
+                return Description(settings=self._settings_cls)  # A reset has yet to bring it.
         fps, spec = render_fps(self._env.metadata), self._env.spec
         return Description(
             settings=self._settings_cls,

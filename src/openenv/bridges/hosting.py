@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from openenv import saving
 from openenv.bridges.child import Child, child_for, is_shared, own_children
-from openenv.core.loading.own_python import OwnPython
+from openenv.core.loading.own_python import OwnPython, version_warnings
 from openenv.errors import OpenEnvError, Unsupported
 from openenv.guest.serving import Held
 from openenv.saving.errors import Refused, Unsaved
@@ -241,14 +241,3 @@ def host(reference: str, own: OwnPython | None, /, **keywords: Any) -> Hosted:
         **keywords: Data for that class or function.
     """
     return Hosted(reference, keywords) if own is None else InChild(reference, keywords, own)
-
-
-def version_warnings(saved: object, now: Mapping[str, str]) -> list[str]:
-    """Return a warning if a checkpoint or a recording was made with other versions than these."""
-    then = saved if isinstance(saved, Mapping) else {}
-    changed = [
-        f"{name} {str(then[name])[:40]} (now {now[name]})"
-        for name in now
-        if then.get(name, now[name]) != now[name]
-    ]
-    return [f"It was made with other versions: {', '.join(changed)}."] if changed else []

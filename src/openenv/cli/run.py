@@ -15,7 +15,7 @@ from openenv.cli.arguments import add_python, count, target_of
 from openenv.core._util.assignments import parse_assignments
 from openenv.core._util.seeds import draw_seed
 from openenv.core.client.stream import shown_target
-from openenv.core.connecting import connect
+from openenv.core.connecting import built_with, connect
 from openenv.core.env.description import ServedDescription
 from openenv.errors import InvalidRequest
 from openenv.evaluation.episodes import Episode, play_episodes
@@ -63,7 +63,8 @@ def run(args: argparse.Namespace) -> int:
     episodes: list[Episode] = []
     with contextlib.ExitStack() as stack:
         video = None if args.video is None else stack.enter_context(VideoWriter(args.video))
-        env = stack.enter_context(connect(args.target, token=args.token).sync())
+        variables = built_with(args.target, options)
+        env = stack.enter_context(connect(args.target, env_vars=variables, token=args.token).sync())
         if args.record is not None:
             stack.enter_context(
                 record(env, args.record, observations=args.record_observations, target=args.target)

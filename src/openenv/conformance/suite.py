@@ -19,7 +19,7 @@ from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Outcome, Skip
 from openenv.conformance.probe import CALLS_PER_CHECK, Plan, Subject
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client_flows import ClientFlows
-from openenv.core.connecting import connect
+from openenv.core.connecting import built_with, connect
 from openenv.core.loading.manifest import load_manifest
 from openenv.core.loading.targets import find_folder, is_reference, is_remote
 from openenv.errors import CapacityReached, OpenEnvError, ProviderError, Unauthorized
@@ -99,6 +99,7 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
 def _start(target: str, plan: Plan, token: str | None, stack: contextlib.ExitStack) -> Subject:
     # A server of our own need not wait for a step that hangs before it stops.
     variables = None if "://" in target else {"OPENENV_SHUTDOWN_TIMEOUT": "0", "OPENENV_AUDIT": "1"}
+    variables = variables and variables | built_with(target, plan.options)
     owner = connect(target, env_vars=variables, token=token, connect_timeout_s=plan.timeout).sync()
     stack.callback(owner.close)
     session = ClientFlows(owner.async_client).session

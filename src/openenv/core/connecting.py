@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
+import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openenv.core.client.pending import finish
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.generic_client import GenericEnvClient
+from openenv.core.loading.own_python import split_python
 from openenv.core.loading.targets import find_folder, is_reference
 from openenv.errors import InvalidRequest
+
+_FUNCTION = re.compile(r"(gym|dm_env):[\w.]+:[\w.]+")
+#: Linux starts no program that has a variable of 128 KiB.
+_LONGEST_VARIABLE = 100_000
 
 
 def add_provider(
@@ -27,6 +36,22 @@ def add_provider(
             raise InvalidRequest("A provider starts one target, not a URL. Give it replicas=.")
         return {**(client_options or {}), "provider": provider}
     return client_options
+
+
+def built_with(target: object, options: Mapping[str, Any]) -> dict[str, str]:
+    """Return the variable with which a function's server gets these arguments from its start."""
+    if not isinstance(target, str) or not _FUNCTION.fullmatch(split_python(target)[0]):
+        return {}
+    words = []
+    for name, value in options.items():
+        with contextlib.suppress(TypeError, ValueError):
+            text = json.dumps(value)
+            if name not in ("seed", "episode_id", "options") and repr(json.loads(text)) == repr(
+                value
+            ):
+                words.append(f"{name}={text}")
+    variable = f"{os.environ.get('OPENENV_SET', '')} {shlex.join(words)}"
+    return {"OPENENV_SET": variable} if words and len(variable) < _LONGEST_VARIABLE else {}
 
 
 def connect(

@@ -20,7 +20,7 @@ from openenv.adapters.endings import MAX_REFUSALS
 from openenv.adapters.model_tools import introduction, list_tools, player_action
 from openenv.core.client.pending import finish
 from openenv.core.client_flows import ClientFlows
-from openenv.core.connecting import connect
+from openenv.core.connecting import built_with, connect
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
@@ -130,6 +130,7 @@ def evaluate(
         raise InvalidRequest("A provider starts one target, not a URL. Give it replicas.")
     client = ModelClient(model) if model else None
     variables = {"OPENENV_MAX_SESSIONS": str(max(_DEFAULT_CAPACITY, 2 * concurrency + 1))}
+    variables |= built_with(target, options)
     if step_timeout is not None:
         if _server_name(target) == _A_SERVER:
             raise InvalidRequest("A running server has its own --step-timeout. Set it there.")

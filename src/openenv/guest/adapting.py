@@ -17,6 +17,8 @@ import numpy as np
 from openenv import saving
 from openenv.errors import InvalidRequest
 from openenv.guest import spaces, wire
+from openenv.saving.contents import same
+from openenv.saving.shared import PROCESS, contents, global_generators, set_contents
 
 _MISSING = object()
 _BASES = ("gym.core", "gymnasium.core")
@@ -186,9 +188,12 @@ class GymAdapter(Adapter):
         keywords = {"options": options} if options else {}
         if seed is not None and "seed" in self._keywords:
             keywords["seed"] = seed
-        elif seed is not None:
-            self._seed(seed)
-        result = self.env.reset(**keywords)
+        with contextlib.ExitStack() as stack:
+            if seed is not None and "seed" not in keywords:
+                if self._has_seed_method:
+                    stack.enter_context(_globals_seeded(seed))
+                self._seed(seed)
+            result = self.env.reset(**keywords)
         if type(result) is tuple and len(result) == 2 and isinstance(result[1], dict):
             space = self.env.observation_space
             # An observation may be such a pair too.
@@ -217,6 +222,21 @@ class GymAdapter(Adapter):
 
     def _was_cut(self, info: dict[str, Any]) -> Any:
         return info.get("TimeLimit.truncated")
+
+
+@contextlib.contextmanager
+def _globals_seeded(seed: int) -> Iterator[None]:
+    """Many an old ``seed`` leaves out the global generators, which trainers used to seed."""
+    generators = [global_generators()[name] for name in ("random", "numpy.random")]
+    before = list(map(contents, generators))
+    for one in generators:
+        one.seed(seed % 2**32)
+    seeded = list(map(contents, generators))
+    yield
+    # A group can be saved only while its members leave them alone.
+    if PROCESS.is_shared() and all(map(same, seeded, map(contents, generators))):
+        for one, held in zip(generators, before):
+            set_contents(one, held)
 
 
 def _contains(space: Any, value: Any) -> bool:

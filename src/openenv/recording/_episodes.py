@@ -12,6 +12,7 @@ from typing import Any
 
 from openenv.core.env.arrays import equal
 from openenv.core.env.plain_data import with_scalars
+from openenv.core.loading.own_python import split_python
 from openenv.core.loading.targets import is_remote
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.recording._format import Row
@@ -101,6 +102,8 @@ def _episodes_of(player: Player, target: str | None) -> Iterator[Episode]:
 
 def _shareable(report: ReplayReport, given: str | None, layout: Layout) -> str | None:
     """A data set travels, so it names neither a server nor a folder of this machine."""
+    if split_python(report.target)[1]:  # Whoever opened the data set would install its packages.
+        return None
     if is_remote(report.target) or (given is not None and os.path.isdir(given)):
         return None
     return layout.description.name if os.path.isabs(report.target) else report.target

@@ -51,6 +51,8 @@ class Header(BaseModel):
     calls: _Count | None = None
     #: Tuples, sets and complex numbers were kept. Release 0.1.0 made lists and text of them.
     exact_values: bool = False
+    #: Those of a benchmark's own Python, and of its packages.
+    versions: dict[str, str] = Field(default={}, exclude_if=lambda one: not one)
     #: The spaces in which a trainer played, where the rows hold what it saw.
     trainer_view: dict[str, Any] | None = Field(default=None, exclude_if=lambda one: one is None)
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from openenv.core.loading.manifest import MANIFEST_NAME
+from openenv.core.loading.own_python import split_python
 from openenv.errors import InvalidRequest
 from openenv.recording._format import Header
 
@@ -36,6 +37,14 @@ SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 
 def installed_target(header: Header) -> str:
     """Return the TARGET of the installed environment that a recording names, or refuse."""
+    if header.versions:
+        bare, own = split_python(header.target or "TARGET")
+        flags = f"--target {bare} {own.flags() if own else '--python VERSION --with PACKAGE'}"
+        raise InvalidRequest(
+            "This recording was made in a benchmark's own Python, whose versions its "
+            "recording.json lists. Opening it installs nothing. "
+            f"If you trust it, pass {flags[:1000]!a}."
+        )
     names = [name for name in (header.target, header.environment) if name]
     for name in names:
         if _GYM_TARGET.fullmatch(name) or _GAME_TARGET.fullmatch(name):

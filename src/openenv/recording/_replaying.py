@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from openenv.core.client_flows import ClientFlows
 from openenv.core.client_types import StepResult
 from openenv.core.connecting import connect
+from openenv.core.loading.own_python import version_warnings
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError
 from openenv.recording._comparing import (
@@ -118,6 +120,9 @@ def players(
         video_writer = stack.enter_context(VideoWriter(video)) if video else None
         client = connect(report.target, env_vars=None if target else SAFE_PATH, token=token)
         env = stack.enter_context(client.sync())
+        if header.versions:
+            for warning in version_warnings(header.versions, env.describe().versions):
+                warnings.warn(warning, stacklevel=2)
         for recording in recordings:
             transport = ReplayTransport(recording.header.exact_values)
             ClientFlows(client).wrap(transport)

@@ -53,6 +53,7 @@ class PoolTap:
         for member, writer in zip(roster.members, writers, strict=True):
             view, header = made[id(member.layout)], writer.header
             header.environment = member.layout.description.name
+            header.versions = member.layout.description.versions
             header.version, header.trainer_view = TRAINER_VERSION, view.stored
             self._tracks.append(_Track(writer, view))
         #: By their first member, the requests that have been sent and not answered.

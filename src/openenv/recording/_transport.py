@@ -160,6 +160,7 @@ class RecordingTransport(TransportWrapper):
         reply = yield from self.inner.call(Request("describe", data={"exact_settings": True}))
         self._description = ServedDescription.model_validate(reply.data)
         self._writer.header.environment = self._description.name
+        self._writer.header.versions = self._description.versions
 
     def _note_reply(self, request: Request, reply: Any, row: Row) -> Flow[None]:
         if row.op == "snapshot":

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode
@@ -124,3 +124,14 @@ def _lines(item: str, folder: Path, within: tuple[Path, ...]) -> list[str]:
         raise InvalidRequest(f"{path} includes itself.")
     text = read_text(path).replace("\\\n", " ")
     return [line for one in text.split("\n") for line in _lines(one, path.parent, (*within, path))]
+
+
+def version_warnings(saved: object, now: Mapping[str, str]) -> list[str]:
+    """Return a warning if a checkpoint or a recording was made with other versions than these."""
+    then = saved if isinstance(saved, Mapping) else {}
+    changed = [
+        f"{name} {str(then[name])[:40]} (now {now[name]})"
+        for name in now
+        if then.get(name, now[name]) != now[name]
+    ]
+    return [f"This was saved with other versions: {', '.join(changed)}."] if changed else []
