@@ -55,6 +55,10 @@ def _layers(env: Any) -> Iterator[Any]:
         env = inner
 
 
+def _core(env: Any) -> Any:
+    return [*_layers(env)][-1]
+
+
 def _is_from(value: Any, package: str) -> bool:
     return any(one.__module__.partition(".")[0] == package for one in type(value).__mro__)
 
@@ -165,7 +169,7 @@ class GymAdapter(Adapter):
         )
 
     def facts(self) -> dict[str, Any]:
-        env, core = self.env, list(_layers(self.env))[-1]
+        env, core = self.env, _core(self.env)
         metadata = getattr(env, "metadata", None) or {}
         own_actions = env is core or env.action_space == core.action_space
         meanings = own_actions and getattr(core, "get_action_meanings", None)
@@ -212,7 +216,10 @@ class GymAdapter(Adapter):
         return _own(observation), reward, bool(done) and not cut, cut, info
 
     def render(self) -> Any:
-        return _own(self.env.render(mode="rgb_array") if self._by_mode else self.env.render())
+        picture = _own(self.env.render(mode="rgb_array") if self._by_mode else self.env.render())
+        if isinstance(picture, np.ndarray) and picture.dtype.kind == "f":  # MinAtar's is 0 to 1.
+            return (picture * (255 if picture.max() <= 1 else 1)).round().astype(np.uint8)
+        return picture
 
     def _seed(self, seed: int) -> None:
         if self._has_seed_method:
@@ -255,7 +262,7 @@ class _Crafter(GymAdapter):
 
     def render(self) -> Any:
         """At night, drawing takes numbers from the generator that decides the game."""
-        core = list(_layers(self.env))[-1]
+        core = _core(self.env)
         generator = core._world.random
         before = generator.get_state()
         try:
@@ -264,11 +271,34 @@ class _Crafter(GymAdapter):
             generator.set_state(before)
 
     def _seed(self, seed: int) -> None:
-        core = list(_layers(self.env))[-1]
+        core = _core(self.env)
         core._seed, core._episode = seed, 0
 
     def _was_cut(self, info: dict[str, Any]) -> Any:
         return super()._was_cut(info) or info.get("discount")
+
+
+class _MetaWorld(GymAdapter):
+    """Its ``reset`` takes a seed and ignores it."""
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._seed(seed)
+        return super().reset(seed, options)
+
+
+class _NetHack(_MetaWorld):
+    """The same. It has two generators, and its challenge allows no seed."""
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "takes_seed": not self._is_challenge()}
+
+    def _seed(self, seed: int) -> None:
+        if not self._is_challenge():
+            self.get_wrapper_attr("seed")(seed, seed, reseed=False)
+
+    def _is_challenge(self) -> bool:
+        return "NetHackChallenge" in [one.__name__ for one in type(_core(self.env)).__mro__]
 
 
 class _Procgen(GymAdapter):
@@ -306,8 +336,8 @@ def _save_procgen(cls: Any) -> None:
 
 
 def _procgen_in(env: Any) -> Any:
-    core = list(_layers(env))[-1]
-    game = list(_layers(core.env))[-1] if _is_from(core, "gym3") else None
+    core = _core(env)
+    game = _core(core.env) if _is_from(core, "gym3") else None
     return game if _is_from(game, "procgen") else None
 
 
@@ -365,6 +395,9 @@ class DmEnvAdapter(Adapter):
         return getattr(self.env, "random_state", None) or getattr(task, "random", None)
 
 
+_KNOWN = {"crafter": _Crafter, "metaworld": _MetaWorld, "nle": _NetHack}
+
+
 def adapt(env: Any, make: Callable[..., Any], creator: Any, arguments: dict[str, Any]) -> Adapter:
     """Return the adapter for what ``make`` returned, or raise ``InvalidRequest`` if none fits."""
     kind: type[Adapter]
@@ -378,5 +411,5 @@ def adapt(env: Any, make: Callable[..., Any], creator: Any, arguments: dict[str,
     elif _procgen_in(env) is not None:
         kind = _Procgen
     else:
-        kind = _Crafter if _is_from(list(_layers(env))[-1], "crafter") else GymAdapter
+        kind = next((_KNOWN[one] for one in _KNOWN if _is_from(_core(env), one)), GymAdapter)
     return kind(env, functools.partial(make, **arguments), creator)

@@ -46,6 +46,7 @@ GENERAL = frozenset(
         "pyspiel",
         "cloudpickle",
         "cffi",
+        "OpenGL",
         "openenv",
         "typing_extensions",
     ]
