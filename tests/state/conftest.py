@@ -13,7 +13,9 @@ def url_of():
 
         def url(target, *flags):
             if (target, flags) not in urls:
-                urls[target, flags] = stack.enter_context(running_server(target, *flags)).url
+                env = {"PYTHONHASHSEED": ""} if flags else None  # As a user's shell has it.
+                server = stack.enter_context(running_server(target, *flags, env=env))
+                urls[target, flags] = server.url
             return urls[target, flags]
 
         yield url

@@ -10,6 +10,7 @@ import fractions
 import functools
 import heapq
 import itertools
+import os
 import random
 import types
 
@@ -18,6 +19,16 @@ import numpy as np
 PLACES, NATIVE_PLACES = [], []
 TOTAL, HISTORY, TABLE, OWN_GENERATOR = 0, [], np.zeros(5), random.Random()
 DECK = list(range(9))
+
+
+def draw_table():
+    return np.random.default_rng().random(50)
+
+
+# Each import gives these other values.
+SALT, ORDER, WEIGHTS = random.random(), list(range(600)), draw_table()
+random.shuffle(ORDER)
+PAIR = (SALT * 2, {"first": ORDER[0]})
 
 
 def place(cls):
@@ -86,6 +97,34 @@ class Cells:
         self.free -= {self.chance.choice(list(self.free))}
         self.free.update((self.chance.randrange(99), number) for _ in range(2))
         return sum(self.free.pop()) + next(iter(self.free))[0]
+
+
+@place
+class Words:
+    """The order of text also comes from the process's hashes, and a frozenset's from its source."""
+
+    def __init__(self):
+        self.left, self.frozen = {f"word {number}" for number in range(40)}, frozenset()
+
+    def play(self, number):
+        shown = sum(at * hash(one) % 97 for at, one in enumerate(self.frozen))
+        word = self.left.pop()
+        self.left.add(f"{word[-6:]}{number}{shown}")
+        self.left.add(f"word {len(self.left)}")
+        self.frozen = frozenset(set(range(shown % 9, 200, 8)) - set(range(150))) | {Suit.RED}
+        return shown + int(next(iter({word[-1], "1", "2"})))
+
+
+@place
+class DrawnAtImport:
+    offset = int.from_bytes(os.urandom(2), "big")
+
+    def __init__(self):
+        self.pair = PAIR
+
+    def play(self, number, bias=random.random()):  # noqa: B008
+        drawn = SALT + ORDER[number] + WEIGHTS[number] + self.pair[0] + PAIR[1]["first"]
+        return float(drawn + self.offset + bias)
 
 
 @place

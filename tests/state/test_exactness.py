@@ -6,7 +6,6 @@ import random
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium
@@ -15,6 +14,8 @@ import pytest
 
 import openenv
 from openenv import saving
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import OwnPython
 from openenv.errors import InvalidRequest, Unsupported
 from tests.state import places
 from tests.state.mixed import Six
@@ -33,7 +34,7 @@ def play(env, chance, steps, done=False):
 
 def check_recipe(url_of, recipe, native):
     chance = random.Random(recipe)
-    # Another flag makes it another server, with other hashes and other entropy.
+    # Another flag makes it another server, with other entropy.
     with session(url_of(MIXED)) as env, session(url_of(MIXED, "--expose", "none")) as other:
         first = env.reset(seed=chance.choice([None, recipe]), recipe=recipe, native=native)
         done = [first, *play(env, chance, chance.choice([0, 2, chance.randrange(200)]))][-1].done
@@ -71,17 +72,14 @@ def test_native_state_is_replayed_exactly_or_refused_by_name(url_of, recipe):
 
 
 @pytest.mark.extended
-def test_the_walker_runs_alone_on_python_3_8(tmp_path):
-    versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
-    python = os.environ.get("OLD_PYTHON") or next(versions.glob("3.8*/bin/python"), None)
-    if python is None:
-        pytest.skip("This machine has no Python 3.8.")
+def test_the_walker_runs_alone_on_python_3_8(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    python = interpreter_of(OwnPython("3.8", ("numpy==1.17.5",)))
     shutil.copytree(Path(saving.__file__).parent, tmp_path / "walker")
     (tmp_path / "tests/state").mkdir(parents=True)
     for name in ("places.py", "imported_late.py", "on_old_python.py"):
         shutil.copy(Path(places.__file__).with_name(name), tmp_path / "tests/state")
-    uv = [sys.executable, "-m", "uv", "pip", "install", "-q", "--system-certs", "--python", python]
-    subprocess.run([*uv, "--target", tmp_path, "numpy==1.17.5"], check=True, cwd=tmp_path)
     for recipe in range(0, len(places.PLACES), 4):
         run = [python, "-m", "tests.state.on_old_python", str(recipe)]
         saved = subprocess.check_output([*run, "save"], cwd=tmp_path)
@@ -107,6 +105,20 @@ def test_the_global_generator_is_saved_and_refused_where_members_share_it():
         envs.reset(seed=0)
         with pytest.raises(Unsupported, match=r"global numpy\.random.*process of its own"):
             envs.state_dict()
+
+
+def test_a_group_shares_its_caches_and_what_its_import_drew():
+    """The second load is of what a group saved after a load."""
+    saved = future = None
+    for _ in range(3):
+        with openenv.make_vec("gym:tests.state.sharing:Sharing", 3, num_workers=1) as envs:
+            if saved is None:
+                envs.reset(seed=0)
+            else:
+                envs.load_state_dict(saved)
+                assert rewards(envs, 9) == future
+            rewards(envs, 8)
+            saved, future = envs.state_dict(), rewards(envs, 9)
 
 
 def test_a_restore_runs_no_step(tmp_path):

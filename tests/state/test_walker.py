@@ -4,8 +4,10 @@ import copy
 import functools
 import hashlib
 import os
+import random
 import sys
 import tempfile
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -120,6 +122,74 @@ def test_a_server_saves_only_what_it_would_load():
         level.name = os.path.join("maps", "three")
         with pytest.raises(Unsaved, match=r"would not load it.*--expose name"):
             saver.save()
+
+
+class Chat:
+    def __init__(self):
+        self.board, self.last, self.log = "8/8/8/8/8/8/8/K6k", "nothing", []
+
+    def say(self, text):
+        self.last, self.board = text, "k7/8/8/8/8/8/8/K7".replace("K7", "1K6")
+        self.log.append((0, {"said": text}))
+
+
+class ChatWithLevels:
+    def __init__(self):
+        self.log, self.queue = [], []
+
+    def say(self, text):
+        self.log.append((0, {"said": text}))
+
+    def next_level(self):
+        return self.read(self.queue.pop())
+
+    def read(self, name):
+        return Path(name).read_text()
+
+
+@pytest.mark.parametrize("cls", [Chat, ChatWithLevels])
+@pytest.mark.parametrize("text", ["a/b.txt", "/etc/passwd", "../up", "yes/no", "www.example.org"])
+def test_text_that_no_code_takes_for_a_path_is_only_text(cls, text):
+    chat, other = cls(), cls()
+    saver = saver_of(chat)
+    chat.say(text)
+    with for_a_client(()):
+        saver_of(other).load(saver.save())
+    assert vars(other) == vars(chat)
+
+
+@pytest.mark.parametrize("hide", [list, dict.fromkeys, lambda texts: [{"said": texts}]])
+def test_a_path_is_refused_wherever_it_is_within_reach_of_code_that_opens_files(hide):
+    chat = ChatWithLevels()
+    saver = saver_of(chat)
+    chat.log = chat.queue = hide(["/etc/passwd"])
+    forged = saver.save()
+    with for_a_client(()), pytest.raises(Refused, match="--expose queue"):
+        saver_of(ChatWithLevels()).load(forged)
+
+
+def test_a_frozenset_keeps_the_order_that_its_source_gave_it():
+    chance = random.Random(0)
+    first, second = Chat(), Chat()
+    savers = saver_of(first), saver_of(second)
+    first.log = [
+        frozenset(chance.sample(range(999), 30)) - frozenset(chance.sample(range(999), size))
+        for size in range(0, 999, 20)
+    ]
+    savers[1].load(savers[0].save())
+    assert [(type(one), *one) for one in second.log] == [(frozenset, *one) for one in first.log]
+    assert set(second.log) == set(first.log)
+
+
+def test_sets_of_text_are_not_loaded_in_another_order():
+    chat = Chat()
+    saver = saver_of(chat)
+    chat.log = {f"word {number}" for number in range(30)}
+    state = saver.save()
+    items = next(node[3] for node in state["nodes"] if node[0] == "set")
+    items[:-1] = items[-2::-1]  # As another PYTHONHASHSEED would have it.
+    with pytest.raises(Refused, match="PYTHONHASHSEED"):
+        saver.load({**state, "hashes": state["hashes"] + 1})
 
 
 class Scratch:

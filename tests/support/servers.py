@@ -79,7 +79,7 @@ def running_command(command, env=None, cwd=ROOT):
                 stdout=log,
                 stderr=log,
                 cwd=cwd,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+                env={**os.environ, "PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", **(env or {})},
             )
         server = Server(process, log_path)
 

@@ -51,7 +51,7 @@ def items_of(value: Any, base: Any) -> list[Any]:
         return [*items, value.default_factory] if base is collections.defaultdict else items
     if base is collections.deque:
         return [*base.__iter__(value), value.maxlen]
-    if base is set:
+    if base is set or base is frozenset:
         return [*base.__iter__(value), sets.layout(value)]
     if base is CELL:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .files import names_near_files
 from .origins import is_literal
 from .shared import Shared
 from .writing import ANCHOR, ATTRIBUTES, DETAIL, ITEMS, NESTED, SCALARS, TAG
@@ -22,6 +23,7 @@ _IS_A_PATH = re.compile(
     r"^(\.{0,2}|~\w*|[A-Za-z]:)[/\\]+[\w.]|\.\.[/\\]|^~\w*$|^\.[A-Za-z][\w-]*$"
     r"|^\S*[A-Za-z_]\w*[/\\]\S*$|^\S*[/\\]\w*[A-Za-z_]\S*$|^\S*\w\.[A-Za-z]\w{0,7}$"
 )
+_IS_A_BOARD = re.compile(r"[1-8pnbrqkPNBRQK]{1,8}(/[1-8pnbrqkPNBRQK]{1,8}){7}").fullmatch
 _ITEMS = SCALARS | {list, np.ndarray}
 _SEQUENCES = ("list", "tuple", "set", "frozenset", "deque", "objects", "item", "str", "bytes")
 _MAPPINGS = ("dict", "ordered", "default")
@@ -67,14 +69,11 @@ def objection(
             NESTED,
         ):
             return "holds a value that is no item"
-    for name, text, named in _texts(whole):
-        if name in exposed or text in program.texts or text in shared.texts:
-            continue
-        if (name, text) in built.named if named else text in built.texts or not _is_path(text):
-            continue
-        return _allow(name, f"sets {name or 'an item'} to {text[:80]!r}, which could name a file")
+    if why := _path_among(whole, built, shared, exposed):
+        return why
+    drawn = {(scope.key, name) for scope, name in shared.drawn()}
     for key, name, _ in state["variables"]:
-        if not program.assigns(name) and name not in exposed:
+        if not program.assigns(name) and name not in exposed and (key, name) not in drawn:
             return _allow(name, f"sets the constant {key[:80]}.{name[:80]}")
     for node in nodes:
         cls, first = built.scalars.get(node[ANCHOR], (object, {}))
@@ -87,12 +86,52 @@ def objection(
     return None
 
 
+def _path_among(
+    nodes: list[Any], built: Built, shared: Shared, exposed: Collection[str]
+) -> str | None:
+    """Text that only looks like a path is refused where it could be taken for one."""
+    program, suspects = shared.program, set()
+    for name, text, named in _texts(nodes):
+        if name in exposed or text in program.texts or text in shared.texts:
+            continue
+        if named and (name, text) not in built.named:
+            return _sets_a_path(name, text)
+        if not named and text not in built.texts and _is_path(text):
+            suspects.add(text)
+    if not suspects:
+        return None
+    if shared.near_files[0] != len(program.functions):
+        shared.near_files = len(program.functions), names_near_files(program)
+    near = shared.near_files[1]
+    settings = {name for name, _ in built.named if near or name not in program.stored}
+    for node in nodes:
+        for name, one in _named(node):
+            if name not in exposed and (name in near or name in settings):
+                for text in _within(nodes, one, keys=True):
+                    if text in suspects:
+                        return _sets_a_path(name, text)
+    return None
+
+
+def _sets_a_path(name: str, text: str) -> str:
+    return _allow(name, f"sets {name or 'an item'} to {text[:80]!r}, which could name a file")
+
+
+def _named(node: list[Any]) -> list[tuple[str, Any]]:
+    """Return a node's attributes, and the values that it has under keys of text."""
+    items, pairs = node[ITEMS], list((node[ATTRIBUTES] or {}).items())
+    if node[TAG] in _MAPPINGS:
+        pairs += [pair for pair in zip(items, items[len(items) // 2 :]) if type(pair[0]) is str]
+    return pairs
+
+
 def _allow(name: str, what: str) -> str:
     return f"{what}. A client may not, unless the server has --expose {name[:80] or '*'}"
 
 
 def _is_path(text: str) -> bool:
-    return len(text) < _LONGEST_PATH and bool(_SUSPECT(text) and _IS_A_PATH.search(text))
+    short = len(text) < _LONGEST_PATH
+    return bool(short and _SUSPECT(text) and _IS_A_PATH.search(text) and not _IS_A_BOARD(text))
 
 
 def _texts(nodes: list[Any]) -> Iterator[tuple[str, str, bool]]:
@@ -100,10 +139,7 @@ def _texts(nodes: list[Any]) -> Iterator[tuple[str, str, bool]]:
     names: dict[int, str] = {}
     for index, node in enumerate(nodes):
         items, own = node[ITEMS], names.get(index, "")
-        pairs = list((node[ATTRIBUTES] or {}).items())
-        if node[TAG] in _MAPPINGS:
-            pairs += [pair for pair in zip(items, items[len(items) // 2 :]) if type(pair[0]) is str]
-        for name, one in pairs:
+        for name, one in _named(node):
             if type(one) is list:
                 names.setdefault(one[0], name)
             elif type(one) not in (str, bytes):
@@ -124,7 +160,8 @@ def _names_a_path(name: str) -> bool:
     return bool(NAMES_A_PATH.search(name.lower()))
 
 
-def _within(nodes: list[Any], item: Any) -> Iterator[str]:
+def _within(nodes: list[Any], item: Any, keys: bool = False) -> Iterator[str]:
+    """Yield the text in containers. With ``keys``, also in keys, closures and native objects."""
     items, seen = [item], set()
     for one in items:
         if type(one) is str and one:
@@ -134,7 +171,11 @@ def _within(nodes: list[Any], item: Any) -> Iterator[str]:
         elif type(one) is list and one[0] not in seen:
             seen.add(one[0])
             node = nodes[one[0]]
-            if node[TAG] in _SEQUENCES:
+            if keys:
+                items += node[ITEMS]
+                if node[TAG] == "namespace":
+                    items += node[ATTRIBUTES].values()
+            elif node[TAG] in _SEQUENCES:
                 items += node[ITEMS][2:] if node[TAG] == "objects" else node[ITEMS]
             elif node[TAG] in _MAPPINGS:
                 items += node[ITEMS][len(node[ITEMS]) // 2 :]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import struct
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 _POINTER = struct.calcsize("P")
@@ -42,6 +42,8 @@ _UNSAVED: dict[type | str, tuple[str, ...]] = {
     "crafter.engine.Textures": ("_textures",),
     "mpe2._mpe_utils.simple_env.SimpleEnv": ("screen", "game_font"),
 }
+#: Dicts that only remember what a function would compute again.
+_CACHES = {"pettingzoo.classic.chess.chess_utils": ("moves_to_actions", "actions_to_moves")}
 _forget: list[Callable[[], None]] = []
 
 
@@ -153,6 +155,15 @@ def unsaved_variables(namespace: dict[str, Any]) -> list[str]:
     return [
         *([own] if isinstance(own, str) else own),
         *_UNSAVED.get(namespace.get("__name__", ""), ()),
+    ]
+
+
+def cache_names(namespace: Mapping[str, Any]) -> list[str]:
+    """Return the variables of a module or a class that are caches."""
+    own = namespace.get("__caches__", ())
+    return [
+        *([own] if isinstance(own, str) else own),
+        *_CACHES.get(namespace.get("__name__", ""), ()),
     ]
 
 

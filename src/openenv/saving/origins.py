@@ -93,6 +93,11 @@ def nested(code: types.CodeType) -> Iterator[types.CodeType]:
     return (one for one in code.co_consts if type(one) is types.CodeType)
 
 
+def all_names(code: types.CodeType) -> set[str]:
+    """Return the globals and attributes that a function names, in its inner functions too."""
+    return {*code.co_names, *(name for one in nested(code) for name in all_names(one))}
+
+
 def named_by(code: types.CodeType, *operations: str) -> set[str]:
     """Return the names that these operations take. ``dis`` is too slow for a session's start."""
     found, raw = set(), code.co_code

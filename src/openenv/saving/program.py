@@ -55,6 +55,7 @@ _WRAPPERS = frozenset(
 )
 _COMPILERS = ("typing", "typing_extensions", "numba", "jaxlib", "__future__")
 _LIBRARIES = ("ctypes.CDLL", "_cffi_backend.Lib", "_cffi_backend.FFI", "cffi.api.FFI")
+_DEFAULTS = {"(defaults)": "__defaults__", "(keywords)": "__kwdefaults__"}
 
 
 class Scope:
@@ -81,12 +82,24 @@ class Scope:
                 found[name] = cell.cell_contents
         return {**found, **vars(owner)}
 
+    def namespace(self) -> dict[str, Any]:
+        """Return the variables of the module in which it was written."""
+        if isinstance(self.owner, type):
+            methods = [f for one in vars(self.owner).values() for f in _functions_in(one)]
+            own = [one for one in methods if _module_of(one) == self.owner.__module__]
+            module = sys.modules.get(self.owner.__module__)
+            return own[0].__globals__ if own else getattr(module, "__dict__", {})
+        found: dict[str, Any] = getattr(self.owner, "__globals__", self.owner)
+        return found
+
     def set(self, name: str, value: Any) -> None:
         """Bind a variable, or with ``MISSING`` remove it."""
         owner = self.owner
         if type(owner) is types.FunctionType and name in owner.__code__.co_freevars:
             cell = (owner.__closure__ or ())[owner.__code__.co_freevars.index(name)]
             cell.cell_contents = value
+        elif name in _DEFAULTS:
+            setattr(owner, _DEFAULTS[name], value)
         elif isinstance(owner, type):
             if value is not MISSING:
                 type.__setattr__(owner, name, value)
@@ -133,6 +146,8 @@ class Program:
         self.texts: set[str] = set()
         #: Classes that keep their state in a library which they call through ctypes or cffi.
         self.foreign: set[type] = set()
+        #: The code of the environment's own functions, and their globals.
+        self.functions: list[tuple[types.CodeType, dict[str, Any]]] = []
         self._own: set[str] = set()
         self._used: set[str] = set()
         self._imports: set[str] = set()
@@ -346,6 +361,7 @@ class Program:
             return
         self._followed.add((id(code), frozenset()))
         self._learnt[id(code)] = code
+        self.functions.append((code, namespace))
         found, codes = self._note_names(code), [(code, path)]
         imports = set()
         for one, name in codes:
@@ -453,6 +469,11 @@ def _is_slot(member: Any) -> bool:
 def _calls_a_library(function: types.FunctionType) -> bool:
     values = (function.__globals__.get(name) for name in function.__code__.co_names)
     return any(full_name(type(one)) in _LIBRARIES for one in values)
+
+
+def texts_in(code: types.CodeType) -> set[str]:
+    """Return a function's literal text, in its inner functions too."""
+    return {*_texts(code.co_consts), *(text for one in nested(code) for text in texts_in(one))}
 
 
 def _texts(constants: Iterable[Any]) -> Iterable[str]:

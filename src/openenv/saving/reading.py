@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import kinds
+from . import kinds, sets
 from .contents import CELL, IMMUTABLE, MUTABLE, held_by, put_back, set_items
 from .errors import Refused, Unknown, Unsaved
 from .kinds import native_base, native_of, set_attributes
@@ -60,6 +60,14 @@ class Reader:
         for index in last:
             if index in pending:
                 pending.pop(index)(index)
+
+    def kept_order(self) -> bool:
+        """Whether every set has the order that it was saved in."""
+        return all(
+            sets.in_order(made, self._values(node[ITEMS][:-1]))
+            for node, made in zip(self._nodes, self._made)
+            if node[TAG] in ("set", "frozenset")
+        )
 
     def value(self, item: Any) -> Any:
         """Return the object for an item."""
@@ -137,7 +145,9 @@ class Reader:
         cls = self._class(node, base)
         if cls is not base:
             _check_buildable(cls)
-        if base in (tuple, frozenset):
+        if base is frozenset:
+            return sets.frozen(cls, items[:-1], items[-1])
+        if base is tuple:
             return base.__new__(cls, items)
         if type(items[0]) is not base:
             raise Refused("a number or text in it is malformed")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from . import ale, libraries, standard  # noqa: F401  They add to the table of natives.
+from . import ale, libraries, sets, standard  # noqa: F401  Three add to the table of natives.
 from .errors import HOW_TO_SAVE, Refused, Unknown, Unsaved
 from .guard import Built, objection
 from .kinds import attributes_of, native_of, set_attributes
@@ -27,7 +27,8 @@ _EXPOSED: contextvars.ContextVar[Collection[str] | None] = contextvars.ContextVa
 )
 _ALONE = (
     "and it shares its process with other environments, which draw on the same. Give each a "
-    "process of its own, with as many workers as members, or keep that state in the environment"
+    "process of its own, with as many workers as members, or keep that state in the environment. "
+    "If it is a dict that only caches, list it in __caches__ beside it"
 )
 
 
@@ -119,6 +120,18 @@ class Saver:
         writer.run()
         return checksum([items, writer.nodes])
 
+    def _checksum_of_drawn(self) -> int | None:
+        if not (drawn := self._shared.drawn()):
+            return None
+        writer = Writer(self._program, self._anchors, set())
+        ordered = sorted(drawn, key=lambda one: (one[0].key, one[1]))
+        items = writer.refs([scope.variables().get(name) for scope, name in ordered])
+        writer.run()
+        return checksum([items, [node[ITEMS:] for node in writer.nodes]])
+
+    def _label(self, value: Any) -> str:
+        return str(self._anchors.keys.get(id(value), "that its import drew"))
+
     def _note(self, key: int, node: list[Any], value: Any) -> None:
         if node[ATTRIBUTES]:
             set_attributes(value, attributes_of(value))
@@ -172,19 +185,20 @@ class Saver:
         Raises:
             Unsaved: It would not load, or would not go on as this environment does.
         """
-        shared = self._shared
+        shared, drawn = self._shared, self._shared.drawn
         variables: list[list[Any]] = []
         changes: list[str] = []
 
         def start(writer: Writer) -> None:
             changed, rebound = shared.changed(), shared.rebound()
-            changes[:] = [self._anchors.keys[id(one)] for one in changed]
+            changes[:] = [self._label(one) for one in changed if id(one) not in shared.caches]
             changes.extend(f"{scope.key}.{name}" for scope, name in rebound)
             whole = changed + shared.always()
+            writer.unchanged.difference_update(id(o) for held in drawn().values() for o in held)
             writer.unchanged.difference_update(map(id, whole))
             writer.refs([self._root, *whole])
             variables.clear()
-            for scope, name in dict.fromkeys(rebound + shared.always_bound()):
+            for scope, name in dict.fromkeys([*rebound, *shared.always_bound(), *drawn()]):
                 value = scope.variables().get(name, MISSING)
                 variables.append([scope.key, name, writer.refs([value] * (value is not MISSING))])
             for one in changed:
@@ -217,6 +231,8 @@ class Saver:
             generators=generators,
             changes=changes[:8],
             constructed=constructed,
+            hashes=sets.HASHES,
+            drawn=self._checksum_of_drawn(),
             paths=self._paths_kept(writer),
         )
         if (exposed := _EXPOSED.get()) is not None and (
@@ -256,6 +272,11 @@ class Saver:
             why := objection({**state, "nodes": nodes}, self._built, self._shared, exposed)
         ):
             raise Refused(f"it {why}")
+        shared = self._shared
+        last, loaders = shared.loaded
+        if state["drawn"] != last and loaders and self not in loaders and PROCESS.is_shared(True):
+            raise Refused(f"its import drew other values than its neighbours' did, {_ALONE}")
+        cached = [(one, dict(one)) for one in shared.caches.values()]
         reader = Reader(self._program, self._anchors, nodes)
         try:
             if nodes[0][ANCHOR] != self._anchors.keys[id(self._root)]:
@@ -264,13 +285,30 @@ class Saver:
             reader.run()
             if reader.value([0]) is not self._root:
                 raise Refused("it is of an environment with other wrappers")
+            if state["hashes"] != sets.HASHES and not reader.kept_order():
+                raise Refused(
+                    "its sets would be in another order here. Give this server the PYTHONHASHSEED "
+                    "and the version of Python that it was saved with"
+                )
             for scope, (_, name, item) in zip(scopes, state["variables"]):
+                if name.startswith(("__", "(")) and (scope, name) not in shared.drawn():
+                    raise Unknown(
+                        f"it sets {name[:80]!r}, which is no variable of the environment's"
+                    )
                 _bind(scope, name, reader.value(item[0]) if item else MISSING, reader.undo)
             self._load_generators(state, reader.undo)
         except BaseException:
             for undo in reader.undo[::-1]:
                 undo()
             raise
+        for cache, entries in cached:  # The other environments here may count on theirs.
+            cache.update({key: one for key, one in entries.items() if key not in cache})
+        if state["drawn"] is not None and not changes:
+            shared.adopt_drawn()
+            if state["drawn"] != last:
+                loaders.clear()
+            loaders.add(self)
+            shared.loaded = state["drawn"], loaders
 
     def _find_code(self, nodes: list[Any]) -> None:
         """Look up classes in the order in which the writer met them. One can lead to the next."""
@@ -338,8 +376,6 @@ def _set(value: Any, held: list[Any], undo: list[Callable[[], object]]) -> None:
 
 
 def _bind(scope: Scope, name: str, value: Any, undo: list[Callable[[], object]]) -> None:
-    if name.startswith(("__", "(")):
-        raise Unknown(f"it sets {name[:80]!r}, which is no variable of the environment's")
     before = scope.variables().get(name, MISSING)
     undo.append(lambda: scope.set(name, before))
     scope.set(name, value)

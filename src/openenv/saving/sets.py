@@ -1,7 +1,7 @@
 """The order of a set, which its history decides. ``pop`` and ``choice(list(cells))`` show it.
 
 CPython has no call that gives its table, so that is read from memory. It is rebuilt by ordinary
-insertions, around placeholders. Where hashes differ between processes, so does the order.
+insertions, around placeholders. Workers share a seed for the hashes of text, so that this works.
 """
 
 from __future__ import annotations
@@ -15,6 +15,9 @@ from collections.abc import Sequence
 from typing import Any
 
 _SMALLEST, _LARGEST = 8, 2**22
+_POINTER = ctypes.sizeof(ctypes.c_void_p)
+#: Tells whether two processes give text the same hashes.
+HASHES = hash("openenv")
 
 
 class _Table(ctypes.Structure):
@@ -78,8 +81,28 @@ def fill(value: Any, items: Sequence[Any], saved: bytes) -> None:
         set.add(value, item)
     for holder in holders[len(items) :]:
         set.discard(value, holder)
-    if len(items) != set.__len__(value) or any(map(operator.is_not, set.__iter__(value), items)):
+    if not in_order(value, items):
         set.clear(value)  # The hashes are others here, or this is Python 3.9, which reuses no slot.
         set.update(value, items)
     if size:
         _Table.from_address(id(value)).finger = finger  # It is masked wherever it is used.
+
+
+def frozen(cls: Any, items: Sequence[Any], saved: bytes) -> Any:
+    """Return a frozenset of these items, laid out as ``layout`` found them."""
+    made = frozenset.__new__(cls, items)
+    if _READABLE and len(made) > 1 and not (in_order(made, items) and layout(made) == saved):
+        # The two types have one structure, and nothing else has seen this object yet.
+        kind = ctypes.c_void_p.from_address(id(made) + object.__basicsize__ - _POINTER)
+        kind.value = id(set)
+        try:
+            fill(made, items, saved)
+        finally:
+            kind.value = id(cls)
+    return made
+
+
+def in_order(value: Any, items: Sequence[Any]) -> bool:
+    """Whether a set or a frozenset gives just these items, in this order."""
+    base: Any = set if isinstance(value, set) else frozenset
+    return len(items) == base.__len__(value) and all(map(operator.is_, base.__iter__(value), items))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import operator
+import os
 import random
 import re
 import sys
@@ -13,14 +14,16 @@ from typing import Any
 import numpy as np
 
 from .contents import MUTABLE, held_by, put_back, same
+from .drawn import Drawn
 from .errors import HOW_TO_SAVE, Unsaved
-from .kinds import native_of
+from .kinds import cache_names, native_of
 from .program import MISSING, Program, Scope, is_code
 from .writing import TAG, Anchors, Writer, parents_of
 
 #: What is found only after the environment's code has run is saved whole, up to this many objects.
 _SMALL = 500
 _WATCHED = frozenset({*MUTABLE.values(), "array", "packed", "objects", "native"})
+_PLAIN_DATA = frozenset({*MUTABLE, np.ndarray}) - {object}
 
 
 def global_generators() -> dict[str, Any]:
@@ -90,6 +93,16 @@ class Shared:
         self.unsaved: str | None = None
         #: A checksum of the changes that the first constructor made. Each instance makes those.
         self.constructed: int | None = None
+        #: By id, the dicts that environments may share, since a load only adds to them.
+        self.caches: dict[int, dict[Any, Any]] = {}
+        #: How many functions were known, and what `names_near_files` found in them.
+        self.near_files: tuple[int, set[str]] = 0, set()
+        self._analysis = Drawn(self.program.is_own)
+        #: Each variable and what it led to: those that are yet to be sorted, and the drawn ones.
+        self._unsorted: list[tuple[Scope, str, list[Any]]] = []
+        self._drawn: dict[tuple[Scope, str], list[Any]] = {}
+        #: A checksum of the drawn values that were last loaded, and the savers that loaded them.
+        self.loaded: tuple[int | None, weakref.WeakSet[Any]] = None, weakref.WeakSet()
         for name, generator in global_generators().items():
             self.anchors.add(name, generator)
             self.constant.add(id(generator))
@@ -119,6 +132,10 @@ class Shared:
             return
         if type(value) is str:
             self.texts.add(value)
+        if isinstance(value, dict) and name in cache_names(scope.variables()):
+            self.caches[id(value)] = value
+        if not (type(value) is str and os.path.isabs(value)):  # Another machine has its own.
+            self._unsorted.append((scope, name, writer.objects))
         parents, keys = parents_of(writer.nodes), {0: label}
         size = sum(1 + len(node[3]) for node in writer.nodes)
         size += sum(one.size // 64 for one in writer.objects if type(one) is np.ndarray)
@@ -156,6 +173,28 @@ class Shared:
     def always(self) -> list[Any]:
         """Return the objects that a new process may have otherwise: generators, and late finds."""
         return [one for one, _, always in self._watched.values() if always]
+
+    def drawn(self) -> dict[tuple[Scope, str], list[Any]]:
+        """Return the variables that an import may have drawn, and the objects in them."""
+        while self._unsorted:  # Only now, since it reads source, and most sessions never save.
+            scope, name, objects = self._unsorted[0]
+            names = self._analysis.names_in(scope.namespace())
+            if (f"{scope.owner.__name__}()" if name[0] == "(" else name) in names:
+                self._drawn[scope, name] = objects
+            del self._unsorted[0]
+        return self._drawn
+
+    def adopt_drawn(self) -> None:
+        """Take the drawn values that were loaded for those that the import gave."""
+        for scope, name in self.drawn():
+            scope.first[name] = scope.variables().get(name)
+            writer = Writer(self.program, self.anchors, set(), surveying=True)
+            writer.refs([scope.first[name]])
+            writer.run()
+            for one in [*self._drawn[scope, name], *writer.objects]:
+                if id(one) in self._watched or (type(one) in _PLAIN_DATA):
+                    self._watched[id(one)] = one, self._contents(one), True
+            self._drawn[scope, name] = writer.objects
 
     def rebound(self) -> list[tuple[Scope, str]]:
         """Return the variables that no longer have the value that they had."""

@@ -8,6 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
+def with_fixed_hashes(env: Mapping[str, str]) -> dict[str, str]:
+    """Have sets of text take one order in all environments' processes, as replays need."""
+    return {**env, "PYTHONHASHSEED": env.get("PYTHONHASHSEED") or "0"}
+
+
 def start_python(
     arguments: Sequence[str], env: Mapping[str, str], **how: Any
 ) -> subprocess.Popen[bytes]:

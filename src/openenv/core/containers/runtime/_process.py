@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from openenv.core._util.addresses import http_url, is_loopback
-from openenv.core._util.interpreters import start_python
+from openenv.core._util.interpreters import start_python, with_fixed_hashes
 from openenv.core.containers.failures import exited, why_it_ended
 from openenv.core.containers.runtime import _watchdog
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
@@ -65,6 +65,8 @@ class ServerProcess:
         }
         # A token meant for this program's own server must not lock it out of the one it starts.
         inherited = {name: value for name, value in environ.items() if name != "OPENENV_TOKEN"}
+        if is_loopback(host):  # It can then fork its template. Strangers could flood its dicts.
+            inherited = with_fixed_hashes(inherited)
         # Interrupting a notebook's cell signals its whole group, and must spare the server.
         self._watchdog = start_python(
             ["-I", "-S", _watchdog.__file__, json.dumps(config)],

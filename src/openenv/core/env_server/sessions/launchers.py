@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from openenv.core._util.interpreters import start_python
+from openenv.core._util.interpreters import start_python, with_fixed_hashes
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.env_server.sessions.async_channel import AsyncChannel
 from openenv.core.loading.origin import Origin
@@ -101,7 +101,7 @@ def _interpreter(boot_config: BootConfig) -> subprocess.Popen[bytes]:
         ["-P", "-c", "from openenv.core.worker.template.boot import main; main()"],
         stdin=subprocess.PIPE,
         # An environment may run a model's code, which has no use for the server's token.
-        env={name: value for name, value in os.environ.items() if name != "OPENENV_TOKEN"},
+        env=with_fixed_hashes({k: v for k, v in os.environ.items() if k != "OPENENV_TOKEN"}),
         pass_fds=shared,
     )
     assert process.stdin is not None

@@ -131,7 +131,8 @@ def _await_boot_config(sock: socket.socket, to_close: list[int]) -> NoReturn:
 def after_import() -> Iterator[None]:
     """Make the copy once the block has imported the app, if it would equal a fresh interpreter."""
     # With standard input closed, one of the copy's sockets would take its number.
-    if sys.platform != "linux" or sys.stdin is None or not _can_rename():
+    can_fork = sys.platform == "linux" and sys.stdin is not None and _can_rename()
+    if not can_fork or not os.environ.get("PYTHONHASHSEED"):  # A fresh interpreter is given one.
         yield
         return
     variables = _variables()
