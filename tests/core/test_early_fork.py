@@ -1,5 +1,6 @@
 """The template that `openenv serve` copies from itself, and when it starts a fresh one instead."""
 
+import os
 import subprocess
 import sys
 
@@ -99,7 +100,8 @@ def test_the_copy_ends_with_a_command_that_fails(tmp_path, ending):
     # The command configures uvicorn after it has made the copy, and before it uses it.
     first = f"import uvicorn\ndef fail(*args, **options): {report}; {ending}\nuvicorn.Config = fail"
     (tmp_path / "probe.py").write_text(APP.format(first=first))
-    result = subprocess.run(SERVE, cwd=tmp_path, capture_output=True, timeout=60)
+    env = {**os.environ, "PYTHONHASHSEED": "0"}
+    result = subprocess.run(SERVE, cwd=tmp_path, env=env, capture_output=True, timeout=60)
     assert result.returncode != 0
     wait_until(lambda: not alive(int(result.stdout)))
 

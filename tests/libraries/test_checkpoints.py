@@ -1,6 +1,6 @@
 """Real benchmarks go on from their third episode as a copy of their process does."""
 
-import os
+import contextlib
 import random
 import signal
 
@@ -11,7 +11,6 @@ import pytest
 import openenv
 from openenv.core.env.arrays import equal
 from tests.state.playing import same, session
-from tests.support.servers import running_server
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -38,13 +37,6 @@ GAMES = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
-    """MuJoCo writes a log where it runs."""
-    monkeypatch.setenv("PYTHONPATH", os.getcwd())
-    monkeypatch.chdir(tmp_path)
-
-
 def play(env, actions):
     results = []
     for action in actions:
@@ -56,17 +48,16 @@ def play(env, actions):
 
 def kill_workers(server):
     for process in psutil.Process(server.process.pid).children(recursive=True):
-        if process.ppid() != server.process.pid:
-            process.send_signal(signal.SIGKILL)
+        with contextlib.suppress(psutil.NoSuchProcess):  # A closed session's is on its way out.
+            if process.ppid() != server.process.pid:
+                process.send_signal(signal.SIGKILL)
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_benchmark_resumes_from_a_state_dict_and_in_a_recovery(name, tmp_path):
+def test_a_benchmark_resumes_from_a_state_dict_and_in_a_recovery(name, server_of):
     settings = {"max_episode_steps": 40, **BENCHMARKS[name]}
-    with (
-        running_server(f"gym:{name}", cwd=tmp_path) as server,
-        openenv.make(server.url, client_options={"recover": True}, **settings) as env,
-    ):
+    server = server_of(f"gym:{name}")
+    with openenv.make(server.url, client_options={"recover": True}, **settings) as env:
         env.action_space.seed(0)
         actions = [env.action_space.sample() for _ in range(30 if "highway" in name else 300)]
         for seed in (0, None, None):
@@ -95,11 +86,9 @@ def play_game(env, result, steps):
 
 
 @pytest.mark.parametrize("name", GAMES)
-def test_a_game_resumes_from_a_checkpoint_and_in_a_recovery(name, tmp_path):
-    with (
-        running_server(f"pettingzoo:{name}", cwd=tmp_path) as server,
-        session(server.url, recover=True) as env,
-    ):
+def test_a_game_resumes_from_a_checkpoint_and_in_a_recovery(name, server_of):
+    server = server_of(f"pettingzoo:{name}")
+    with session(server.url, recover=True) as env:
         for seed in (0, None, None):
             result = play_game(env, env.reset(seed=seed), 5)[-1]
         with env.fork() as copy:

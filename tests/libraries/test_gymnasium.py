@@ -11,7 +11,6 @@ import pytest
 import openenv
 from openenv.recording import record, replay
 from tests.adapters.compare import assert_same
-from tests.support.servers import running_server
 
 #: Each id, how many steps to compare, and its constructor's arguments.
 BENCHMARKS = {
@@ -41,9 +40,8 @@ def env_id(request):
 
 
 @pytest.fixture(scope="module")
-def url(env_id, tmp_path_factory):
-    with running_server(f"gym:{env_id}", cwd=tmp_path_factory.mktemp("server")) as server:
-        yield server.url
+def url(env_id, server_of):
+    return server_of(f"gym:{env_id}").url
 
 
 def play(env, actions):

@@ -1,6 +1,5 @@
 """PettingZoo's and OpenSpiel's games, served, against the same game in process."""
 
-import contextlib
 import importlib
 import json
 
@@ -14,7 +13,6 @@ import openenv
 from openenv.cli import main
 from openenv.core.connecting import connect
 from openenv.recording import record, replay
-from tests.support.servers import running_server
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning:pettingzoo.test", "ignore:The old environment creation API"
@@ -31,16 +29,8 @@ SETTINGS = {RPS: {"max_cycles": 5}, ZOMBIES: {"spawn_delay": 2, "max_cycles": 20
 
 
 @pytest.fixture(scope="module")
-def served():
-    urls = {}
-    with contextlib.ExitStack() as stack:
-
-        def url(target):
-            if target not in urls:
-                urls[target] = stack.enter_context(running_server(target)).url
-            return urls[target]
-
-        yield url
+def served(server_of):
+    return lambda target: server_of(target).url
 
 
 def module_of(target):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import types
 from typing import Any
 
-from .origins import all_names, imports_of, is_framework, package_of
+from .origins import all_names, imports_of, is_framework, nested, package_of
 from .program import Program, texts_in
 
 #: Nothing in these takes a file's name, apart from what `_OPENS` lists. Any other library may.
@@ -37,10 +38,17 @@ def names_near_files(program: Program) -> set[str]:
             known_as = _known_as(code, uses[code][1])
             callers = [one for one, (names, _) in uses.items() if known_as & names]
             opening += [one for one in callers if one not in opening]
-    return {name for code in near for name in (*uses[code][0], *texts_in(code))}
+    return {name for code in near for name in (*_read_by(code), *texts_in(code))}
 
 
 _TAKES_ANY = 0x04 | 0x08  # The flags of `*arguments` and `**keywords`.
+
+
+def _read_by(code: types.CodeType) -> set[str]:
+    """What a function only assigns, it cannot hand to anything."""
+    steps = (one for one in dis.get_instructions(code) if one.opcode in dis.hasname)
+    names = {one.argval for one in steps if one.opname != "STORE_ATTR"}
+    return names.union(*map(_read_by, nested(code)))
 
 
 def _known_as(code: types.CodeType, namespace: dict[str, Any]) -> set[str]:
