@@ -42,3 +42,13 @@ def test_a_vector_and_its_autoresets(url, tmp_path):
 def test_the_run_command(url, tmp_path, capsys):
     assert command(capsys, "run", url, "--record", tmp_path / "run")[0] == 0
     assert seeds_in(tmp_path / "run") == [5]
+
+
+def test_the_next_life_does_not_get_it(tmp_path, capsys):
+    settings = ("seed=5", "game_name=breakout", "episodic_life=true")
+    with running_server("atari_env", *(f"--set={one}" for one in settings)) as server:
+        status, _, errors = command(capsys, "run", server.url, "--record", tmp_path / "run")
+        assert status == 0, errors
+        rows = [row for row in rows_of(tmp_path / "run") if row["op"] == "reset"]
+        assert [row.get("seed") for row in rows] == [5, None, None, None, None]
+        assert replay(tmp_path / "run", server.url).matches

@@ -170,6 +170,9 @@ class Runner:
         options = {} if request.data is None else request.data
         if not isinstance(options, dict) or not all(isinstance(key, str) for key in options):
             raise InvalidRequest("Reset options must be an object of names and values.")
+        marks = self.description().continue_options if "seed" in self._defaults else None
+        if marks and marks.items() <= options.items():
+            options = {"seed": None} | options  # The server's seed would start a new game.
         plan = self._options.plan(options, request.settings)
         observation = self.awaiter.finish(self._reset_env(**plan.arguments))
         self._options.keep(plan.chosen)
