@@ -89,7 +89,7 @@ def test_a_base_install_serves_mcp_and_names_the_missing_extra():
         with TestClient(app) as client:
             assert client.post("/mcp", json={}).json()["jsonrpc"] == "2.0"
             listing = client.post("/mcp", json={"jsonrpc": "2.0", "method": "tools/list"})
-            assert len(listing.json()["result"]["tools"]) == 3
+            assert [one["name"] for one in listing.json()["result"]["tools"]] == ["reset", "step"]
         from openenv.core import MCPEnvironment
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
