@@ -52,6 +52,7 @@ def test_errors_copies_and_crashes():
         with pytest.raises(EnvError, match=r"(?s)no such move.*old_style.py\", line") as told:
             env.step(RAISES)
         assert told.value.error_type == "ZeroDivisionError"
+        env.reset(seed=0)
         with copy.deepcopy(env) as twin:
             assert walk(twin) == walk(env)
             children = [one.get_wrapper_attr("process")()[0] for one in (env, twin)]
@@ -73,7 +74,7 @@ def test_a_group_shares_a_child_and_recovers_from_its_death():
         openenv.make_vec(f"{MODULE}:Walk", 3, **keywords) as local,
     ):
         np.testing.assert_equal(ours.reset(seed=0), local.reset(seed=0))
-        ours.state_dict()  # Seeding has left the shared generators as they were.
+        ours.state_dict()  # Seeding the shared generators does not count as drawing from them.
         (child,) = {one[0] for one in ours.call("process")}
         for at, row in enumerate(actions):
             if at == 7:

@@ -17,8 +17,7 @@ import numpy as np
 from openenv import saving
 from openenv.errors import InvalidRequest
 from openenv.guest import spaces, wire
-from openenv.saving.contents import same
-from openenv.saving.shared import PROCESS, contents, global_generators, set_contents
+from openenv.saving.shared import PROCESS, contents, global_generators
 
 _MISSING = object()
 _BASES = ("gym.core", "gymnasium.core")
@@ -192,12 +191,11 @@ class GymAdapter(Adapter):
         keywords = {"options": options} if options else {}
         if seed is not None and "seed" in self._keywords:
             keywords["seed"] = seed
-        with contextlib.ExitStack() as stack:
-            if seed is not None and "seed" not in keywords:
-                if self._has_seed_method:
-                    stack.enter_context(_globals_seeded(seed))
-                self._seed(seed)
-            result = self.env.reset(**keywords)
+        elif seed is not None:
+            if self._has_seed_method:
+                _seed_globals(seed)
+            self._seed(seed)
+        result = self.env.reset(**keywords)
         if type(result) is tuple and len(result) == 2 and isinstance(result[1], dict):
             space = self.env.observation_space
             # An observation may be such a pair too.
@@ -231,19 +229,14 @@ class GymAdapter(Adapter):
         return info.get("TimeLimit.truncated")
 
 
-@contextlib.contextmanager
-def _globals_seeded(seed: int) -> Iterator[None]:
+def _seed_globals(seed: int) -> None:
     """Many an old ``seed`` leaves out the global generators, which trainers used to seed."""
-    generators = [global_generators()[name] for name in ("random", "numpy.random")]
-    before = list(map(contents, generators))
-    for one in generators:
-        one.seed(seed % 2**32)
-    seeded = list(map(contents, generators))
-    yield
-    # A group can be saved only while its members leave them alone.
-    if PROCESS.is_shared() and all(map(same, seeded, map(contents, generators))):
-        for one, held in zip(generators, before):
-            set_contents(one, held)
+    for name in ("random", "numpy.random"):
+        generator = global_generators()[name]
+        used = PROCESS.used({name: contents(generator)})
+        generator.seed(seed % 2**32)
+        if not used:  # A group can be saved as long as no member has drawn from it.
+            PROCESS.untouched[name] = contents(generator)
 
 
 def _contains(space: Any, value: Any) -> bool:
