@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
 .PHONY: test-torch-all test-firefox test-libraries lint docs bench constraints tools
-.PHONY: test-lowest test-beside-trainers test-newest-python
+.PHONY: test-lowest test-beside-trainers test-newest-python test-recipes
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -61,6 +61,10 @@ test-lowest: $(VENV)/.dev
 test-beside-trainers: $(VENV)/.dev
 	$(BIN)/pytest tests/dependencies/test_trainers.py
 
+# The frameworks' own dependencies are not pinned, so CI leaves this out too.
+test-recipes: .venv-recipes/.ready
+	.venv-recipes/bin/pytest tests/recipes
+
 test-newest-python: .venv-newest/.ready
 	.venv-newest/bin/python -m pytest $(PARALLEL) -m 'not slow and not extended' \
 		-p tests.dependencies.without_wheels
@@ -104,6 +108,12 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PYTHON) -m venv --without-pip .venv-libraries
 	$(BIN)/uv pip install --quiet --system-certs --python .venv-libraries --constraint constraints.txt \
 		--requirement tests/libraries/requirements.txt --editable '.[atari,chess,gym,video]'
+	@touch $@
+
+.venv-recipes/.ready: pyproject.toml tests/recipes/requirements.txt | $(VENV)/.dev
+	$(PYTHON) -m venv --without-pip .venv-recipes
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-recipes \
+		--requirement tests/recipes/requirements.txt --editable '.[eval]'
 	@touch $@
 
 # This needs micromamba, and a C compiler for lz4.

@@ -48,9 +48,11 @@ class _Handler(BaseHTTPRequestHandler):
         known = urlsplit(self.path).path == "/v1/chat/completions"  # It serves as a proxy too.
         answer = self.server.answer(request) if known else (404, {})
         status, body = answer if isinstance(answer, tuple) else (200, answer)
-        data = json.dumps(body).encode()
+        data, kind = json.dumps(body).encode(), "application/json"
+        if request.get("stream") and status == 200:  # All of it goes in one chunk.
+            data, kind = b"data: %b\n\ndata: [DONE]\n\n" % data, "text/event-stream"
         self.send_response(status)
-        self.send_header("content-type", "application/json")
+        self.send_header("content-type", kind)
         self.send_header("content-length", str(len(data)))
         self.send_header("retry-after-ms", "1")
         self.end_headers()

@@ -2,11 +2,13 @@
 
 import re
 import socket
+import sys
 
 import pytest
 
 import openenv
 from openenv.adapters.trl import environment_factory
+from openenv.core.loading.own_python import with_python
 from openenv.core.loading.targets import load_app
 from openenv.errors import InvalidRequest, Unsupported
 from openenv.evaluation import Model, evaluate, read_rollouts
@@ -52,6 +54,16 @@ def test_forks_snapshots_and_checkpoints_deal_the_same_cards(connect):
     env.restore(handle)
     other.restore(data)
     assert stand_to_the_end(env) == stand_to_the_end(other) == expected
+
+
+def test_in_its_own_python_a_game_is_the_same_and_forks(connect):
+    here, there = connect(BLACKJACK), connect(with_python(BLACKJACK, sys.executable))
+    for env in (here, there):
+        env.reset(seed=3)
+        env.step({"text": "[stand]"})
+    with there.fork() as copy:
+        assert stand_to_the_end(copy) == stand_to_the_end(there) == stand_to_the_end(here)
+    assert "textarena" in there.describe().versions
 
 
 def test_a_recording_replays(connect, tmp_path):

@@ -14,6 +14,7 @@ import msgspec
 from pydantic import Field, field_validator
 
 from openenv.bridges.arguments import mentions_a_path
+from openenv.bridges.child import Child, own_children
 from openenv.bridges.multi_agent import settings_model
 from openenv.core._util.seeds import draw_seed
 from openenv.core.env import spaces
@@ -86,20 +87,23 @@ class _Saved(msgspec.Struct):
     episode: _Episode | None
 
 
-def _start(target: str, own: OwnPython | None) -> Any:
-    kind, _, name = target.partition(":")
-    return Here(import_object(_GUESTS[kind])(name))
+class _Library:
+    """Holds a game here or in its own Python. ``host`` would survey all its code, to save it."""
 
+    def __init__(self, target: str, own: OwnPython | None) -> None:
+        kind, _, name = target.partition(":")
+        self._which = _GUESTS[kind], name
+        self.child = None if own is None else Child(own)
+        self._guest = None if self.child else import_object(_GUESTS[kind])(name)
 
-class Here:
-    def __init__(self, guest: Any) -> None:
-        self._guest = guest
-
-    def call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
-        return getattr(self._guest, name)(*arguments, **keywords)
+    def call(self, method: str, **keywords: Any) -> Any:
+        if self.child is None:
+            return getattr(self._guest, method)(**keywords)
+        return self.child.ask("run", "openenv.guest.text:call", [*self._which, method, keywords])
 
     def close(self) -> None:
-        pass
+        if self.child is not None:
+            self.child.stop()
 
 
 class TextEnvironment(Bridge, Environment[Any, Any, State]):
@@ -114,7 +118,7 @@ class TextEnvironment(Bridge, Environment[Any, Any, State]):
     imports_by_replay = True
 
     def __init__(self, target: str, own: OwnPython | None, facts: Facts) -> None:
-        self._target, self._facts, self._game = target, facts, _start(target, own)
+        self._target, self._facts, self._game = target, facts, _Library(target, own)
         self._is_game, self._several = target.startswith("textarena:"), facts["players"] > 1
         fields = {name: (_type_of(one), one) for name, one in facts["arguments"].items()}
         self._own_settings: dict[str, Any] = {}
@@ -231,6 +235,7 @@ class TextEnvironment(Bridge, Environment[Any, Any, State]):
             spaces=None if self._several else alone,
             lowest_return=lowest,
             highest_return=highest,
+            versions=self._game.child.versions if self._game.child else {},
         )
 
     def get_metadata(self) -> EnvironmentMetadata:
@@ -242,12 +247,22 @@ class TextEnvironment(Bridge, Environment[Any, Any, State]):
         """End the library's own Python, if it has one."""
         self._game.close()
 
+    def shared_with_copies(self) -> list[Any]:
+        """Return the library's own Python, which a copy lets go of."""
+        return own_children()
+
+    def after_fork(self) -> None:
+        """In a copy, start that Python anew and play the episode there."""
+        if self._game.child and self._game.child.parent != os.getpid():
+            self._game = _Library(self._target, self._game.child.own)
+            self.import_state(self.export_state())
+
     def _reply(self, text: str) -> Observation:
         episode = self._episode
         if episode is None or self._player is None:
             raise InvalidRequest("No episode is running. Call reset first.")
         episode.broken, self._player = True, None
-        turn = self._game.call("step", text)
+        turn = self._game.call("step", text=text)
         episode.broken = False
         episode.replies.append(text)
         return self._result(episode, turn)
@@ -286,7 +301,7 @@ def _create_app(kind: str, name: str, own: OwnPython | None = None) -> FastAPI:
     # others on each server. Sessions start from a new interpreter, which reads this.
     os.environ.setdefault("PYTHONHASHSEED", "0")
     target = f"{kind}:{name.strip()}"
-    game = _start(target, own)
+    game = _Library(target, own)
     try:
         facts: Facts = game.call("facts")
     finally:

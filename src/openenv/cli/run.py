@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "target",
         help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE, openspiel:GAME, "
-        "code:PATH, "
+        "textarena:ID, reasoning-gym:NAME, code:PATH, "
         "docker:IMAGE or a URL",
     )
     add("--episodes", type=count, default=1, metavar="N")

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default=".",
         help="an installed name, a folder, module:app, gym:ID, pettingzoo:MODULE, "
-        "openspiel:GAME or code:PATH",
+        "openspiel:GAME, textarena:ID, reasoning-gym:NAME or code:PATH",
     )
     add_flags(parser)
     add_python(parser)

@@ -9,9 +9,9 @@ import re
 import sys
 from typing import Any
 
-from openenv._hints import missing_extra, unknown_name
+from openenv._hints import unknown_name
 from openenv.errors import InvalidRequest, Unsupported
-from openenv.guest.text import Chance, Facts, Turn, data_among, replaced
+from openenv.guest.text import Chance, Facts, Turn, data_among, not_installed, replaced
 
 try:
     import reasoning_gym
@@ -20,7 +20,7 @@ try:
     from reasoning_gym.utils import extract_answer
     from sympy.parsing import sympy_parser
 except ImportError as error:
-    raise Unsupported(missing_extra("reasoning-gym support", "reasoning-gym")) from error
+    raise not_installed("reasoning-gym", error) from error
 
 #: Its scorer evaluates the question's own sum, and reads the answer with ``int``.
 _EVALUATES_ITS_QUESTION = "bitwise_arithmetic"

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import pkgutil
 import random
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
 
 import numpy as np
+
+from openenv._hints import missing_extra
+from openenv.errors import Unsupported
 
 #: Without isolation, sessions are threads of one process.
 _LOCK = threading.RLock()
@@ -74,6 +79,22 @@ def replaced(modules: Iterable[Any], name: str, value: Any) -> Iterator[None]:
                     del variables[name]
                 else:
                     variables[name] = own
+
+
+@functools.lru_cache(maxsize=1)
+def _guest(reference: str, name: str) -> Any:
+    return pkgutil.resolve_name(reference)(name)
+
+
+def call(reference: str, name: str, method: str, keywords: dict[str, Any]) -> Any:
+    """Call a method of the one game that a library's own Python holds."""
+    return getattr(_guest(reference, name), method)(**keywords)
+
+
+def not_installed(library: str, error: ImportError) -> Unsupported:
+    """Return the error for a library that cannot be imported. Its extra has its name."""
+    extra = missing_extra(f"{library}:", library)
+    return Unsupported(f"{extra} For a Python of its own, pass --with {library}. ({error})")
 
 
 def data_among(values: dict[str, Any]) -> dict[str, Any]:

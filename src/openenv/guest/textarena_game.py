@@ -10,16 +10,16 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from openenv._hints import missing_extra, unknown_name
+from openenv._hints import unknown_name
 from openenv.errors import InvalidRequest, Unsupported
-from openenv.guest.text import Chance, Facts, Turn, data_among, replaced
+from openenv.guest.text import Chance, Facts, Turn, data_among, not_installed, replaced
 
 try:
     import nltk
     import textarena
     from textarena.envs.registration import ENV_REGISTRY
 except ImportError as error:
-    raise Unsupported(missing_extra("TextArena support", "textarena")) from error
+    raise not_installed("textarena", error) from error
 
 #: A game does not list its numbers of players. Some that need two do not refuse one.
 _LIKELY_PLAYERS = (2, 1, *range(3, 16))
@@ -52,7 +52,7 @@ class TextArenaGame:
         except Exception as error:
             problem = f"TextArena cannot start {self._name}: {type(error).__name__}: {error}"
             if isinstance(error, SyntaxError) and sys.version_info < (3, 12):
-                problem += ". Some of its games need Python 3.12: try --python 3.12."
+                problem += ". It may need a later Python: try --python 3.12 --with textarena."
             raise Unsupported(problem) from error
         game = _unwrapped(env)
         parameters = inspect.signature(type(game)).parameters

@@ -22,7 +22,7 @@ Requires: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] 
 T = TypeVar("T")
 
 #: The kinds of target whose library can run in another Python.
-HOSTED = ("gym", "dm_env", "pettingzoo")
+HOSTED = ("gym", "dm_env", "pettingzoo", "textarena", "reasoning-gym")
 VERSION = re.compile(r"(\d+)\.(\d+)(\.\d+)?")
 OLDEST = (3, 8)
 _QUERY = re.compile(r"\?(?=(?:python|with)=)")

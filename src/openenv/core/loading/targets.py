@@ -104,7 +104,7 @@ def find_folder(target: str | os.PathLike[str]) -> Path:
     raise InvalidRequest(
         f"{unknown_name('target', name, {*nearby, *installed_environments()})} A target can also "
         f"be a folder with {MANIFEST_NAME}, module:app, gym:ID, pettingzoo:MODULE, "
-        "openspiel:GAME, code:PATH, docker:IMAGE or a URL."
+        "openspiel:GAME, textarena:ID, reasoning-gym:NAME, code:PATH, docker:IMAGE or a URL."
     )
 
 
