@@ -81,7 +81,11 @@ def assert_same_questions(env, name, seeds):
             assert env.reset(seed=seed).observation["text"] == entry["question"]
             result = env.step({"text": reply})
             assert result.done and 0 <= result.reward <= 1
-            assert result.reward == dataset.score_answer(reply.strip(), entry), reply
+            try:
+                expected = dataset.score_answer(reply.strip(), entry)
+            except (ValueError, TypeError):
+                expected = 0
+            assert result.reward == expected, reply
 
 
 @contextlib.contextmanager

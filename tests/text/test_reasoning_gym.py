@@ -146,3 +146,11 @@ def test_a_list_is_still_read():
     task = ReasoningGymTask("spiral_matrix")
     task.reset(0, {})
     assert task.step(str([int(one) for one in task.reference().split()]))["rewards"] == [0.1]
+
+
+@pytest.mark.parametrize(("name", "reply"), [("prime_factorization", "It is 2"), ("boxnet", "7")])
+def test_an_answer_on_which_the_scorer_raises_is_wrong(name, reply):
+    task = ReasoningGymTask(name)
+    task.reset(0, {})
+    ending = task.step(reply)
+    assert ending["rewards"] == [0] and "unreadable_answer" in ending["infos"][0]

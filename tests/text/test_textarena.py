@@ -181,3 +181,11 @@ def test_an_invalid_moves_swapped_reward_is_a_number():
 def test_the_players_and_bounds_are_found(name, players, bounds):
     facts = TextArenaGame(name).facts()
     assert (facts["players"], facts["bounds"]) == (players, bounds)
+
+
+def test_a_game_ends_for_a_player_who_never_saw_a_board():
+    game = TextArenaGame("IndianPoker-v0-train")
+    mover = game.reset(0, 2, False, {})["player"]
+    game.step("no")
+    ending = game.step("no")
+    assert ending["rewards"][mover] == -1 and "Indian Poker" in ending["texts"][1 - mover]

@@ -98,14 +98,18 @@ class ReasoningGymTask:
     def step(self, text: str) -> Turn:
         """Score the last ``<answer>`` of a reply, or else all of it. A blank one earns nothing."""
         tagged = extract_answer(text)
-        answer, score = text.strip() if tagged is None else tagged, 0.0
+        answer = text.strip() if tagged is None else tagged
         scorer = sys.modules[self._dataset.score_answer.__module__]
         readers = [] if self._name == _EVALUATES_ITS_QUESTION else [scorer]
         literals = replaced(readers, "eval", _literal)
-        if answer:
-            with self._chance.in_force(), literals, replaced([sympy_parser], "eval", _formula):
-                score = float(self._dataset.score_answer(answer, self._entry))
-        return {"texts": [""], "player": None, "rewards": [score], "infos": [{}]}
+        info = {}
+        with self._chance.in_force(), literals, replaced([sympy_parser], "eval", _formula):
+            try:
+                score = float(self._dataset.score_answer(answer, self._entry)) if answer else 0.0
+            except (ValueError, TypeError, LookupError, AttributeError) as error:
+                # As an error, a malformed answer would be left out of a model's mean.
+                score, info = 0.0, {"unreadable_answer": type(error).__name__}
+        return {"texts": [""], "player": None, "rewards": [score], "infos": [info]}
 
     def reference(self) -> str | None:
         """Return a right answer to the question, if the library gives one."""

@@ -124,7 +124,11 @@ class TextArenaGame:
             rewards[0], infos[0]["reason"] = infos[0]["reason"].split(": ")[-1], rewards[0]
         for player in players:  # TextArena shows only the mover's messages.
             self._env.state.current_player_id = player
-            texts.append(self._observe()[1])
+            unread = self._env.state.observations[player]
+            try:
+                texts.append(self._observe()[1])
+            except (ValueError, IndexError):  # Some wrappers need a board, which comes with a turn.
+                texts.append("\n".join(message for _, message, _ in unread))
         return {
             "texts": texts,
             "player": None,
