@@ -94,15 +94,7 @@ def _openspiel(name: str, title: str) -> list[Pair]:
 
 
 def self_play() -> None:
-    alone = {"opponent": None}
-    chess = Pair(
-        "chess-expand",
-        "`expand` of 256 chess nodes",
-        "The `step` of that vector of 64",
-        _player(our_nodes, "chess_env", 64, 256, alone),
-        _player(our_steps, "chess_env", 64, alone),
-    )
-    heats = _openspiel("go", "Go"), _openspiel("connect_four", "Connect Four"), [chess]
+    heats = _openspiel("go", "Go"), _openspiel("connect_four", "Connect Four")
     table(
         "Self-play and search, in moves per second",
         ("Row", "Work", "Against", "Ours", "Theirs", "Ratio (range)"),
