@@ -1,16 +1,19 @@
 """Serves OpenSpiel's games: the target ``openspiel:GAME``."""
 
+# ruff: noqa: SLF001
+
 from __future__ import annotations
 
 import functools
 import importlib.metadata
+import itertools
 import math
 import random
 import re
 import string
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -54,6 +57,7 @@ _OWN_SEED = "rng_seed"
 _WORDS = struct.Struct("<625I")
 #: Takes the state of each node's generator in turn.
 _SEARCH_RANDOM = random.Random()
+_NOBODY: list[Any] = []
 _OWN_SETTINGS = {
     "information_state": (
         bool,
@@ -93,6 +97,8 @@ class _Rules(NamedTuple):
     observer: Any
     shape: tuple[int, ...]
     has_chance: bool
+    #: For each player, a list of its name alone.
+    to_act: list[list[str]]
 
 
 class _Node(NamedTuple):
@@ -232,31 +238,50 @@ class OpenSpielEnvironment(GameEnvironment):
 
     def step_into(self, action: int, out: dict[str, Any]) -> Outcome:
         """Take a vector's step, and write what the player to move then sees."""
-        position, rules, mover = self._position, self._rules or self._follow(), self._player
+        rules, mover, earlier = self._rules or self._follow(), self._player, self._returns
         if action not in self._legal:
             raise _illegal(f"player_{mover}", action, self._legal)
-        self._legal, self._to_act = [], []
-        self._step_count += 1
-        position.apply_action(action)
-        self._moves.append(action)
-        if rules.has_chance:
-            self._moves += _play_chance(position, self._random)
-        earlier, self._returns = self._returns, position.returns()
-        self._player, self._legal = player, legal = _show(position, rules, mover, out)
-        if legal:
-            self._to_act = [f"player_{player}"]
-        return _outcome(earlier, self._returns, mover, player, not legal)
+        self._move(rules, action)
+        _write(rules, self._legal, out)
+        return _outcome(earlier, self._returns, mover, self._player, not self._legal)
 
     def reset_into(self, out: dict[str, Any]) -> dict[str, Any]:
         """Start the next game of a vector, under the same settings."""
         rules = self._rules or self._follow()
-        self._begin_episode(None)
-        self._position = position = self._game.new_initial_state()
-        self._moves = [*_play_chance(position, self._random)]
-        self._returns = [0.0] * len(self._returns)
-        self._player, self._legal = _show(position, rules, -1, out)
-        self._to_act = [f"player_{self._player}"] if self._legal else []
+        self._move(rules, None)
+        _write(rules, self._legal, out)
         return {"to_play": self._player, "rewards": np.zeros(len(self._returns))}
+
+    @staticmethod
+    def step_all_into(
+        games: list[OpenSpielEnvironment],
+        actions: list[int | None],
+        out: dict[str, Any],
+        started: Callable[[], None],
+    ) -> tuple[Any, Any, bool, dict[str, Any]] | None:
+        """Do both for a whole group, or nothing if an action is illegal. None is a reset."""
+        for game, action in zip(games, actions, strict=True):
+            if game._rules is None:
+                game._follow()
+            if action is not None and action not in game._legal:
+                return None
+        count, masks = len(games), out["action_mask"]
+        seen, movers = out["observation"].reshape(count, -1), [game._player for game in games]
+        rewards = np.zeros((count, len(games[0]._returns)))
+        for at, game in enumerate(games):
+            started()
+            rules: Any = game._rules
+            earlier, action = game._returns, actions[at]
+            game._move(rules, action)
+            seen[at] = rules.observer.tensor
+            if game._returns != earlier and action is not None:
+                rewards[at] = np.subtract(game._returns, earlier)
+        legal, rows = [game._legal for game in games], np.arange(count)
+        sizes = np.fromiter(map(len, legal), np.intp, count)
+        masks.fill(0)
+        masks[rows.repeat(sizes), np.fromiter(itertools.chain.from_iterable(legal), np.intp)] = 1
+        info = {"to_play": [game._player for game in games], "rewards": rewards}
+        return rewards[rows, movers], sizes == 0, False, info
 
     def save_node(self) -> _Node:
         """Return the present position, for a search."""
@@ -275,7 +300,8 @@ class OpenSpielEnvironment(GameEnvironment):
             _SEARCH_RANDOM.setstate(chance)
             played += _play_chance(position, _SEARCH_RANDOM)
             chance = _SEARCH_RANDOM.getstate()
-        returns, (player, legal) = position.returns(), _show(position, rules, mover, out)
+        returns, (player, legal) = position.returns(), _look(position, rules, mover)
+        _write(rules, legal, out)
         child = _Node(position, rules, returns, chance, player, (moves, played))
         return child, *_outcome(earlier, returns, mover, player, not legal)
 
@@ -285,7 +311,8 @@ class OpenSpielEnvironment(GameEnvironment):
         while type(root) is tuple:
             root, played = root
             steps.append(played)
-        player, legal = _show(node.position, node.rules, node.to_play - 1, out)
+        player, legal = _look(node.position, node.rules, node.to_play - 1)
+        _write(node.rules, legal, out)
         changes = {
             "moves": root["moves"] + [move for played in reversed(steps) for move in played],
             "checksum": _checksum(node.position),
@@ -372,6 +399,25 @@ class OpenSpielEnvironment(GameEnvironment):
             version=importlib.metadata.version("open-spiel"),
         )
 
+    def _move(self, rules: _Rules, action: int | None) -> None:
+        """Play a legal action, or for None start a game. The observer then has the tensor."""
+        self._legal = self._to_act = _NOBODY  # A game that raises cannot be stepped again.
+        if action is None:
+            self._begin_episode(None)
+            position = self._position = rules.game.new_initial_state()
+            self._moves, self._player = [], -1
+        else:
+            position = self._position
+            self._step_count += 1
+            position.apply_action(action)
+            self._moves.append(action)
+        if rules.has_chance:
+            self._moves += _play_chance(position, self._random)
+        self._returns = [0.0] * len(rules.to_act) if action is None else position.returns()
+        self._player, self._legal = player, legal = _look(position, rules, self._player)
+        if legal:
+            self._to_act = rules.to_act[player]
+
     def _observe(self, game: Any, information_state: bool) -> None:
         self._agents, self._method = _describe(game, information_state)
         if self._agents.simultaneous or self._method not in _TENSORS:
@@ -386,7 +432,9 @@ class OpenSpielEnvironment(GameEnvironment):
         observer = make_observation(game, INFO_STATE_OBS_TYPE if recalls else None)
         shape = tuple(getattr(game, f"{self._method}_shape")())
         has_chance = game.get_type().chance_mode != pyspiel.GameType.ChanceMode.DETERMINISTIC
-        self._rules = _Rules(game, observer, shape, has_chance)
+        self._rules = _Rules(
+            game, observer, shape, has_chance, [[one] for one in self._agents.spaces]
+        )
         self._legal = position.legal_actions() if self._to_act else []
         self._player = max(position.current_player(), 0)
         # An estimate, as OpenSpiel does not say. A game of chance adds its generator's words.
@@ -461,17 +509,19 @@ def _play_chance(position: Any, generator: random.Random) -> list[int]:
     return moves
 
 
-def _show(position: Any, rules: _Rules, mover: int, out: dict[str, Any]) -> tuple[int, list[int]]:
-    """Write what the player to move sees, and return that player and its legal actions."""
-    legal, player = position.legal_actions(), position.current_player()
-    if player < 0:
-        player = (mover + 1) % rules.game.num_players()
+def _look(position: Any, rules: _Rules, mover: int) -> tuple[int, list[int]]:
+    """Have the observer see as the player to move, and return that player and its legal actions."""
+    if (player := position.current_player()) < 0:
+        player = (mover + 1) % len(rules.to_act)
     rules.observer.set_from(position, player)
+    return player, position.legal_actions()
+
+
+def _write(rules: _Rules, legal: list[int], out: dict[str, Any]) -> None:
     out["observation"][...] = rules.observer.tensor.reshape(rules.shape)
     mask = out["action_mask"]
     mask.fill(0)
     mask.put(legal, 1)
-    return player, legal
 
 
 def _outcome(

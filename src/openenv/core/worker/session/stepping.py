@@ -137,6 +137,11 @@ class Stepper:
         if not self._hooks_known:
             self._find_hooks()
 
+    def skips_models(self) -> bool:
+        """Whether both its steps and its autoresets are written straight into arrays."""
+        self.prepare()
+        return self.plain_actions is not None and self._reset_into is not None
+
     def autoreset(self, seed: int | None) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
         if not self._hooks_known:
@@ -239,6 +244,10 @@ class Members:
             self._ready = [columns.to_wire(one, False) for one in self._columns]
         self._noting = layout.kinds and Discrete in map(type, self._leaves)
         self.steppers = [self._new_stepper(index) for index in range(size)]
+        #: A group of games may have a hook that steps them all, which is looked for once.
+        self._at_once = isinstance(self._readers[0].spaces, GameSpaces) and not layout.same_step
+        self._at_once &= [one[0] for one in layout.cells] == ["to_play", "rewards"]
+        self._envs: list[Any] = []
         self._notes: dict[str, list[Any]] = {}
 
     def new_columns(self, size: int) -> list[Any]:
@@ -259,13 +268,15 @@ class Members:
 
     def renew(self, index: int) -> None:
         """Note that a member's environment has been replaced."""
-        self.steppers[index] = self._new_stepper(index)
+        self.steppers[index], self._envs = self._new_stepper(index), []
 
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
         actions, seeds, phases = orders.actions, orders.seeds, bytearray(orders.phases)
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
+        if self._at_once and (reply := self._step_at_once(orders, actions)):
+            return reply
         started, same_step = self._host.clock.step_started, self.layout.same_step
         pack, rows = self.format.pack, []
         bare = None if self.format.cells else self.format.packer.pack
@@ -330,6 +341,33 @@ class Members:
         reply = self._reply(orders, steppers, phases, rows)
         reply.settings, reply.warnings = settings, list(warnings) or None
         return reply
+
+    def _step_at_once(self, orders: Orders, actions: Any) -> Reply | None:
+        """Step everyone by ``step_all_into``, where a call for each would cost more than a move."""
+        if orders.members is not None or orders.seeds:
+            return None
+        if not self._envs:
+            for member in self.steppers:
+                if not hasattr(member.runner.env, "step_all_into") or not member.skips_models():
+                    self._at_once = False
+                    return None
+            self._envs = [member.runner.env for member in self.steppers]
+        pairs = zip(actions, orders.phases, strict=True)
+        moves = [None if phase == ENDED else action for action, phase in pairs]
+        if moves.count(None) != orders.phases.count(ENDED):
+            return None
+        out = columns.unflatten(self.space, iter(self._columns))
+        outcome = self._envs[0].step_all_into(self._envs, moves, out, self._host.clock.step_started)
+        if outcome is None:
+            return None
+        for member in self.steppers:
+            member.latest.bypassed = True
+        table = np.empty(len(moves), self.format.dtype)
+        table["reward"], table["terminated"], table["truncated"], info = outcome
+        for key, _, field, flag in self.format.names:
+            table[field], table[flag] = info[key], True
+        phases = bytearray((table["terminated"] | table["truncated"]).tobytes())  # ENDED is 1.
+        return self._reply(orders, self.steppers, phases, [table.tobytes()])
 
     def _chosen(self, orders: Orders) -> Sequence[Stepper]:
         every = self.steppers
