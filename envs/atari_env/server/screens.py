@@ -81,7 +81,7 @@ class Screens:
         """Take what ``export`` gave. Other shapes raise ``ValueError``."""
         shapes = [self._full] * 2 * self._pools, [frame.shape for frame in self._ring]
         for frames, own in zip((pool, recent), shapes, strict=True):
-            if [(one.shape, one.dtype) for one in frames] != [(one, np.uint8) for one in own]:
+            if [one.shape for one in frames] != own or any(one.dtype != "u1" for one in frames):
                 raise ValueError("its frames do not fit its settings")
         if self.pool and pool:
             self.pool.load(*pool)

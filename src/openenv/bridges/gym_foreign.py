@@ -169,7 +169,8 @@ class ForeignSource:
     @property
     def parameters(self) -> list[inspect.Parameter]:
         """The constructor's."""
-        given, kinds = self.given, type(_Parameter.KEYWORD_ONLY)
+        given = self.given
+        kinds: Any = type(_Parameter.KEYWORD_ONLY)
         return [
             _Parameter(name, kinds(kind), default=given.get(name, _Parameter.empty))
             for name, kind in self.facts["parameters"]

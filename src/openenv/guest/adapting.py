@@ -304,7 +304,8 @@ class _Procgen(GymAdapter):
         super().__init__(env, remake, creator)
         if getattr(creator, "__module__", "").startswith("procgen."):
             self._seed_keyword = "rand_seed"
-        _save_procgen(type(_procgen_in(env)))
+        kind: type = type(_procgen_in(env))
+        _save_procgen(kind)
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         game = _procgen_in(self.env)
