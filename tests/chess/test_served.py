@@ -196,6 +196,7 @@ def test_the_description_names_settings_options_and_legal_moves(client):
         "max_refused_moves": None,
         "strict_moves": False,
         "planes": False,
+        "text": True,
     }
     assert {"fen", "pgn"} <= set(description.episode_options)
     assert description.legal_actions.observation_field == "legal_moves"
