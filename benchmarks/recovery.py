@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -19,21 +18,22 @@ from openenv.core.client.journal import CALLS_BETWEEN_CHECKPOINTS
 from tests.recovery.support import flows_of, kill_worker_of
 from tests.support.servers import Server, running_server
 
-#: A round is as long as the time between checkpoints, so that each round pays for one.
+#: The fewest steps between two checkpoints. Those of many quick members are further apart.
 _STEPS = CALLS_BETWEEN_CHECKPOINTS
 _PONG = {"game_name": "pong", "preset": "dqn"}
 #: A name, the target, the members, the keywords and the rounds.
 _VECTORS = (
     ('16 Pongs, `num_workers="auto"`', "atari_env", 16, _PONG | {"num_workers": "auto"}, 5),
     ("16 Pongs, a process each", "atari_env", 16, _PONG | {"num_workers": 16}, 5),
-    ('64 CartPoles, `num_workers="auto"`', "gym:CartPole-v1", 64, {"num_workers": "auto"}, 15),
+    ('64 CartPoles, `num_workers="auto"`', "gym:CartPole-v1", 64, {"num_workers": "auto"}, 5),
     ("8 CartPoles, a process each", "gym:CartPole-v1", 8, {}, 15),
 )
 
 
 def _play(envs: Any, server: Server, costs: list[float]) -> float:
     """Return the steps per second, and note the CPU µs that both ends spent on each."""
-    actions = np.random.default_rng(len(costs)).integers(2, size=(_STEPS, envs.num_envs))
+    steps = _STEPS * max(1, envs.num_envs // 8)  # Long enough that a round pays for a checkpoint.
+    actions = np.random.default_rng(len(costs)).integers(2, size=(steps, envs.num_envs))
     ends = [psutil.Process(server.pid), *server.descendants()]
     spent, started = cpu_seconds(ends) + time.process_time(), time.perf_counter()
     for row in actions:
@@ -68,7 +68,7 @@ def _rows() -> Iterator[list[str]]:
                     turns[name] = functools.partial(_play, envs, server, costs[name])
                 rates = alternate(turns, 1 if options.short else rounds)
                 work, _, *speeds = ratio_row(work, "", rates["on"], rates["off"], 0.95)
-                cpu = statistics.median(np.divide(costs["on"], costs["off"])[1:])
+                cpu = sum(costs["on"][1:]) / sum(costs["off"][1:])
                 yield [work, *speeds, f"{cpu:.3f}", f"{_recovery_seconds(on):.2f}"]
 
 

@@ -29,6 +29,7 @@ def test_the_only_replica_is_started_again(kind, probe_image, leftovers):
 
 def test_breakout_goes_on_exactly_when_its_pods_are_deleted(atari_image, monkeypatch):
     monkeypatch.setattr(journal, "CALLS_BETWEEN_CHECKPOINTS", 40)
+    monkeypatch.setattr(journal, "PLAY_PER_CHECKPOINT", 0)
     ours = openenv.make_vec(
         f"docker:{engines.on_nodes(atari_image)}",
         MEMBERS,

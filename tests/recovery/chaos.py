@@ -17,7 +17,7 @@ BREAKOUT = {"game_name": "breakout", "preset": "dqn", "repeat_action_probability
 
 
 def main(steps, kills, num_workers, between_checkpoints):
-    journal.CALLS_BETWEEN_CHECKPOINTS = between_checkpoints
+    journal.CALLS_BETWEEN_CHECKPOINTS, journal.PLAY_PER_CHECKPOINT = between_checkpoints, 0
     chance, options = random.Random(steps), {"provider": LocalProcessProvider(replicas=2)}
     ours = openenv.make_vec(
         "atari_env",

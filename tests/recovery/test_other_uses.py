@@ -17,6 +17,7 @@ pytestmark = pytest.mark.extended
 
 def test_make_recovers_where_it_steps_into_arrays(served, monkeypatch):
     monkeypatch.setattr(journal, "CALLS_BETWEEN_CHECKPOINTS", 7)
+    monkeypatch.setattr(journal, "PLAY_PER_CHECKPOINT", 0)
     make = functools.partial(openenv.make, served("gym:CartPole-v1"))
     with make(client_options={"recover": True}) as ours, make() as calm:
         assert_same(ours.reset(seed=0), calm.reset(seed=0))

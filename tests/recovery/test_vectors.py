@@ -32,6 +32,7 @@ CARTPOLE = "gym:CartPole-v1"
 @pytest.fixture(autouse=True)
 def frequent_checkpoints(monkeypatch):
     monkeypatch.setattr(journal, "CALLS_BETWEEN_CHECKPOINTS", 7)
+    monkeypatch.setattr(journal, "PLAY_PER_CHECKPOINT", 0)
 
 
 def kill_member(envs, index):

@@ -28,6 +28,8 @@ STEPS = frozenset({"step", "group_step"})
 CALLS_BETWEEN_CHECKPOINTS = 1000
 BYTES_BETWEEN_CHECKPOINTS = 8 * MIB
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
+#: The calls count only once play has lasted this many times as long as the last checkpoint took.
+PLAY_PER_CHECKPOINT = 50
 #: With no checkpoint or seeded reset to start from, a journal stops at this size.
 MAX_BYTES = 256 * MIB
 #: What Python spends on each call that is kept, beyond its bytes.
@@ -135,7 +137,8 @@ class Journal:
         self._layout: Request | None = None
         #: By member and name, the latest request that set or called an attribute.
         self._attributes: dict[tuple[int, str], Request] = {}
-        self._due = 0.0
+        #: When the latest call was kept, and when the next checkpoint's calls start to count.
+        self._kept_at = self._affordable = self._due = 0.0
         self._put_off(CALLS_BETWEEN_CHECKPOINTS)
 
     def copy(self) -> Journal:
@@ -158,13 +161,9 @@ class Journal:
         """Keep a step that was answered, and return whether a checkpoint is due."""
         size = len(received)
         seen: Seen = received
-        if size > _SHORT or not self.exports:
+        if size > _SHORT or not self.exports or self._calls_left <= 0:
             size, seen = 0, digest(request, received)
-        self._last = self._last, sent, seen, self.steps
-        self.steps += 1
-        self._calls_left -= 1
-        self._bytes += len(sent) + size + _OVERHEAD
-        return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
+        return self._append(sent, seen, size, True)
 
     def add(self, request: Request, sent: bytes, received: Message | None) -> bool:
         """Keep any request that may have changed the episode, and return the same.
@@ -175,19 +174,16 @@ class Journal:
             return False
         if request.op == "restore" and not isinstance(request.data, bytes):
             self._forget("A snapshot was restored, and no checkpoint of it has been taken.")
-            self._calls_left = 0
+            self._kept_at = self._due = monotonic()
             return True
         seen = None if received is None else digest(request, received)
-        self._last = self._last, sent, seen, self.steps
-        self.steps += request.op in STEPS or request.op == "mcp"
-        self._calls_left -= 1
-        self._bytes += len(sent) + _OVERHEAD
+        due = self._append(sent, seen, 0, request.op in STEPS or request.op == "mcp")
         if received is None:
             self.started.update(at for at, op, _ in calls_in(request) if op in ("reset", "restore"))
             self._note_shape(request)
         elif request.op not in STEPS and self._follow(_decode(sent), received):
             return True
-        return self._calls_left <= 0 or self._bytes > self._bytes_due or monotonic() > self._due
+        return due
 
     def start_from(self, checkpoints: Sequence[Call], limit: int) -> None:
         """Replace everything with calls that restore checkpoints, in messages of ``limit``."""
@@ -201,7 +197,8 @@ class Journal:
             batches[-1].append(call)
             total, room = total + size, room - size
         self._restart([Entry(self.request_for(batch), None, self.steps) for batch in batches])
-        self.exports = True
+        self.exports, now = True, monotonic()
+        self._affordable = now + (now - self._kept_at) * PLAY_PER_CHECKPOINT
         # One that is made of an episode's actions grows, and must then be taken less often.
         self._put_off(max(CALLS_BETWEEN_CHECKPOINTS, total // (64 * len(checkpoints))))
 
@@ -247,6 +244,15 @@ class Journal:
     def starting_entries(self) -> int:
         """How many of the entries lead to the starting point."""
         return len(self._start)
+
+    def _append(self, sent: bytes, seen: Seen, size: int, steps: bool) -> bool:
+        self._last = self._last, sent, seen, self.steps
+        self.steps += steps
+        self._calls_left -= 1
+        self._bytes += len(sent) + size + _OVERHEAD
+        now = self._kept_at = monotonic()
+        many = self._calls_left <= 0 and now > self._affordable
+        return many or self._bytes > self._bytes_due or now > self._due
 
     def _note_shape(self, request: Request) -> None:
         if request.op == "group_call":
