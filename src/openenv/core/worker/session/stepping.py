@@ -14,7 +14,7 @@ import numpy as np
 from openenv.core.env import columns
 from openenv.core.env.games import GameSpaces, read_spaces
 from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
-from openenv.core.env.spaces import Discrete, Space
+from openenv.core.env.spaces import Box, Discrete, Space
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.fitting import write_observation
 from openenv.core.protocol.messages import Reply, Request, error_to_wire
@@ -121,6 +121,8 @@ class Stepper:
         self._game = reader.spaces if isinstance(reader.spaces, GameSpaces) else None
         #: The actions that ``step_into`` takes just as they arrive. None if it is not in use.
         self.plain_actions: range | None = None
+        #: The shape of the arrays of numbers that it takes likewise, if it takes any.
+        self.plain_shape: tuple[int, ...] | None = None
         #: Tells the environment its next action early, so that it can step several at once.
         self.queue: Callable[[Any], None] | None = None
         self._reset_into: Callable[[Any], dict[str, Any]] | None = None
@@ -184,6 +186,8 @@ class Stepper:
             self.queue = own_hook(runner.env, "queue_step", "step_into")
             if isinstance(acted, Discrete) and acted.dtype == "int64":
                 self.plain_actions = range(acted.start, acted.start + acted.n)
+            elif isinstance(acted, Box):
+                self.plain_shape = acted.shape or None
 
     def _step_by_models(self, action: Any, out: Any) -> Outcome:
         field = self.reader.spaces.action_field
@@ -273,8 +277,11 @@ class Members:
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
         actions, seeds, phases = orders.actions, orders.seeds, bytearray(orders.phases)
+        shape: tuple[int, ...] = ()
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
+        elif type(actions) is np.ndarray and actions.dtype.kind in "biuf":
+            shape = actions.shape[1:]
         if self._at_once and (reply := self._step_at_once(orders, actions)):
             return reply
         started, same_step = self._host.clock.step_started, self.layout.same_step
@@ -294,7 +301,8 @@ class Members:
                     started()
                     action = actions[at]
                     if (plain := member.plain_actions) is not None:
-                        if type(action) is not int or action not in plain:
+                        fits = type(action) is int and action in plain
+                        if not fits and member.plain_shape != shape:
                             action = member.checked(action)
                         member.latest.bypassed = True
                     reward, terminated, truncated, info = member.step(action, member.out)
