@@ -60,6 +60,20 @@ def test_a_step_of_two_groups_takes_25_calls_at_most(served, closing, target, se
     assert 5 < calls_in(lambda: envs.step(actions)) <= 25
 
 
+def test_a_long_reply_reuses_memory_that_nothing_refers_to(served, closing):
+    envs = closing(openenv.make_vec(served("atari_env"), 2, "disabled", num_workers=1))
+    envs.reset(seed=0)
+    session, actions, rooms = flows_of(envs).session, np.full(2, 2), []
+    for _ in range(20):
+        envs.step(actions)
+        rooms.append(session.received.obj)
+    assert len(set(map(id, rooms[10:]))) == 2
+    held, expected = session.received, bytes(session.received)
+    for _ in range(5):
+        envs.step(actions)
+    assert held == expected != session.received
+
+
 def test_dicts_and_text_take_the_short_path_too(served, closing):
     few, many = (closing(openenv.make_vec(served(MAZE), size, num_workers=2)) for size in (2, 40))
     counts = []

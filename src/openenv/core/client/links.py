@@ -8,8 +8,6 @@ import os
 import socket
 from collections.abc import Mapping
 
-import numpy as np
-
 from openenv.core._util import polling
 from openenv.core.client.flow import QUICK_SECONDS, Flow
 from openenv.core.client.http import HttpConnection, reply_too_large
@@ -44,6 +42,8 @@ class WebSocketLink:
         #: Waits so many milliseconds for bytes. None with TLS, which may hold some back.
         self.poll = polling.reader_poll(self.sock) if type(self.sock) is socket.socket else None
         self.waiter, self.wanted = polling.Waiter(QUICK_SECONDS), ((self.sock, False),)
+        #: The memory of the last two long replies. The later one is still the latest result.
+        self._rooms = bytearray(1), bytearray(1)
 
     @staticmethod
     def open(
@@ -108,18 +108,29 @@ class WebSocketLink:
 
     def read_on(self, start: bytes, size: int, patience: float) -> memoryview:
         """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
-        data, have = np.empty(size, np.uint8).data, len(start)  # A bytearray would be cleared.
+        # New memory costs a page fault for each 4 KiB, which is far more than the read does.
+        room = self._rooms[0]
+        try:
+            room.append(room.pop())  # It cannot change size while an earlier reply is in use.
+        except BufferError:
+            room = bytearray()
+        if not size <= len(room) <= 2 * size:
+            room = bytearray(size + size // 8)
+        self._rooms = self._rooms[1], room
+        data, have = memoryview(room)[:size], len(start)
         data[:have] = start
-        while have < size and self.poll and self.poll(patience * 1000):
+        while have < size:
             try:
-                count = self.sock.recv_into(data[have:])
+                if not (count := self.sock.recv_into(data[have:])):
+                    break
+                have += count
+            except BlockingIOError:
+                if not (self.poll and self.poll(patience * 1000)):
+                    break
             except OSError as error:
                 if error.errno is None:
                     raise
                 break
-            if not count:
-                break
-            have += count
         return data[:have]
 
     def greeting(self, limits: WaitLimits) -> Flow[bytes | bytearray]:
