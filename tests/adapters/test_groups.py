@@ -14,6 +14,7 @@ from gymnasium.wrappers import ClipAction
 import openenv
 from openenv.core import GenericEnvClient
 from openenv.core.client import flow
+from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.stepping import own_hook
@@ -251,12 +252,11 @@ def test_an_array_of_actions_may_be_overwritten_while_its_send_waits(served, clo
     expected = theirs.step(actions)[0]
     # The heartbeat thread takes this lock at times, which is what delays a request.
     lock = flows_of(ours).connection.lock
-    holder = lock.holding(lambda: iter([None]))
-    next(holder)
+    flow.run(lock.acquire(ticket := Ticket()))
     ours.send(actions[:1], [0])
     ours.send(actions[1:], [1])
     actions[:] = 0
-    holder.close()
+    lock.release(ticket)
     assert_same(ours.recv()[0], expected)
 
 

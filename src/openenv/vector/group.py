@@ -83,9 +83,8 @@ class Group:
     def read(self, ids: Sequence[int], orders: dict[str, Any], data: Any, faults: Faults) -> Chunk:
         """Return the chunk in a reply, and add to ``faults`` what is left to do for any member."""
         roster, (phases, rows, columns, notes) = self._roster, data
-        chunk = Chunk(ids, self.form, rows, columns)  # type: ignore[arg-type]
-        if self._lz4:
-            _unpack(chunk)
+        form: Any = self.form
+        chunk = self.chunk_in(ids, data) if self._lz4 else Chunk(ids, form, rows, columns)
         if ids is self.ids and not (notes and "errors" in notes):
             roster.phases[self.span] = phases
         else:
@@ -245,8 +244,9 @@ class Group:
     def chunk_in(self, ids: Sequence[int], data: Any) -> Chunk:
         """Return the rows and the columns in a reply that has the form of a step's."""
         chunk = Chunk(ids, self.form, data[1], data[2])  # type: ignore[arg-type]
-        if self._lz4:
-            _unpack(chunk)
+        for at, (*_, dtype, size) in enumerate(chunk.form.parts if self._lz4 else ()):
+            if dtype is not None and len(chunk.columns[at]) < size * len(ids):
+                chunk.columns[at] = lz4.block.decompress(chunk.columns[at], size * len(ids))
         return chunk
 
     def follow_settings(self, indices: Sequence[int]) -> Flow[Faults]:
@@ -430,13 +430,6 @@ class Group:
                 if self._members[other].lost:
                     self._roster.phases[other] = FAILED
         return Failure([index], error)
-
-
-def _unpack(chunk: Chunk) -> None:
-    count, columns = len(chunk.ids), chunk.columns
-    for at, (*_, dtype, size) in enumerate(chunk.form.parts):
-        if dtype is not None and len(columns[at]) < size * count:
-            columns[at] = lz4.block.decompress(columns[at], size * count)
 
 
 def _without(chunk: Chunk | None, faults: Faults) -> Outcomes:

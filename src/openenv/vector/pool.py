@@ -62,7 +62,7 @@ class Pool:
         #: The phases in which a member may be given an action.
         resets_now = roster.mode is AutoresetMode.NEXT_STEP
         self._may_step = bytes([RUNNING, ENDED] if resets_now else [RUNNING])
-        self._batch = Batch[int](stay_awake=len(groups) == 1)
+        self._batch = Batch[int]()
         self._owed = bytearray(count)
         #: For each group, the call that is under way and those that wait for it.
         self._calls = [collections.deque[_Call]() for _ in groups]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +62,7 @@ class Connection:
         lock, begun = self.lock, self.begun
         held = begun[1] if begun and begun[0] is request else None
         ticket = held or Ticket()
-        try:  # This is `FifoLock.holding`, written out to save a step one generator.
+        try:
             if held:
                 self.begun = None
             elif not lock.try_acquire(ticket):
@@ -78,7 +79,14 @@ class Connection:
     def connect(self) -> Flow[None]:
         """Open a session, unless one is open."""
         self._check_process()
-        yield from self.lock.holding(lambda: self.transport.connect())
+        ticket = Ticket()
+        try:
+            yield from self.lock.acquire(ticket)
+            yield from self.transport.connect()
+            self.lock.release(ticket)
+        except BaseException:
+            self.lock.release(ticket)
+            raise
 
     def close(self) -> Flow[None]:
         """End the session, after a short wait for a call that is under way."""
@@ -100,7 +108,8 @@ class Connection:
         """End the session without waiting, when its client is collected or the program exits."""
         if self.pid == os.getpid():
             ticket = Ticket()
-            self.base.abandon(idle=self.lock.try_acquire(ticket))
+            with contextlib.suppress(Exception):
+                flow.run(self.base.close(idle=self.lock.try_acquire(ticket), wait=False))
             self.lock.release(ticket)
 
     def wrappers(self) -> Iterator[TransportWrapper]:

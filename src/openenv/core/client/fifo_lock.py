@@ -8,15 +8,11 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
 
 import msgspec
 
 from openenv.core.client.flow import Flow, Join
-
-T = TypeVar("T")
 
 
 class Ticket(msgspec.Struct, eq=False):
@@ -68,19 +64,6 @@ class FifoLock:
                 queue.remove(ticket)
             if queue and (successor := queue[0].admitted) is not None and not successor.done():
                 successor.set_result(None)
-
-    def holding(self, work: Callable[[], Flow[T]]) -> Flow[T]:
-        """Take the lock, run the flow that ``work`` returns, and release the lock."""
-        ticket = Ticket()
-        try:
-            if not self.try_acquire(ticket):
-                yield from self.acquire(ticket)
-            result = yield from work()
-            self.release(ticket)
-        except BaseException:
-            self.release(ticket)
-            raise
-        return result
 
     def is_held_by(self, ticket: Ticket) -> bool:
         """Whether a ticket that has not had to wait holds the lock."""

@@ -27,7 +27,8 @@ KeyT = TypeVar("KeyT")
 #: A caller stays awake for replies that come within this time.
 QUICK_SECONDS = 0.002
 _WAITER = polling.Waiter(QUICK_SECONDS)
-_MAIN_THREAD = threading.main_thread().ident
+#: Only this thread stays awake: several would fight over the GIL.
+MAIN_THREAD = threading.main_thread().ident
 
 
 class Wait(msgspec.Struct, gc=False):
@@ -76,8 +77,7 @@ def _satisfy(need: Need) -> Any:
         if need.sock is None:
             return time.sleep(remaining(need.deadline) or 0)
         wanted, timeout = ((need.sock, need.write),), remaining(need.deadline)
-        # Only the main thread stays awake: several would fight over the GIL.
-        if threading.get_ident() == _MAIN_THREAD:
+        if threading.get_ident() == MAIN_THREAD:
             return _WAITER.first_ready(wanted, timeout) is not None
         return bool(polling.ready(wanted, timeout))
     if isinstance(need, Join):
@@ -106,20 +106,12 @@ def run(flow: Flow[T]) -> T:
 
 
 class Batch(Generic[KeyT]):
-    """Drives many flows from one thread, so that their waits overlap.
-
-    With ``stay_awake``, it waits for a lone flow as ``run`` does.
-    """
+    """Drives many flows from one thread, so that their waits overlap."""
 
     #: A future has no socket to wait on, so it is checked this often.
     _CHECK_SECONDS = 0.001
-    #: How long a flow that could go on may be left waiting for a slower one.
-    _MAX_SLEEP_SECONDS = 0.02
-    #: This many flows are each woken as soon as they can go on.
-    _FEW = 8
 
-    def __init__(self, stay_awake: bool = False) -> None:
-        self._stay_awake = stay_awake
+    def __init__(self) -> None:
         self._waiting: dict[KeyT, tuple[Flow[Any], Wait | Join, bool]] = {}
         self._finished: dict[KeyT, Any] = {}
         self._sockets: polling.Watchlist[KeyT] = polling.Watchlist()
@@ -145,8 +137,6 @@ class Batch(Generic[KeyT]):
         count = len(self) if count is None else min(count, len(self))
         deadline = after(timeout)
         while len(self._finished) < count:
-            if count == len(self) and len(self._waiting) > self._FEW:
-                self._sleep_for_most(deadline)
             self._poll(deadline)
             if passed(deadline):
                 break
@@ -159,23 +149,9 @@ class Batch(Generic[KeyT]):
         self._finished.clear()
         self._sockets = polling.Watchlist()
 
-    def _sleep_for_most(self, deadline: float | None) -> None:
-        """Sleep until most replies should be in, and read them while the last are being made.
-
-        Waking for each would interrupt the simulators, and waking after all would idle a core.
-        """
-        _, need, _ = list(self._waiting.values())[len(self._waiting) * 5 // 8]
-        if isinstance(need, Wait) and need.sock is not None:
-            until = earliest(deadline, self._next_check, after(self._MAX_SLEEP_SECONDS))
-            polling.ready([(need.sock, need.write)], remaining(until))
-
     def _poll(self, deadline: float | None) -> None:
         """Wait once, and advance every flow that can go on. It costs only as much as those."""
         until = self._next_check if deadline is None else min(deadline, self._next_check)
-        if self._stay_awake and len(self._waiting) == 1:
-            ((_, need, _),) = self._waiting.values()
-            if type(need) is Wait and need.sock is not None:
-                _satisfy(Wait(need.sock, need.write, until))
         for key in self._sockets.ready(max(0.0, until - monotonic())):
             flow = self._waiting[key][0]
             self._advance(key, flow, flow.send, True)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any
 
-from openenv.core.client import flow
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client.fifo_lock import FifoLock
 from openenv.core.client.flow import Flow
@@ -88,29 +86,20 @@ class SessionTransport(Transport):
         if self.session is None:
             yield from self._open()
 
-    def close(self, *, idle: bool = True) -> Flow[None]:
+    def close(self, *, idle: bool = True, wait: bool = True) -> Flow[None]:
         session, self.session = self.session, None
         self._settings, self._restarting = None, False
         self.closings += 1
         if session is not None:
-            self.loss = SessionLost("This client closed its session.")
+            how = "closed its session" if wait else "ended its session as the program exits"
+            self.loss = SessionLost(f"This client {how}.")
             heartbeat_thread.forget(session)
-            yield from session.close(idle=idle)
+            yield from session.close(idle=idle, wait=wait)
 
     def adopt(self, session: Session) -> None:
         """Use a session that is already open, such as a fork's, and keep it alive."""
         self.session = session
         heartbeat_thread.watch(session, self._lock)
-
-    def abandon(self, *, idle: bool) -> None:
-        """End the session without waiting for the server, and raise nothing."""
-        session, self.session = self.session, None
-        self.closings += 1
-        if session is not None:
-            self.loss = SessionLost("This client's session was ended as the program exits.")
-            heartbeat_thread.forget(session)
-            with contextlib.suppress(Exception):
-                flow.run(session.close(idle=idle, wait=False))
 
     def lose(self, session: Session, error: OpenEnvError) -> None:
         """Stop using a session without ending it. Later calls give ``error`` as the reason."""

@@ -8,7 +8,6 @@ from there when it is given the same request.
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Sequence
 from time import monotonic
 
@@ -21,7 +20,6 @@ from openenv.core.protocol import codec, frames
 from openenv.core.protocol.messages import Reply, Request
 from openenv.errors import InvalidRequest
 
-_MAIN_THREAD = threading.main_thread().ident
 #: A reply up to this size comes in one read. Of a larger one, a first read takes only the head.
 _SMALL, _HEAD = 60_000, 16
 
@@ -85,8 +83,7 @@ def exchange(
             return replies
         begun.append((connection, session, link))
 
-    # Only the main thread stays awake: several would fight over the GIL.
-    awake = len(begun) == 1 and ticket.thread == _MAIN_THREAD
+    awake = len(begun) == 1 and ticket.thread == flow.MAIN_THREAD
     for (connection, session, link), request in zip(begun, requests):  # noqa: B905
         data: bytes | memoryview
         try:
