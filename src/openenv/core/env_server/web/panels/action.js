@@ -92,7 +92,8 @@ class ActionForm {
 }
 
 function turnSchema({ spaces }, acting) {
-  const kindOf = (agent) => (spaces[agent]?.action.kind === "discrete" ? { type: "integer" } : {});
+  const kinds = { discrete: { type: "integer" }, text: { type: "string" } };
+  const kindOf = (agent) => kinds[spaces[agent]?.action.kind] ?? {};
   const properties = Object.fromEntries(acting.map((agent) => [agent, kindOf(agent)]));
   return { properties, required: acting };
 }
