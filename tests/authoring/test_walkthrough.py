@@ -57,6 +57,10 @@ def test_the_client_plays_2048(folder):
     assert label == "score" and float(score) > 0
 
 
+def test_the_guide_ends_in_a_player_that_has_learned(folder):
+    assert python("train.py", cwd=folder).strip() == "caught 16 of 16"
+
+
 @pytest.mark.slow
 def test_the_references_examples_validate(folder):
     blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/environments.md").read_text())
