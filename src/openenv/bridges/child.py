@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from openenv import errors
 from openenv.core.loading.builds import in_use, interpreter_of, is_cached
+from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.core.loading.own_python import OwnPython
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, Unsupported
 from openenv.guest import wire
@@ -149,9 +150,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def _own_folders() -> list[str]:
-    """Return where the user's own modules are: here, and beside the program that asked for them."""
+    """Return where the user's own modules are: here, beside the program, and in its project."""
     script = [one for one in sys.path[:1] if not one.startswith((sys.prefix, sys.base_prefix))]
-    return [] if sys.flags.safe_path else [os.getcwd(), *script]
+    projects = [one for one in sys.path if os.path.isfile(os.path.join(one, MANIFEST_NAME))]
+    return projects if sys.flags.safe_path else [os.getcwd(), *script, *projects]
 
 
 def _variables(python: Path) -> dict[str, str]:
@@ -163,7 +165,7 @@ def _variables(python: Path) -> dict[str, str]:
         if (python.parent.parent / mark).exists():
             variables[name] = str(python.parent.parent)
     # uv compiles nothing, so each start would compile all that it imports.
-    if is_cached(python) and variables.pop("PYTHONDONTWRITEBYTECODE", None):
+    if is_cached(python) and variables.pop("PYTHONDONTWRITEBYTECODE", ""):
         variables["PYTHONPYCACHEPREFIX"] = str(python.parent.parent / "bytecode")
     return variables
 
