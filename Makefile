@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The tests often wait on their servers, so three at once suit two cores.
 PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PAIRED := --numprocesses 2 --dist loadfile
 PYTEST := $(BIN)/pytest $(PARALLEL)
 
 # The tests start hundreds of interpreters, which should not each compile the project again.
@@ -45,14 +46,14 @@ TRAINING_RUNS := test_manual or test_ppo_atari or test_the_example or test_grpo
 
 # PyTorch has an environment of its own, so that no other test can come to depend on it.
 test-torch: .venv-torch/.ready
-	.venv-torch/bin/pytest -m slow tests/torch -k 'not ($(TRAINING_RUNS))'
+	.venv-torch/bin/pytest -m slow tests/torch $(PAIRED) -k 'not ($(TRAINING_RUNS))'
 
 test-torch-all: .venv-torch/.ready
 	.venv-torch/bin/pytest -m slow tests/torch --timeout 1800
 
 # So have the benchmark libraries, which the runtime must serve without depending on them.
 test-libraries: .venv-libraries/.ready
-	.venv-libraries/bin/pytest tests/libraries
+	.venv-libraries/bin/pytest $(PAIRED) tests/libraries
 
 test-lowest: $(VENV)/.dev
 	$(BIN)/pytest tests/dependencies/test_lowest.py

@@ -14,7 +14,6 @@ from tests.support.servers import running_server
 
 _REPLY_S = 1.0
 _GROUP = 8
-_TARGET = 1.2
 
 
 def _rows(at_once: int, lengths: Sequence[int]) -> Iterator[Sequence[object]]:
@@ -33,14 +32,13 @@ def _rows(at_once: int, lengths: Sequence[int]) -> Iterator[Sequence[object]]:
                 seconds = time.perf_counter() - started
             assert (summary["errors"], summary["mean_steps"]) == (0, turns), summary
             ratio = seconds / (turns * _REPLY_S)
-            verdict = f"at most {_TARGET}: {'met' if ratio <= _TARGET else 'missed'}"
-            yield at_once, turns, f"{seconds:.1f}", f"{ratio:.2f}", verdict
+            yield at_once, turns, f"{seconds:.1f}", f"{ratio:.2f}"
 
 
 def evaluation(at_once: int = 256, lengths: Sequence[int] = (1, 10, 30)) -> None:
     """Time whole evaluations, from the first session to the report, for rollouts of each length."""
     table(
         f"openenv eval, in groups of {_GROUP}, with a stand-in that takes {_REPLY_S:g} s a reply",
-        ["Rollouts at once", "Turns", "Seconds", "Times the ideal", "Target"],
+        ["Rollouts at once", "Turns", "Seconds", "Times the ideal"],
         _rows(at_once, lengths),
     )

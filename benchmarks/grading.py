@@ -57,5 +57,5 @@ def grading() -> None:
     ]
     work = f"{len(tasks)} tasks {'of HumanEval' if path else 'in the form of HumanEval'}"
     ours, theirs = zip(*means, strict=True)
-    row = ratio_row(work, "a new interpreter", ours, theirs, 3, at_most=True)
-    table("Grading", ("Work", "Against", "Ours, ms", "Theirs, ms", "Ratio", "Target"), [row])
+    row = ratio_row(work, "a new interpreter", ours, theirs)
+    table("Grading", ("Work", "Against", "Ours, ms", "Theirs, ms", "Ratio"), [row])

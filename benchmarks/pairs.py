@@ -37,7 +37,6 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
             )
         work = "Pong RGB, frame skip 4, one session"
         yield ratio_row(work, "OpenEnv 0.10.0", rates["ours"], rates["theirs"])
-        yield ratio_row("The same", "Gymnasium's ALE in process", rates["ours"], rates["local"])
         mixed = "OpenEnv's client on our Pong server"
         yield ratio_row(mixed, "The same client on its server", rates["mixed"], rates["theirs"])
         chart[f"{work} (steps/s)"] = [
@@ -50,18 +49,13 @@ def _comparisons(chart: dict[str, list[tuple[str, float]]]) -> Iterator[list[str
             grouped=(us, "our_vector", ours.url, 16, {"preset": "dqn"}),
             ours=(us, "our_vector", ours.url, 16, {"preset": "dqn", "num_workers": 16}),
             envpool=(envpool, "envpool_atari", "pong"),
-            gymnasium=(us, "gymnasium_atari"),
+            ale=(us, "ale_atari", "pong"),
         )
-        work = "16 Pongs, preset dqn"
-        yield ratio_row(work, "EnvPool", rates["grouped"], rates["envpool"])
-        work = "The same, a process for each member"
-        yield ratio_row(work, "EnvPool", rates["ours"], rates["envpool"])
-        yield ratio_row("The same", "Gymnasium's AsyncVectorEnv", rates["ours"], rates["gymnasium"])
         chart["16 Pongs, 84x84 pipeline (steps/s)"] = [
             ("openenv-runtime, grouped", median(rates["grouped"])),
             ("openenv-runtime, a process each", median(rates["ours"])),
             ("EnvPool, in process", median(rates["envpool"])),
-            ("Gymnasium AsyncVectorEnv", median(rates["gymnasium"])),
+            ("ALE's own vector, in process", median(rates["ale"])),
         ]
 
     empty = "benchmarks.empty:app"

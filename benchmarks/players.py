@@ -199,17 +199,6 @@ def ale_atari(game: str) -> Steps:
     return vector_steps(ale_py.AtariVectorEnv(game, MEMBERS, use_fire_reset=False))
 
 
-def gymnasium_atari() -> Steps:
-    import gymnasium
-    from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
-
-    def make() -> Any:
-        env = gymnasium.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0)
-        return FrameStackObservation(AtariPreprocessing(env), 4)
-
-    return vector_steps(gymnasium.vector.AsyncVectorEnv([make] * MEMBERS))
-
-
 def main(name: str, arguments: str) -> None:
     play = pkgutil.resolve_name(name) if ":" in name else globals()[name]
     with contextlib.closing(play(*json.loads(arguments))) as steps:

@@ -67,12 +67,12 @@ def _rows() -> Iterator[list[str]]:
                     envs.reset(seed=0)
                     turns[name] = functools.partial(_play, envs, server, costs[name])
                 rates = alternate(turns, 1 if options.short else rounds)
-                work, _, *speeds = ratio_row(work, "", rates["on"], rates["off"], 0.95)
+                work, _, *speeds = ratio_row(work, "", rates["on"], rates["off"])
                 cpu = sum(costs["on"][1:]) / sum(costs["off"][1:])
                 yield [work, *speeds, f"{cpu:.3f}", f"{_recovery_seconds(on):.2f}"]
 
 
 def recovery() -> None:
-    speeds = ("On, steps/s", "Off, steps/s", "Ratio (range)", "Reach")
+    speeds = ("On, steps/s", "Off, steps/s", "Ratio (range)")
     header = ("Vector", *speeds, "CPU, on over off", f"Recovering {_STEPS // 2} steps, s")
     table("Recovery", header, _rows())

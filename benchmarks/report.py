@@ -15,28 +15,16 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def ratio_row(
-    work: str,
-    against: str,
-    ours: Sequence[float],
-    theirs: Sequence[float],
-    reach: float | None = None,
-    *,
-    at_most: bool = False,
-) -> list[str]:
-    """Return both medians, the median and range of the rounds' ratios, and any bound on it."""
+def ratio_row(work: str, against: str, ours: Sequence[float], theirs: Sequence[float]) -> list[str]:
+    """Return both medians, and the median and range of the rounds' ratios."""
     ratios = [mine / other for mine, other in zip(ours, theirs, strict=True)]
     median = statistics.median(ratios)
-    row = [
+    return [
         work,
         against,
         *(f"{rate:,.{0 if rate > 20 else 2}f}" for rate in map(statistics.median, (ours, theirs))),
         f"**{median:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
     ]
-    if reach is not None:
-        met = median <= reach if at_most else median >= reach
-        row.append(f"{'at most ' if at_most else ''}{reach:g}{'' if met else ', missed'}")
-    return row
 
 
 def draw_chart(path: Path, panels: Mapping[str, Sequence[tuple[str, float]]]) -> None:

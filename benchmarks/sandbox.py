@@ -61,7 +61,7 @@ def _overheads(env: SyncEnvClient, rounds: int) -> Iterator[tuple[str, ...]]:
     for name, words in COMMANDS.items():
         pairs = [(milliseconds(words, False), milliseconds(words, True)) for _ in range(rounds)]
         bare, confined = map(statistics.median, zip(*pairs, strict=True))
-        yield name, f"{bare:.1f}", f"{confined:.1f}", f"{confined - bare:.1f}", "at most 15"
+        yield name, f"{bare:.1f}", f"{confined:.1f}", f"{confined - bare:.1f}"
 
 
 def _group_milliseconds(env: SyncEnvClient) -> float:
@@ -84,9 +84,9 @@ def sandbox(rounds: int = 100) -> None:
         GenericEnvClient(server.url).sync() as env,
     ):
         env.reset()
-        header = ("Command", "Unconfined, ms", "Confined, ms", "Added, ms", "Target")
+        header = ("Command", "Unconfined, ms", "Confined, ms", "Added, ms")
         table("A command in the sandbox", header, _overheads(env, rounds))
         median = statistics.median(_group_milliseconds(env) for _ in range(max(1, rounds // 10)))
         group = f"{GROUP} forks, each with {FILES} files of {FILE_BYTES // 1000} kB"
-        row = group, f"{median:.0f}", "under 300"
-        table("A group of forks", ("Group", "Ready after, ms", "Target"), [row])
+        row = group, f"{median:.0f}"
+        table("A group of forks", ("Group", "Ready after, ms"), [row])

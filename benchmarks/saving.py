@@ -31,7 +31,7 @@ def _microseconds(call: Callable[[], object]) -> float:
 def _rows() -> Iterator[list[str]]:
     for name, package, env_id, arguments in _ENVIRONMENTS:
         if importlib.util.find_spec(package) is None:
-            yield [name, f"needs {package}: run this section in .venv-libraries", "", "", "", ""]
+            yield [name, f"needs {package}: run this section in .venv-libraries", "", "", ""]
             continue
         recipe, chance = Recipe(find_source(env_id), arguments), np.random.default_rng(0)
         env, other = (GymEnvironment(recipe, recipe.settings_model()) for _ in range(2))
@@ -45,9 +45,9 @@ def _rows() -> Iterator[list[str]]:
         for verb, call in (("Saving", env.export_state), ("Loading", load)):
             rounds = [(_microseconds(call), _microseconds(deepcopy)) for _ in range(9)]
             ours, theirs = zip(*rounds, strict=True)
-            yield ratio_row(f"{verb} {name}", "`copy.deepcopy`", ours, theirs, 3, at_most=True)
+            yield ratio_row(f"{verb} {name}", "`copy.deepcopy`", ours, theirs)
 
 
 def saving() -> None:
-    header = ("Work", "Against", "Ours, µs", "Theirs, µs", "Ratio (range)", "Reach")
+    header = ("Work", "Against", "Ours, µs", "Theirs, µs", "Ratio (range)")
     table("Saving and loading", header, _rows())

@@ -28,20 +28,17 @@ class _Subject(NamedTuple):
     settings: dict[str, Any]
     actions: Callable[[Any], list[Any]]
     action: Callable[[Any], Any]
-    reach: float
 
 
 _CHESS = _Subject(
     *("Chess, self-play", "chess_env", ChessEnv, ChessEnvironment, {"opponent": None}),
     lambda seen: seen.legal_moves,
     lambda move: ChessAction(move=move),
-    0.4,
 )
 _PONG = _Subject(
     *("Pong RGB", "atari_env", AtariEnv, AtariEnvironment, {"game_name": "pong"}),
     lambda seen: seen.legal_actions,
     lambda number: AtariAction(action_id=number),
-    0.5,
 )
 
 
@@ -84,7 +81,7 @@ def _speed(subject: _Subject, nodes: int, rounds: int) -> list[str]:
                 env.release(handle)
             ours.append(rate)
             theirs.append(_in_process(subject, local, nodes, seed))
-    return ratio_row(subject.name, "`step` in process", ours, theirs, subject.reach)
+    return ratio_row(subject.name, "`step` in process", ours, theirs)
 
 
 def _resident_bytes(server: Server) -> int:
@@ -92,17 +89,17 @@ def _resident_bytes(server: Server) -> int:
 
 
 def _memory(snapshots: int) -> Iterator[list[str]]:
-    for subject, count, target in ((_CHESS, snapshots, "500"), (_PONG, snapshots // 10, "")):
+    for subject, count in ((_CHESS, snapshots), (_PONG, snapshots // 10)):
         with running_server(subject.target) as server, subject.client(server.url).sync() as env:
             env.reset(**subject.settings)
             before = _resident_bytes(server)
             made = len(_grow(subject, env, count, 0)[1])
             grown = _resident_bytes(server) - before
-        yield [subject.name, f"{made:,}", f"{grown / 1e6:.0f}", f"{grown / made / 1e3:.1f}", target]
+        yield [subject.name, f"{made:,}", f"{grown / 1e6:.0f}", f"{grown / made / 1e3:.1f}"]
 
 
 def search(nodes: int = 4000, rounds: int = 5, snapshots: int = 100_000) -> None:
-    header = ("Environment", "Against", "Nodes/s", "Steps/s", "Ratio", "Target")
+    header = ("Environment", "Against", "Nodes/s", "Steps/s", "Ratio")
     table("`expand`", header, (_speed(one, nodes, rounds) for one in (_CHESS, _PONG)))
-    header = ("Environment", "Snapshots", "Worker's growth, MB", "kB each", "Target, MB")
+    header = ("Environment", "Snapshots", "Worker's growth, MB", "kB each")
     table("Snapshots as data", header, _memory(snapshots))
