@@ -46,6 +46,9 @@ CHAIN = {
     "test_setup_code": "first = Link()\r\nfirst.next = Link()",
     "test_list": ["assert count(first) == 2"],
 }
+# As in HumanEvalPack, and as in MBPP+.
+CALLED = HALVE | {"task_id": 10, "test": HALVE["test"] + "\ncheck(halve)"}
+PLUS = CHAIN | {"task_id": 11, "test": "for one in [None]:\n    assert count(one) == 0"}
 RIGHT = "def halve(xs: List[int]):\n    return [x // 2 for x in xs]\n"
 
 
@@ -57,7 +60,7 @@ def lines(*tasks):
 def url(tmp_path_factory):
     path = tmp_path_factory.mktemp("code") / "own.jsonl.gz"
     broken = SPAN | {"task_id": 9, "test_imports": ["import no_such_library"]}
-    path.write_bytes(gzip.compress(lines(HALVE, SPAN, CHAIN, broken).encode()))
+    path.write_bytes(gzip.compress(lines(HALVE, SPAN, CHAIN, broken, CALLED, PLUS).encode()))
     with running_server(f"code:{path}", "--mcp-allow", "index") as server:
         yield server.url
 
@@ -80,6 +83,10 @@ def endpoint(monkeypatch):
         (1, SPAN["code"], 1),
         (1, "def sum(xs): return 1, 3", 0),
         (2, CHAIN["code"], 1),
+        (4, RIGHT, 1),
+        (4, "def halve(xs): return xs", 0),
+        (5, CHAIN["code"], 1),
+        (5, "class Link: pass\ndef count(x): return 2", 0),
     ],
 )
 def test_an_answer_earns_1_if_every_test_passes(url, index, answer, reward):
@@ -91,11 +98,11 @@ def test_an_answer_earns_1_if_every_test_passes(url, index, answer, reward):
 
 def test_tasks_are_listed_and_chosen(url):
     with GenericEnvClient(url).sync() as env:
-        assert [one["task_id"] for one in env.tasks("test")] == ["Own/0", "7", "8", "9"]
+        assert [one["task_id"] for one in env.tasks("test")] == ["Own/0", "7", "8", "9", "10", "11"]
         assert (env.describe().lowest_return, env.describe().highest_return) == (0, 1)
-        for options in ({"task_id": "8"}, {"seed": 6}):
+        for options in ({"task_id": "8"}, {"seed": 8}):
             assert "a chain's links" in env.reset(**options).observation["output"]
-        with pytest.raises(InvalidRequest, match="from 0 to 3"):
+        with pytest.raises(InvalidRequest, match="from 0 to 5"):
             env.reset(index=-1)
 
 
@@ -104,7 +111,7 @@ def test_a_fenced_block_is_an_answer_and_reasons_reach_only_the_row(url, endpoin
     replies += ["```py\ndef sum(xs): return '<b>'\n```", "```\ndef count(x): 0\n```"]
     requests = script(endpoint, *map(says, [*replies, "```\ndef sum(xs): 0\n```"]))
     model = Model("m", endpoint.url, tools=False)
-    summary = evaluate(url, tmp_path, model, split="test", concurrency=1)
+    summary = evaluate(url, tmp_path, model, tasks=[{"index": n} for n in range(4)], concurrency=1)
     right, wrong, _, broken = read_rollouts(tmp_path)
     assert (right["return"], right["turns"], right["tests"][0]["status"]) == (1, 1, "passed")
     assert (wrong["return"], wrong["refused_actions"]) == (0, 1)
@@ -195,9 +202,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
         (lines(HALVE).encode() + b"{", "Line 2 .* is not JSON"),
         (lines(SPAN, {"question": "?"}).encode(), "Task 1, from line 2 .* no text under 'prompt'"),
         (lines(SPAN | {"test_list": []}).encode(), "any solution would pass"),
+        (lines(HALVE | {"plus_input": [[[2]]]}).encode(), "HumanEvalPlus-OriginFmt"),
         (gzip.compress(lines(HALVE).encode())[:-20], "Cannot read"),
     ],
-    ids=["empty", "cut", "another form", "no tests", "cut gzip"],
+    ids=["empty", "cut", "another form", "no tests", "inputs alone", "cut gzip"],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, data, said):
     (tmp_path / "tasks").write_bytes(data)

@@ -40,6 +40,7 @@ def test_values_cross_with_their_types():
         np.int64(3) np.float32(.5) np.float64(.1) np.bool_(1) np.str_('a') np.eye(2)[::-1]
         np.array([]) np.array([{1},None]) Counter('aab') OrderedDict(a=1) deque([1],3)
         defaultdict(list,a=[1]) Decimal('1.10') Fraction(1,3) datetime(2020,1,2,tzinfo=UTC)
+        [-1<<63]*9 [1<<63]*9 [.1,-0.0,1e999]*3 [1,1.0,1<<64,.5]*3 [1,True]*9
     """.split()  # noqa: SIM905
     setup = """
 import sys, numpy as np
@@ -62,6 +63,7 @@ def check(value):
 
 
 OBJECTS = """
+    "Objects."
     import collections, dataclasses, enum, json, re
     Point = collections.namedtuple("Point", "x y")
     class Colour(enum.IntEnum):
@@ -82,6 +84,7 @@ OBJECTS = """
         def __add__(self, other): return Vector(self.x + other.x)
         def __mul__(self, times): return Vector(self.x * times)
     def third(x): return x / 3
+    def documented(): "Says so."
     def ninth(x): return third(third(x))
     def sort(rows): rows[0].sort(); return rows
     def squares(n): yield from (i * i for i in range(n))
@@ -99,7 +102,7 @@ def test_real_pytest_code_works(tmp_path):
         "import pytest, solution\n@pytest.fixture\ndef stack(): return solution.Stack()"
     )
     tests = """
-        import json, math, types, unittest.mock, pytest, solution
+        import copy, inspect, json, math, types, unittest.mock, pytest, solution
         from solution import *
 
         @pytest.mark.parametrize("x", [1, 2])
@@ -125,6 +128,14 @@ def test_real_pytest_code_works(tmp_path):
         def test_lazy_values():
             assert list(squares(3)) == [0, 1, 4] and 4 in squares(3)
             assert find("abb").span() == (1, 3) and not find("a")
+        def test_what_an_object_says_of_itself():
+            assert inspect.isgenerator(squares(3)) and not inspect.isgenerator(find("b"))
+            assert third.__doc__ is None and documented.__doc__ == "Says so."
+            assert solution.__doc__ == "Objects."
+        def test_copies(stack):
+            shallow, deep = copy.copy(stack), copy.deepcopy(stack)
+            stack.push(1)
+            assert shallow is not stack and (len(shallow), len(deep)) == (1, 0)
         def test_the_tests_own_objects():
             node = types.SimpleNamespace
             assert total(node(value=1, next=node(value=2, next=None))) == 3
@@ -142,6 +153,10 @@ def test_real_pytest_code_works(tmp_path):
             def test_wrong(self): self.assertEqual(third(3), 2)
             def test_wrong_part(self):
                 with self.subTest(): self.assertEqual(third(3), 5)
+            @unittest.skip("extra credit")
+            def test_left_out(self): self.fail()
+            @unittest.expectedFailure
+            def test_left_out_too(self): self.fail()
         @pytest.mark.skip
         def test_left_out(): assert False
         def test_wrong(): assert third(3) == 7
@@ -152,7 +167,7 @@ def test_real_pytest_code_works(tmp_path):
         "test_it.py::TestCase::test_wrong_part": "AssertionError: 1.0 != 5",
         "test_it.py::test_wrong": "AssertionError: assert 1.0 == 7\n +  where 1.0 = third(3)",
     }
-    assert verdict.passed == 11
+    assert verdict.passed == 13
 
 
 ANYTHING = """
@@ -277,6 +292,12 @@ def test_a_busy_machine_fails_no_right_solution():
         ("def test_it(lacking): pass", "no fixture 'lacking'"),
         ("import pytest\ndef test_it(): pytest.importorskip('lacking')", "could not be run"),
         ("import solution", "found no test"),
+        ("from math import gcd\ndef test_it(): assert gcd(4, 6) == 2", "never import solution"),
+        (
+            "import unittest, solution\n"
+            "@unittest.skipUnless(hasattr(solution, 'lacking'), 'why')\ndef test_it(): pass",
+            "To leave a test out",
+        ),
     ],
 )
 def test_a_test_that_cannot_be_run_is_an_error(tmp_path, tests, said):
@@ -293,6 +314,11 @@ def test_what_the_solution_lacks_is_its_own_failure(tmp_path):
     assert graded("def text(): return '('", ["eval(text())"]).share == 0
     for solution in ("import no_such_library", "def add(:"):
         assert graded(solution, ["assert add(1, 2) == 3"]).share == 0
+
+
+def test_tests_that_ignore_the_solution_are_an_error():
+    with pytest.raises(EnvError, match="never import solution"):
+        graded(ADD, ["assert 1 + 2 == 3"], setup="")
 
 
 def test_bad_arguments_are_named():

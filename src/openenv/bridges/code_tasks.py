@@ -25,6 +25,12 @@ _FORMS = (
     "HumanEval's form has prompt, entry_point and test. MBPP's has text or prompt, code and "
     "test_list."
 )
+#: Such a task's ``test`` is HumanEval's own, so its score would be HumanEval's too.
+_EVALPLUS = (
+    "it has EvalPlus's inputs without their results, which only EvalPlus's program can check. "
+    "Use the file that it publishes with whole tests: HumanEvalPlus-OriginFmt.jsonl.gz or "
+    "MbppPlus-OriginFmt.jsonl.gz."
+)
 
 
 @dataclass(frozen=True)
@@ -128,6 +134,8 @@ def _file_tasks(path: Path) -> Iterator[CodeTask]:
         try:
             if not isinstance(record, dict):
                 raise ValueError(f"it is not an object. {_FORMS}")
+            if "plus_input" in record:
+                raise ValueError(_EVALPLUS)
             given = index if record.get("task_id") is None else record["task_id"]
             # A table's export writes 12 as 12.0.
             name = str(given).removesuffix(".0" if isinstance(given, float) else "")
@@ -158,6 +166,8 @@ def _of_humaneval(name: str, record: Mapping[str, Any]) -> CodeTask:
     if not (entry := _text(record, "entry_point").strip()).isidentifier():
         raise ValueError(f"its entry_point, {entry!r}, is not a function's name.")
     body = _text(record, "canonical_solution", needed=False)
+    # HumanEvalPack's tests end with the call, which must wait for the solution.
+    test = re.sub(rf"(?m)^check\( *{entry} *\)[ \t]*(#.*)?$", "", test)
     # The tests have the prompt's helpers to themselves, so a solution cannot swap those.
     setup = f"{_whole(opening)}\n{test}\n"
     if "check" not in _bound(_parse(setup).body):
@@ -187,6 +197,10 @@ def _bound(statements: list[ast.stmt]) -> set[str]:
     return names
 
 
+def _mentioned(code: ast.Module) -> set[str]:
+    return {one.id for one in ast.walk(code) if isinstance(one, ast.Name)}
+
+
 def _of_mbpp(name: str, record: Mapping[str, Any]) -> CodeTask:
     statement = _text(record, "text" if "text" in record else "prompt").strip()
     code, before = _text(record, "code"), _text(record, "test_setup_code", needed=False)
@@ -195,9 +209,12 @@ def _of_mbpp(name: str, record: Mapping[str, Any]) -> CodeTask:
         raise ValueError("its test_list is empty, so any solution would pass.")
     # As published, the tests follow the reference in one file, and use its names and imports.
     testing, solving = _parse("\n".join([*imports, before, *tests])), _parse(code).body
-    used = {one.id for one in ast.walk(testing) if isinstance(one, ast.Name)} - _bound(testing.body)
+    used = _mentioned(testing) - _bound(testing.body)
+    # MBPP+ keeps MBPP's three tests in test_list, and has its own in one program.
+    program = _text(record, "test", needed=False)
     importing = [one for one in solving if isinstance(one, ast.Import | ast.ImportFrom)]
-    imports += [ast.unparse(one) for one in importing if _bound([one]) & {"*", *used}]
+    needed = {"*", *used, *_mentioned(_parse(program))}
+    imports += [ast.unparse(one) for one in importing if _bound([one]) & needed]
     names = sorted(used & _bound([one for one in solving if one not in importing]))
     if not names:
         raise ValueError("its tests use nothing that its code defines.")
@@ -205,7 +222,7 @@ def _of_mbpp(name: str, record: Mapping[str, Any]) -> CodeTask:
     return CodeTask(
         name,
         f"{statement}\nPut it in {SOLUTION}, then submit. It must pass tests like:\n\n{example}\n",
-        tests,
+        [*tests, program] if program else tests,
         "\n".join([*imports, f"from solution import {', '.join(names)}", before]),
         names,
         starter={SOLUTION: ""},

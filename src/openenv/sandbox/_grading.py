@@ -106,7 +106,7 @@ def grade(
     private = folder.with_name(f"grading-{secrets.token_hex(4)}")
     own, shared = private / "tests", private / "shared"
     setting = Setting(str(folder), str(own), str(shared), timeout, memory_mb, shown, unseen)
-    tally = _Tally(list(sources), timeout)
+    tally = _Tally(list(sources), names, timeout)
     private.mkdir(0o700)
     try:
         own.mkdir()
@@ -156,8 +156,8 @@ def _sources_or_paths(tests: object) -> tuple[dict[str, str], list[Path]]:
 class _Tally:
     """Turns the rounds' reports into a result for each test."""
 
-    def __init__(self, names: list[str], timeout: float) -> None:
-        self.names, self._timeout = names, timeout
+    def __init__(self, names: list[str], modules: Sequence[str], timeout: float) -> None:
+        self.names, self._modules, self._timeout = names, modules, timeout
         self.graded: dict[str, GradedTest] = {}
 
     @property
@@ -195,7 +195,12 @@ class _Tally:
                 case "lost", name, why:
                     self._note(name, "failed", f"The solution {_ending(why, solved)}.")
                     return
-                case ("finished",):
+                case "finished", 0 if not settled:
+                    raise EnvError(
+                        f"The tests never import {' or '.join(sorted(self._modules))}, so no "
+                        "solution could change their result."
+                    )
+                case "finished", _:
                     self.fail_rest("failed", "pytest did not run it.")
                     return
         if self.is_whole or (running is None and len(self.graded) > settled):

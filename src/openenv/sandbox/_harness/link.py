@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 
-from openenv.sandbox._harness.remote import BINARY, UNARY, Reference, Remote, reference
+from openenv.sandbox._harness.remote import BINARY, GENERATOR, UNARY, Reference, Remote, reference
 from openenv.sandbox._harness.values import Reader, Writer, contents, fill
 
 TYPE_CHECKING = False
@@ -214,7 +214,7 @@ class Link:
         if base in _SCALARS and not hasattr(kind, "__members__"):  # An enum's member has a name.
             return "data", _SCALARS[base](value)
         its_class = None if self.is_guarded or issubclass(kind, type) else kind
-        return "mine", self._lend(value), its_class, base
+        return "mine", self._lend(value), its_class, base, kind is GENERATOR
 
     def _resolve(self, described: Any) -> Any:
         match described:
@@ -222,9 +222,10 @@ class Link:
                 return value
             case "yours", int(handle):
                 return self._lent[handle]
-            case "mine", int(handle), its_class, base if base is None or base in _BASES:
+            case "mine", int(handle), its_class, base, yields if base is None or base in _BASES:
                 if handle not in self._borrowed:
-                    self._borrowed[handle] = Remote(Reference(self, handle, its_class, base))
+                    known = Reference(self, handle, its_class, base, yields)
+                    self._borrowed[handle] = Remote(known)
                 return self._borrowed[handle]
             case "exception class", int(handle), str(module), str(name), tuple(bases):
                 if handle not in self._borrowed:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+GENERATOR = type(one for one in ())
 _ORDERS = ("lt", "le", "gt", "ge")
 _BITWISE = ("lshift", "rshift", "and_", "or_", "xor")
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", *_BITWISE)
@@ -25,6 +26,8 @@ UNARY: dict[str, Any] = {
         name: getattr(_operator, name)
         for name in ("getitem", "setitem", "delitem", "neg", "pos", "invert", "index")
     },
+    "copy": lambda target: __import__("copy").copy(target),
+    "deepcopy": lambda target: __import__("copy").deepcopy(target),
     "enter": lambda target: target.__enter__(),
     "exit": lambda target, kind, error, _: target.__exit__(kind, error, None),
 }
@@ -38,13 +41,16 @@ class Reference:
         handle: Its number there.
         of_class: Its class, or None if it is one.
         base: The plain type that it extends, if any.
+        is_generator: Tests ask ``inspect`` whether it is one.
         is_named: It is a class that the tests asked for by a name with a capital.
         is_made: The tests made it themselves, from such a class.
     """
 
-    def __init__(self, link: Any, handle: int, of_class: Any, base: type | None) -> None:
+    def __init__(
+        self, link: Any, handle: int, of_class: Any, base: type | None, is_generator: bool
+    ) -> None:
         self.link, self.handle, self.of_class, self.base = link, handle, of_class, base
-        self.is_named = self.is_made = False
+        self.is_generator, self.is_named, self.is_made = is_generator, False, False
 
 
 def reference(value: Any) -> Reference | None:
@@ -75,7 +81,11 @@ class Remote:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self._reference.base or Remote
+        return self._reference.base or (GENERATOR if self._reference.is_generator else Remote)
+
+    @property
+    def __doc__(self) -> Any:  # type: ignore[override]
+        return _ask(self, "getattr", "__doc__")
 
     def __getattr__(self, name: str) -> Any:
         # NumPy and pytest look for such names on any object, and obey what they find.
@@ -140,6 +150,8 @@ def _binary(name: str, reflected: bool) -> Callable[[Remote, Any], Any]:
 def _unary(name: str) -> Callable[..., Any]:
     if name == "exit":  # A traceback leads to the tests' code.
         return lambda self, kind, error, _: _ask(self, name, kind, error, None)
+    if name == "deepcopy":
+        return lambda self, _: _ask(self, name)
     return lambda self, *arguments: _ask(self, name, *arguments)
 
 

@@ -102,7 +102,8 @@ class Tester:
         if self.link.ask("is_package", remote):
             module.__path__ = []
         patching = {"__setattr__": change, "__delattr__": lambda _, name: delattr(remote, name)}
-        module.__class__ = type("module", (type(os),), patching)
+        docstring = {"__doc__": property(lambda _: remote.__doc__)}
+        module.__class__ = type("module", (type(os),), patching | docstring)
 
     def run_sources(self, setup: str, tests: list[tuple[str, str]]) -> None:
         """Run ``setup`` and then each test, all with the same variables."""
@@ -140,4 +141,4 @@ def main(incoming: int, outgoing: int, modules: list[str], setup: str, tests: An
     """Run tests that are given as source."""
     tester = Tester(Link(incoming, outgoing, is_guarded=True), modules)
     tester.run_sources(setup, tests)
-    tester.stop("finished")
+    tester.stop("finished", tester.link.asked)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import unittest
 from collections.abc import Generator
 from typing import Any
 
@@ -59,7 +60,10 @@ class _Plugin:
         self._error, kind = found.value, type(found.value).__name__
         is_skip = kind in ("Skipped", "SkipTest") and self._tester.link.asked == self._asked
         if (is_skip or kind == "FixtureLookupError") and "_raised_at" not in vars(found.value):
-            why = found.value if is_skip else f"There is no fixture {found.value.argname!r}."
+            if is_skip:
+                why = f"it was skipped ({found.value}). To leave a test out, mark it with skip."
+            else:
+                why = f"There is no fixture {found.value.argname!r}."
             self._tester.stop("error", f"{item.nodeid} could not be run: {why}")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -75,6 +79,8 @@ def main(incoming: int, outgoing: int, modules: list[str], shared: str, done: li
     tester = Tester(Link(incoming, outgoing, is_guarded=True), modules)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     sys.path.insert(0, os.getcwd())
+    # These leave a test out, as pytest's marks do. skipIf stays, as it may depend on the solution.
+    vars(unittest).update(skip=pytest.mark.skip, expectedFailure=pytest.mark.xfail)
     tester.begin()
     options = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "-p", "no:cacheprovider"]
     options += ["--capture=no", "--tb=no", f"--basetemp={shared}/tests"]
@@ -83,4 +89,4 @@ def main(incoming: int, outgoing: int, modules: list[str], shared: str, done: li
         tester.judge(None, None)
     if status not in (0, 1, 5):
         tester.stop("error", f"pytest ended with {status!r}.")
-    tester.stop("finished")
+    tester.stop("finished", tester.link.asked)
