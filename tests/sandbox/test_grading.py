@@ -64,7 +64,7 @@ def check(value):
 
 OBJECTS = """
     "Objects."
-    import collections, dataclasses, enum, json, re
+    import collections, dataclasses, enum, functools, json, re
     Point = collections.namedtuple("Point", "x y")
     class Colour(enum.IntEnum):
         RED = 1
@@ -85,6 +85,7 @@ OBJECTS = """
         def __mul__(self, times): return Vector(self.x * times)
     def third(x): return x / 3
     def documented(): "Says so."
+    def named(function): return functools.wraps(function)(lambda: function.__name__)
     def ninth(x): return third(third(x))
     def sort(rows): rows[0].sort(); return rows
     def squares(n): yield from (i * i for i in range(n))
@@ -132,6 +133,10 @@ def test_real_pytest_code_works(tmp_path):
             assert inspect.isgenerator(squares(3)) and not inspect.isgenerator(find("b"))
             assert third.__doc__ is None and documented.__doc__ == "Says so."
             assert solution.__doc__ == "Objects."
+        def test_a_decorator():
+            @named
+            def mine(): "Mine."
+            assert (mine(), mine.__name__, mine.__doc__) == ("mine", "mine", "Mine.")
         def test_copies(stack):
             shallow, deep = copy.copy(stack), copy.deepcopy(stack)
             stack.push(1)
@@ -167,7 +172,7 @@ def test_real_pytest_code_works(tmp_path):
         "test_it.py::TestCase::test_wrong_part": "AssertionError: 1.0 != 5",
         "test_it.py::test_wrong": "AssertionError: assert 1.0 == 7\n +  where 1.0 = third(3)",
     }
-    assert verdict.passed == 13
+    assert verdict.passed == 14
 
 
 ANYTHING = """

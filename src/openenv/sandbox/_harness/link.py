@@ -47,6 +47,12 @@ def _public(name: str) -> str:
     return name
 
 
+def _readable(name: str) -> str:
+    """A decorator reads the name and docstring of the function that it is given."""
+    is_label = type(name) is str and name in ("__name__", "__qualname__", "__doc__")
+    return name if is_label else _public(name)
+
+
 def _is_unchanged(before: Any, now: Any) -> bool:
     if isinstance(now, bytes):
         return bool(before == now)
@@ -93,7 +99,7 @@ class Link:
             "equals": _equals,
             "has_instance": lambda kind, value: isinstance(value, kind),
             "has_subclass": lambda kind, value: issubclass(value, kind),
-            "getattr": lambda target, name: getattr(target, _public(name)),
+            "getattr": lambda target, name: getattr(target, _readable(name)),
             "setattr": lambda target, name, value: setattr(target, _public(name), value),
             "delattr": lambda target, name: delattr(target, _public(name)),
         }
