@@ -48,7 +48,7 @@ CHAIN = {
 }
 # As in HumanEvalPack, and as in MBPP+.
 CALLED = HALVE | {"task_id": 10, "test": HALVE["test"] + "\ncheck(halve)"}
-PLUS = CHAIN | {"task_id": 11, "test": "for one in [None]:\n    assert count(one) == 0"}
+PLUS = CHAIN | {"task_id": 11, "test": "def ref_func(x): return 0\nassert count(None) == 0"}
 RIGHT = "def halve(xs: List[int]):\n    return [x // 2 for x in xs]\n"
 
 
@@ -94,6 +94,16 @@ def test_an_answer_earns_1_if_every_test_passes(url, index, answer, reward):
         assert "4321" not in env.reset(index=index).observation["output"]
         result = env.step({"tool": "submit", "content": answer})
         assert (result.reward, result.terminated) == (reward, True)
+
+
+def test_a_test_that_works_out_its_own_results_gets_longer(url):
+    slow = "import time\ndef halve(xs): time.sleep(60)\ndef count(x): time.sleep(60)\n"
+    slow += "class Link: pass"
+    with GenericEnvClient(url).sync() as env:
+        for index, seconds in ((0, 0.1), (5, 0.4)):
+            env.reset(index=index, timeout=0.1)
+            env.step({"tool": "submit", "content": slow})
+            assert env.state()["tests"][0]["reason"] == f"It took more than {seconds} s."
 
 
 def test_tasks_are_listed_and_chosen(url):

@@ -158,7 +158,7 @@ class CodeEnvironment(Environment[CodeAction, CodeObservation, CodeState]):
             self._task.tests,
             setup=self._task.setup,
             modules=self._task.modules,
-            timeout=self._settings.timeout,
+            timeout=self._settings.timeout * self._task.time_factor,
             restart=False,
             hidden=[self._source],
         )

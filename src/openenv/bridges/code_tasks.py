@@ -60,6 +60,16 @@ class CodeTask:
     opening: str = ""
 
     @property
+    def time_factor(self) -> int:
+        """How many times the usual limit a test gets.
+
+        Where results are too large to store, EvalPlus's test works them out with ``ref_func``.
+        Even the reference may then take over 10 seconds.
+        """
+        sources = (one for one in (self.setup, *self.tests) if isinstance(one, str))
+        return 4 if any("\ndef ref_func(" in f"\n{one}" for one in sources) else 1
+
+    @property
     def modules(self) -> set[str]:
         """The modules and packages that are the solution's."""
         files = (one for one in (self.path, *self.starter, *self.reference) if one.endswith(".py"))
