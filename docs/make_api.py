@@ -30,6 +30,8 @@ PUBLIC = {
     "openenv.recording": "*",
     "openenv.sandbox": "*",
     "openenv.adapters.pettingzoo": "AECEnv ParallelEnv",
+    "openenv.bridges.gym_apps": "gym_environment",
+    "openenv.bridges.gym_server": "GymAction GymObservation",
     "openenv.bridges.pettingzoo_server": "*",
     "openenv.bridges.openspiel_server": "*",
     "openenv.adapters.sb3": "make_vec_env",

@@ -246,6 +246,8 @@ def apptainer_base(tmp_path):
     shutil.copytree(wheels, base / "wheels")
     subprocess.run(["chroot", base, "python3", "-m", "venv", "/usr/local"], check=True)
     (base / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
+    (base / "etc/uv").mkdir()
+    (base / "etc/uv/uv.toml").write_text('no-index = true\nfind-links = ["/wheels"]\n')
     return base
 
 
@@ -271,3 +273,15 @@ def test_an_apptainer_image_is_built_without_docker_and_runs(apptainer_base, tmp
         with pytest.raises(Unauthorized):
             GenericEnvClient(provider.endpoints()[0]).reset()
     assert (image / "app/env/openenv.yaml").exists() and not (image / "app/env/.env").exists()
+
+
+@pytest.mark.slow
+def test_an_apptainer_image_holds_a_benchmarks_own_python(apptainer_base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(PROBE.with_name("corridor.py"), tmp_path)
+    target, base = "gym:corridor:Corridor", f"--build-arg=BASE_IMAGE={apptainer_base}"
+    openenv("build", target, "--with=numpy<2", "--apptainer", base, "--tag=image")
+    provider = SlurmProvider(image="image")
+    with library.make(target, requires=["numpy<2"], provider=provider) as env:
+        assert env.reset()[0].tolist() == [0, 1]
+        assert "Building a Python" not in provider.logs()[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from openenv.bridges.gym_foreign import ForeignSource
@@ -14,7 +14,9 @@ from openenv.bridges.gym_registry import find_source
 from openenv.bridges.gym_server import GymAction, GymEnvironment, GymObservation
 from openenv.core.env.bridge import EVERYTHING
 from openenv.core.env_server.web_interface import create_web_interface_app
-from openenv.core.loading.own_python import OwnPython
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import OwnPython, Python, Requires, split_python, with_python
+from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -28,6 +30,36 @@ def create_gym_app(env_id: str, own: OwnPython | None = None) -> FastAPI:
     return _create_app(recipe, defaults)
 
 
+def gym_environment(
+    target: str,
+    *,
+    python: Python = None,
+    requires: Requires = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    arguments: Mapping[str, Any] | None = None,
+) -> Callable[[], GymEnvironment]:
+    """Return a factory for ``create_app``, whose environments play a benchmark.
+
+    Args:
+        target: One that begins with ``gym:`` or ``dm_env:``.
+        python: As for ``openenv.make``.
+        requires: As for ``openenv.make``.
+        wrappers: As for ``openenv.make``.
+        arguments: For the benchmark's constructor, in place of its own defaults.
+
+    Raises:
+        InvalidRequest: There is no such benchmark, or its packages cannot be installed.
+    """
+    bare, own = split_python(with_python(target, python, requires))
+    prefix, _, env_id = bare.partition(":")
+    if prefix not in ("gym", "dm_env"):
+        raise InvalidRequest(f"The target must begin with gym: or dm_env:, unlike {target!r}.")
+    if own:
+        interpreter_of(own)  # Now, so that no session has to wait for the build.
+    source = ForeignSource(env_id, own) if own else find_source(env_id)
+    return _factory(Recipe(source, arguments or {}, wrappers))
+
+
 def create_private_app(piped: bytes) -> FastAPI:
     """Return an app that serves what its parent process sent, to that process alone."""
     recipe, token = unpack(piped)
@@ -38,11 +70,12 @@ def create_private_app(piped: bytes) -> FastAPI:
 
 
 def _create_app(recipe: Recipe, defaults: Mapping[str, Any] | None) -> FastAPI:
-    factory: Callable[[], GymEnvironment]
-    if isinstance(recipe.source, ForeignSource) and recipe.source.own:
-        factory = functools.partial(HostedGymEnvironment, recipe)
-    else:
-        factory = functools.partial(GymEnvironment, recipe, recipe.settings_model())
     return create_web_interface_app(
-        factory, GymAction, GymObservation, env_name=recipe.name, settings=defaults
+        _factory(recipe), GymAction, GymObservation, env_name=recipe.name, settings=defaults
     )
+
+
+def _factory(recipe: Recipe) -> Callable[[], GymEnvironment]:
+    if isinstance(recipe.source, ForeignSource) and recipe.source.own:
+        return functools.partial(HostedGymEnvironment, recipe)
+    return functools.partial(GymEnvironment, recipe, recipe.settings_model())

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from openenv.cli.arguments import add_python, target_of
 from openenv.errors import InvalidRequest, ProviderError
 
 
@@ -23,7 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def add_sources(parser: argparse.ArgumentParser) -> None:
     """Add the arguments that say what to build."""
     add = parser.add_argument
-    add("target", nargs="?", default=".", metavar="TARGET", help="a folder or an installed name")
+    add("target", nargs="?", default=".", metavar="TARGET", help="a folder, a name, gym:ID, ...")
+    add_python(parser)
     add("-t", "--tag", help="the image's name (default: atari_env gives atari-env:latest)")
     add("--build-arg", action="append", default=[], metavar="K=V", help="for the Dockerfile")
     add("-f", "--dockerfile", metavar="FILE", help="default: Dockerfile, then server/Dockerfile")
@@ -54,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
     """Run ``openenv build`` and return its exit status."""
     from openenv.core.containers.images.build import build_image, export_context
 
+    args.target = target_of(args, args.target)
     if args.export and (args.tag or args.no_cache or (args.build_arg and not args.apptainer)):
         raise InvalidRequest("With --export, give --tag and the like to the other builder.")
     sources = {"dockerfile": args.dockerfile, "context": args.context}

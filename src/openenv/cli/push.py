@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from openenv.cli.arguments import target_of
 from openenv.cli.build import add_sources, build_arguments, log, log_shown
 from openenv.errors import InvalidRequest
 
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Run ``openenv push`` and return its exit status."""
+    args.target = target_of(args, args.target)
     (_to_registry if args.space is None else _to_space)(args)
     return 0
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import openenv
+from openenv.core.containers.images import dockerfile as dockerfiles
 from openenv.errors import InvalidRequest
 from openenv.scaffold.names import Names
 from openenv.scaffold.source import LINE_LENGTH
@@ -46,6 +47,7 @@ class Starter:
     example: str
     dependencies: tuple[str, ...] = ()
     values: Mapping[str, str] = field(default_factory=dict)
+    dockerfile: str = field(default_factory=dockerfiles.standard)
 
 
 def guessing_game(names: Names) -> Starter:
@@ -80,7 +82,7 @@ def render(names: Names, starter: Starter) -> dict[str, str]:
         "dependencies": "\n".join(f'    "{one}",' for one in (*starter.dependencies, "pydantic")),
         **starter.values,
     }
-    files = {"Dockerfile": (_TEMPLATES / "Dockerfile").read_text(encoding="utf-8")}
+    files = {"Dockerfile": starter.dockerfile}
     for root in (_TEMPLATES / "common", _TEMPLATES / starter.folder):
         for template in sorted(root.rglob(f"*{_SUFFIX}")):
             path = template.relative_to(root).as_posix().removesuffix(_SUFFIX)

@@ -8,23 +8,20 @@ import warnings
 from typing import Any
 
 from openenv.bridges import gym_registry
+from openenv.bridges.gym_foreign import ForeignSource
 from openenv.bridges.gym_import import gymnasium
+from openenv.bridges.gym_recipe import Recipe
 from openenv.bridges.gym_spaces import from_gym
+from openenv.bridges.needs import GYMNASIUM_EXTRAS
+from openenv.core.containers.images import dockerfile as dockerfiles
+from openenv.core.containers.images.imports import follow_imports, module_of
+from openenv.core.loading.own_python import OwnPython, split_python
 from openenv.errors import InvalidRequest
 from openenv.scaffold.files import Starter
 from openenv.scaffold.names import Names
-from openenv.scaffold.source import text
+from openenv.scaffold.source import lay_out, literal, sequence, text
 from openenv.scaffold.space_models import model_values
 
-#: Gymnasium's extra for each family of its own environments, and whether only drawing needs it.
-_EXTRAS = {
-    "box2d": ("box2d", False),
-    "classic_control": ("classic-control", True),
-    "mujoco": ("mujoco", False),
-    "phys2d": ("jax", False),
-    "tabular": ("jax", False),
-    "toy_text": ("toy-text", True),
-}
 _EXAMPLE = """\
 import numpy as np
 
@@ -36,12 +33,54 @@ with {prefix}Env.local().sync() as env:
     fields = SPACES.action_fields(SPACES.action.sample(np.random.default_rng()))
     result = env.step({prefix}Action(**fields))
     print(result.observation)"""
+_BRIDGED_EXAMPLE = """\
+import numpy as np
+
+from {package} import {prefix}Action, {prefix}Env
+
+with {prefix}Env.local().sync() as env:
+    env.reset(seed=1)
+    spaces = env.describe().spaces
+    fields = spaces.action_fields(spaces.action.sample(np.random.default_rng()))
+    print(env.step({prefix}Action(**fields)).observation)"""
 
 
-def gym_wrapper(names: Names, env_id: str) -> Starter:
-    """``env_id`` is a registered id, or ``module:id`` where a module registers it."""
-    env_id = env_id.strip().removeprefix("gym:")
-    spec = gym_registry.find_spec(env_id)
+def gym_wrapper(names: Names, target: str) -> Starter:
+    """``target`` is one of ``gym:`` or ``dm_env:``, with its own Python or without."""
+    bare, own = split_python(target)
+    env_id = bare.partition(":")[2]
+    source = ForeignSource(env_id, own) if own else gym_registry.find_source(env_id)
+    if callable(source):
+        return _bridged(names, bare, own, Recipe(source))
+    return _typed(names, env_id, source)
+
+
+def _bridged(names: Names, target: str, own: OwnPython | None, recipe: Recipe) -> Starter:
+    """Leave the playing to the bridge, which knows each interface and a Python of its own."""
+    if missing := recipe.missing(()):
+        warnings.warn(f"Give {', '.join(missing)} a value in models.py.", stacklevel=1)
+    found = follow_imports([module_of(target)])
+    for module in found.modules:
+        _warn_of_own_module(module.stem)
+    lines = [literal(one) for one in own.requires] if own else []
+    fields = [f"    {name}: object = None  # The benchmark needs a value." for name in missing]
+    needs = ["uv"] if own else found.requirements
+    return Starter(
+        folder="bridged",
+        summary=f"`{target}`, as a served environment.",
+        example=_BRIDGED_EXAMPLE.format(package=names.package, prefix=names.prefix),
+        dependencies=tuple(sorted({"gymnasium>=1.2,<2", *needs})),
+        values={
+            "target": text(target),
+            "python": text(own.python) if own and own.python else "None",
+            "requires": lay_out("REQUIRES = ", sequence("[", lines, "]")),
+            "settings": "\n".join(["\n", *fields]) if fields else "",
+        },
+        dockerfile=dockerfiles.preparing(own is not None),
+    )
+
+
+def _typed(names: Names, env_id: str, spec: Any) -> Starter:
     try:
         env = gymnasium.make(spec, disable_env_checker=True)
     except Exception as error:
@@ -90,14 +129,18 @@ def requirements(modules: list[str], draws: bool) -> set[str]:
     for module in modules:
         top, *inner = module.split(".")
         if top == "gymnasium":
-            name, only_to_draw = _EXTRAS.get("".join(inner[1:2]), ("", False))
+            name, only_to_draw = GYMNASIUM_EXTRAS.get("".join(inner[1:2]), ("", False))
             extra = f"[{name}]" if name and (draws or not only_to_draw) else extra
         elif top in owners:
             needs.add(owners[top][0])
         else:
-            warnings.warn(
-                f"No installed distribution provides {top}. Copy it into the new folder, or "
-                "list it in pyproject.toml, so that the image has it.",
-                stacklevel=1,
-            )
+            _warn_of_own_module(top)
     return needs | {f"gymnasium{extra}>=1.2,<2"}
+
+
+def _warn_of_own_module(name: str) -> None:
+    warnings.warn(
+        f"No installed distribution provides {name}. Copy it into the new folder, or "
+        "list it in pyproject.toml, so that the image has it.",
+        stacklevel=1,
+    )

@@ -79,7 +79,7 @@ make_images() {
     tar -C "$RIG_CACHE/debian" -c . -C "$RIG_CACHE" wheels | docker import - openenv-rig/debian:1 >/dev/null
     docker build -q -t openenv-rig/python:3.11 - >/dev/null <<DOCKERFILE
 FROM openenv-rig/debian:1
-RUN python3 -m venv /opt/python
+RUN python3 -m venv /opt/python && mkdir /etc/uv && printf 'no-index = true\nfind-links = ["/wheels"]' >/etc/uv/uv.toml
 ENV PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels
 DOCKERFILE
     docker build -q -t openenv-rig/pause:1 - >/dev/null <<DOCKERFILE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from openenv.core.client.lease import Lease
 from openenv.core.containers.launch import release
 from openenv.core.containers.runtime.base import ContainerProvider, Provider
 from openenv.core.loading.manifest import MANIFEST_NAME
-from openenv.core.loading.targets import is_reference
+from openenv.core.loading.targets import is_bridge, is_reference
 
 
 def home_folder(client_cls: type) -> Path | None:
@@ -23,6 +24,19 @@ def home_folder(client_cls: type) -> Path | None:
         if file and Path(file).with_name(MANIFEST_NAME).is_file():
             return Path(file).resolve().parent
     return None
+
+
+def _image_of(target: str, provider: ContainerProvider) -> str | None:
+    """Name a target's image. A bridge's has no project, so it is built for Docker if need be."""
+    from openenv.core.containers.images.build import build_if_missing, default_image
+    from openenv.core.containers.runtime import DockerSwarmProvider, LocalDockerProvider
+
+    if not target or (is_reference(target) and not is_bridge(target)):
+        return None
+    image = default_image(target)
+    if is_bridge(target) and isinstance(provider, LocalDockerProvider | DockerSwarmProvider):
+        build_if_missing(target, image)
+    return image
 
 
 def start_server(
@@ -43,11 +57,10 @@ def start_server(
 
         provider = LocalDockerProvider()
     home = home_folder(client_cls)
-    named = None if is_reference(os.fspath(target or "")) else target or home
-    if image is None and named and isinstance(provider, ContainerProvider):
-        from openenv.core.containers.images.build import default_image
-
-        image = default_image(named)
+    if image is None and isinstance(provider, ContainerProvider):
+        image = yield Offload(
+            functools.partial(_image_of, os.fspath(target or home or ""), provider)
+        )
     options = options | {"image": image, "target": target or home}
     if token:
         options["env_vars"] = {"OPENENV_TOKEN": token, **(options.get("env_vars") or {})}

@@ -23,6 +23,8 @@ if sys.platform != "win32":
 
 #: Written last, so a folder without it is a build that failed or was killed.
 _READY = "openenv-build.json"
+#: Only an image has this folder. There it is the cache, whoever the user is.
+IMAGE_CACHE = Path("/opt/openenv/pythons")
 _REASON_LINES = 40
 _OUTER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PYTHON")
 
@@ -48,6 +50,8 @@ class Build(NamedTuple):
 
 def cache_folder() -> Path:
     """Return the folder that holds the environments."""
+    if IMAGE_CACHE.is_dir():
+        return IMAGE_CACHE
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "openenv", "pythons")
 
 

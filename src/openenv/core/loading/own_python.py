@@ -72,9 +72,15 @@ def with_python(target: T, python: Python = None, requires: Requires = None) -> 
     if not all(isinstance(one, str | os.PathLike) for one in items):
         raise InvalidRequest("requires must be a list of packages, or a requirements file's path.")
     lines = [line for one in items for line in _lines(os.fspath(one), Path.cwd(), ())]
-    pairs = [] if python is None else [("python", _checked(python, bool(lines)))]
-    pairs += [("with", line) for line in lines or ([] if pairs else ["numpy"])]
-    return f"{name}?{urlencode(pairs, safe='=<>!~,[]@', quote_via=quote)}"
+    checked = None if python is None else _checked(python, bool(lines))
+    return join_python(name, OwnPython(checked, tuple(lines or ([] if checked else ["numpy"]))))
+
+
+def join_python(bare: str, own: OwnPython) -> str:
+    """Undo ``split_python``."""
+    pairs = [("python", own.python)] if own.python else []
+    pairs += [("with", line) for line in own.requires]
+    return f"{bare}?{urlencode(pairs, safe='=<>!~,[]@', quote_via=quote)}"
 
 
 def _checked(python: object, installs: bool) -> str:

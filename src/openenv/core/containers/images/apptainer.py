@@ -9,17 +9,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from openenv.core.containers.images import dockerfile as dockerfiles
+from openenv.core.containers.images.bridged import project_of
 from openenv.core.containers.images.build import default_image, own_dockerfile, run_builder
 from openenv.core.containers.images.dockerfile import INSTALLATION_IN_IMAGE
 from openenv.core.containers.images.installation import write_installation
-from openenv.core.containers.images.project import Project, copy_project, require_empty
+from openenv.core.containers.images.project import (
+    ENV_IN_IMAGE,
+    Project,
+    copy_project,
+    require_empty,
+)
 from openenv.core.containers.labels import scratch_folder
-from openenv.core.loading.targets import find_folder
 from openenv.errors import InvalidRequest, ProviderError
 
-ENV_IN_IMAGE = "/app/env"
 DEFINITION_NAME = "apptainer.def"
-_BASE_IMAGE = "python:3.11-slim"
 # %files would follow symbolic links, and so copy what they point to on this machine.
 _DEFINITION = f"""\
 Bootstrap: {{bootstrap}}
@@ -38,6 +41,7 @@ From: {{base}}
     fi
     python -m pip install --no-cache-dir -r {INSTALLATION_IN_IMAGE}/requirements.txt
     python {INSTALLATION_IN_IMAGE}/reclaim.py
+    {{prepare}}
     chmod -R a+rX {ENV_IN_IMAGE}
 
 %runscript
@@ -56,22 +60,32 @@ def export_definition(
 
     ``base`` is a registry's image, or the path of an Apptainer one.
     """
-    project = Project(find_folder(target))
+    with project_of(target) as project:
+        _export(project, destination, base, log)
+
+
+def _export(
+    project: Project, destination: Path, base: str | None, log: Callable[[str], object]
+) -> None:
     require_empty(destination)
-    base = (base or _BASE_IMAGE).removeprefix("docker://")
+    text = own_dockerfile(project)
+    is_full = ("ARG", f"BASE_IMAGE={dockerfiles.FULL_BASE}") in dockerfiles.instructions(text)
+    base = base or (dockerfiles.FULL_BASE if is_full else dockerfiles.SLIM_BASE)
+    base = base.removeprefix("docker://")
     local = Path(base).expanduser()
     is_local = base.startswith((".", "/", "~")) or base.endswith(".sif")
     if not (local.exists() if is_local else re.fullmatch(r"\w[\w.:/@-]*", base)):
         raise InvalidRequest(f"BASE_IMAGE is neither an image's name nor its path: {base!r}.")
-    if (text := own_dockerfile(project)) and not dockerfiles.installs_runtime(text):
+    if text and not dockerfiles.installs_runtime(text):
         log("The project's Dockerfile is not read. For its other steps, see --export.")
     copy_project(project.folder, destination / "env")
     write_installation(project, destination / "installation", INSTALLATION_IN_IMAGE)
     if is_local:  # A definition has no way to quote a path.
         (destination / "base").symlink_to(local.resolve())
     source = ("localimage", "base") if is_local else ("docker", base)
+    prepare = f"cd {ENV_IN_IMAGE} && {dockerfiles.PREPARE}" if dockerfiles.PREPARE in text else ""
     (destination / DEFINITION_NAME).write_text(
-        _DEFINITION.format(bootstrap=source[0], base=source[1])
+        _DEFINITION.format(bootstrap=source[0], base=source[1], prepare=prepare)
     )
 
 
@@ -84,7 +98,7 @@ def build_apptainer_image(
     log: Callable[[str], object] = lambda line: None,
 ) -> Path:
     """Build ``image`` and return its path. One whose name does not end in .sif is a folder."""
-    image = (image or Path(default_image(target).replace(":latest", ".sif"))).expanduser().resolve()
+    image = (image or Path(f"{default_image(target).partition(':')[0]}.sif")).expanduser().resolve()
     if not (apptainer := shutil.which("apptainer")):
         raise ProviderError("The apptainer command is not on PATH. Install it, or load its module.")
     as_folder = image.suffix != ".sif"

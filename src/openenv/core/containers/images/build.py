@@ -6,14 +6,15 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import openenv
 from openenv.core._util.text_files import read_text
 from openenv.core.containers.failures import with_log
 from openenv.core.containers.images import dockerfile as dockerfiles
+from openenv.core.containers.images.bridged import image_of, project_of
 from openenv.core.containers.images.dockerfile import INSTALLATION_IN_IMAGE
 from openenv.core.containers.images.installation import write_installation, write_runtime
 from openenv.core.containers.images.project import (
@@ -26,17 +27,18 @@ from openenv.core.containers.images.project import (
 from openenv.core.containers.images.requirements import drop_runtime_from_files
 from openenv.core.containers.labels import scratch_folder
 from openenv.core.loading.manifest import load_manifest
-from openenv.core.loading.targets import find_folder
+from openenv.core.loading.targets import find_folder, is_bridge
 from openenv.errors import InvalidRequest, ProviderError
 
 _Path = str | os.PathLike[str]
-_STANDARD_DOCKERFILE = Path(openenv.__file__).parent / "cli" / "templates" / "Dockerfile"
 _USUAL_DOCKERFILES = ("Dockerfile", "server/Dockerfile")
 _SHOWN_LINES = 30
 
 
 def default_image(target: _Path) -> str:
     """Return the tag that ``build_image`` gives: ``my_env`` becomes ``my-env:latest``."""
+    if is_bridge(os.fspath(target)):
+        return image_of(os.fspath(target))
     name = load_manifest(find_folder(target)).name
     return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-') or 'env'}:latest"
 
@@ -58,7 +60,7 @@ def build_image(
     no_cache: bool = False,
     log: Callable[[str], object] = lambda line: None,
 ) -> str:
-    """Build the image of a folder or an installed environment, and return its tag.
+    """Build the image of a folder, an installed name or a bridge's target, and return its tag.
 
     ``log`` gets each line of progress. The project's own files are not changed.
     """
@@ -68,6 +70,13 @@ def build_image(
         export_context(target, scratch, dockerfile=dockerfile, context=context, log=log)
         build_context(scratch, tag, build_args or {}, no_cache, log)
     return tag
+
+
+def build_if_missing(target: str, tag: str) -> None:
+    """Build an image that the Docker engine lacks, with its progress on standard error."""
+    asked = subprocess.run([docker_command(), "image", "inspect", tag], capture_output=True)
+    if asked.returncode:
+        build_image(target, tag=tag, log=lambda line: print(line, file=sys.stderr, flush=True))
 
 
 def build_context(
@@ -93,7 +102,19 @@ def export_context(
     log: Callable[[str], object] = lambda line: None,
 ) -> None:
     """Write a folder from which any builder makes the image: ``docker build DESTINATION``."""
-    project = Project(find_folder(target), published)
+    if context is not None and is_bridge(os.fspath(target)):
+        raise InvalidRequest("A bridge's target has no folder, so --context does not apply.")
+    with project_of(target, published) as project:
+        _export(project, destination, dockerfile, context, log)
+
+
+def _export(
+    project: Project,
+    destination: Path,
+    dockerfile: _Path | None,
+    context: _Path | None,
+    log: Callable[[str], object],
+) -> None:
     root = project.folder if context is None else Path(context).expanduser().resolve()
     if not project.folder.is_relative_to(root):
         raise InvalidRequest(f"The context {root} does not contain {project.folder}.")
@@ -101,7 +122,7 @@ def export_context(
     inside = project.folder.relative_to(root)
     text = _choose_dockerfile(project, dockerfile, log)
 
-    copy_project(root, destination, published)
+    copy_project(root, destination, project.published)
     staging = destination / STAGING_FOLDER
     if dockerfiles.installs_runtime(text):
         write_installation(project, staging, INSTALLATION_IN_IMAGE)
@@ -126,7 +147,7 @@ def _choose_dockerfile(project: Project, named: _Path | None, log: Callable[[str
             if path.is_file():
                 return read_text(path)
         raise InvalidRequest(f"There is no Dockerfile at {named}.")
-    return own_dockerfile(project, log) or read_text(_STANDARD_DOCKERFILE)
+    return own_dockerfile(project, log) or dockerfiles.standard()
 
 
 def own_dockerfile(project: Project, log: Callable[[str], object] = lambda line: None) -> str:

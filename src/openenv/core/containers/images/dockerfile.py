@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from openenv.core.containers.images.project import STAGING_FOLDER
+import openenv
+from openenv.core.containers.images.project import ENV_IN_IMAGE, STAGING_FOLDER
 
 INSTALLATION_IN_IMAGE = PurePosixPath("/opt/openenv")
+PREPARE = f"python -m openenv.core.containers.images.prepare {ENV_IN_IMAGE}"
+SLIM_BASE = "python:3.11-slim"
+#: It has the compilers and the system libraries, such as GLib, that old benchmarks expect.
+FULL_BASE = "python:3.11"
 
 # What the Dockerfile of OpenEnv's scaffold does: get git and uv, sync the project, run uvicorn.
 _ROUTINE_COMMAND = re.compile(
@@ -26,6 +31,18 @@ _ROUTINE_ARGUMENT = {
     "CMD": r".*\buvicorn server\.app:app --host \S+ --port \d+\W*",
     **dict.fromkeys(["ARG", "EXPOSE", "FROM", "HEALTHCHECK", "WORKDIR"], ".*"),
 }
+
+
+def standard() -> str:
+    """Return the Dockerfile of a project that has none."""
+    return (Path(openenv.__file__).parent / "cli/templates/Dockerfile").read_text(encoding="utf-8")
+
+
+def preparing(own_python: bool) -> str:
+    """Return the standard Dockerfile, with a step that loads the app and builds its own Python."""
+    step = f"# Loading the app builds the benchmark's own Python, if it has one.\nRUN {PREPARE}\n"
+    text = standard().replace("USER 1000\n", f"{step}USER 1000\n")
+    return text.replace(SLIM_BASE, FULL_BASE) if own_python else text
 
 
 def instructions(text: str) -> list[tuple[str, str]]:

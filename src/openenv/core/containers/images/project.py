@@ -19,6 +19,7 @@ from openenv.core.loading.targets import find_folder
 from openenv.errors import InvalidRequest
 
 STAGING_FOLDER = ".openenv"
+ENV_IN_IMAGE = "/app/env"
 _NEVER_SENT = {
     *(".git", ".env", STAGING_FOLDER, "__pycache__"),
     *(".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"),

@@ -5,11 +5,13 @@ That package has this one's import name, so installing it would overwrite this o
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -26,6 +28,7 @@ _REQUIREMENTS_FILES = ("requirements.txt", "server/requirements.txt")
 _THEIR_REPOSITORY = re.compile(r"git\+\S+/openenv(\.git)?(@[^\s#]+)?(#egg=[\w-]+)?", re.IGNORECASE)
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[\s=]*(.+)")
 _EDITABLE = re.compile(r"^(-e|--editable)[\s=]*")
+_FILE_URL = re.compile(r"([^@]+@\s*)file://(/[^\s#]*)(.*)")
 _LOCAL_PATH = re.compile(r"(?P<path>[./][^\[;]*?|[^\s:;]+\.whl)\s*(?P<extras>\[.*\])?")
 
 
@@ -103,7 +106,7 @@ def _from_pyproject(project: Project, line: str) -> Dependency:
     sources = {canonicalize_name(name): one for name, one in uv.get("sources", {}).items()}
     source = sources.get(canonicalize_name(requirement.name))
     if source is None or runtime_requirement(line):
-        return Dependency(line)
+        return _named(line)
     # Ignoring a source would fetch a stranger's package of the same name.
     if not isinstance(source, dict) or not source.keys() & {"path", "git", "url"}:
         raise InvalidRequest(
@@ -121,6 +124,14 @@ def _from_pyproject(project: Project, line: str) -> Dependency:
     return Dependency(str(requirement), path)
 
 
+def _named(line: str) -> Dependency:
+    """A line such as ``name @ file:///path`` names something that only this machine has."""
+    found = _FILE_URL.fullmatch(line)
+    if found is None or not os.path.exists(path := unquote(found[2])):
+        return Dependency(line)
+    return Dependency(f"{found[1]}{{}}{found[3]}", Path(path))
+
+
 def _from_file(path: Path, folder: Path, including: tuple[Path, ...]) -> Iterator[Dependency]:
     if path.resolve() in including or not path.is_file():
         raise InvalidRequest(f"{including[-1]} includes {path}, which is missing or includes it.")
@@ -135,7 +146,7 @@ def _from_file(path: Path, folder: Path, including: tuple[Path, ...]) -> Iterato
         elif local := _LOCAL_PATH.fullmatch(line):
             yield Dependency("{}" + (local["extras"] or ""), folder / local["path"])
         else:
-            yield Dependency(line)
+            yield _named(line)
 
 
 def _logical_lines(path: Path) -> list[str]:

@@ -12,6 +12,7 @@ from openenv.core.containers.labels import make_scratch
 from openenv.core.containers.runtime._managed import Replica
 from openenv.core.containers.runtime._options import Options
 from openenv.core.containers.runtime._process import ServerProcess
+from openenv.core.loading.targets import is_bridge
 
 
 class ServerActor:
@@ -25,22 +26,24 @@ class ServerActor:
     def start(
         self, target: str, archive: bytes | None, options: Options, first_core: int, index: int
     ) -> Replica:
-        """Unpack the environment's folder if one was sent, and start replica ``index``."""
+        """Unpack the folder or the bridge's files that were sent, and start replica ``index``."""
         ray = importlib.import_module("ray")
+        folder = None
         if archive is not None:
             self._scratch = make_scratch()
-            folder = self._scratch / target
+            folder = self._scratch / ("files" if is_bridge(target) else target)
+            folder.mkdir()
             with zipfile.ZipFile(io.BytesIO(archive)) as files:
                 for entry in files.infolist():
                     Path(files.extract(entry, folder)).chmod(entry.external_attr >> 16 | 0o600)
-            target = str(folder)
+            target = target if is_bridge(target) else str(folder)
         self._server = ServerProcess(
             target,
             options,
             index,
             host=ray.util.get_node_ip_address(),
             first_core=first_core,
-            cwd=Path(target) if self._scratch else None,
+            cwd=folder,
             scratch=self._scratch,
         )
         return self._server.describe()

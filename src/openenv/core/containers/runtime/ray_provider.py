@@ -12,11 +12,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from openenv._hints import missing_extra
+from openenv.core.containers.images.bridged import copy_files, own_modules
 from openenv.core.containers.images.project import project_files
+from openenv.core.containers.labels import scratch_folder
 from openenv.core.containers.runtime._managed import ManagedRuntime, Replica
 from openenv.core.containers.runtime._process import any_core
 from openenv.core.containers.runtime._ray_actor import ServerActor
 from openenv.core.containers.runtime._waiting import REMOVAL_TIMEOUT_S
+from openenv.core.loading.targets import is_bridge
 from openenv.errors import ProviderError
 
 _LARGEST_FOLDER = 512 * 2**20
@@ -27,7 +30,8 @@ _NO_CLUSTER = "Start one with `ray start --head`, give its address=, or call ray
 class RayProvider(ManagedRuntime):
     """Runs one actor for each replica, spread over the nodes and behind a random token.
 
-    A folder is sent to the nodes, which need this runtime and the environment's dependencies. The
+    A folder is sent to the nodes, and so are a bridge's tasks and your modules that it imports. The
+    nodes need this runtime and the dependencies, apart from those of a benchmark's own Python. The
     limits are reserved with Ray's scheduler too.
 
     Args:
@@ -67,7 +71,11 @@ class RayProvider(ManagedRuntime):
         ray = self._ray = _connect(self._address)
         self._require_token()
         options, archive = self._options, None
-        if (folder := Path(subject).resolve()).is_dir():
+        if is_bridge(subject):
+            with scratch_folder() as folder:
+                subject = copy_files(subject, own_modules(subject), folder)
+                archive = ray.put(_pack(folder))
+        elif (folder := Path(subject).resolve()).is_dir():
             subject, archive = folder.name, ray.put(_pack(folder))
         self._actor_class = ray.remote(ServerActor).options(
             **{

@@ -21,13 +21,15 @@ from pathlib import Path
 from typing import Any
 
 from openenv.core.containers.failures import why_it_ended
-from openenv.core.containers.images.apptainer import ENV_IN_IMAGE
+from openenv.core.containers.images.project import ENV_IN_IMAGE
 from openenv.core.containers.labels import current_owner, make_scratch, shared_scratch
 from openenv.core.containers.runtime import _slurm, _slurm_keeper, _slurm_replica
 from openenv.core.containers.runtime._managed import STOP_GRACE_S, ManagedRuntime, Replica
 from openenv.core.containers.runtime._slurm import Job
 from openenv.core.containers.runtime._slurm_replica import PLAN, Report, report_file
 from openenv.core.containers.runtime._waiting import run_uninterrupted, wait_until_gone
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import split_python
 from openenv.core.loading.targets import is_reference
 from openenv.errors import ProviderError
 
@@ -150,6 +152,8 @@ class SlurmProvider(ManagedRuntime):
             if not held:
                 raise ProviderError(f"SLURM_JOB_ID names job {self._allocation}, which has ended.")
             self._nodes = _slurm.run("scontrol", "show", "hostnames", held[0][0])
+        if (own := split_python(subject)[1]) and not self._image:
+            interpreter_of(own)  # Here, since the nodes share the cache and may have no network.
         self._require_token()
         plan = {
             "target": subject,

@@ -15,11 +15,15 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from openenv.core.containers.failures import LOG_LINES, with_log
+from openenv.core.containers.images.bridged import needs_of
 from openenv.core.containers.images.installation import write_installation
 from openenv.core.containers.images.project import Project
 from openenv.core.containers.images.requirements import OTHER_RUNTIMES
 from openenv.core.containers.labels import make_scratch
 from openenv.core.containers.runtime._process import ProcessProvider
+from openenv.core.loading.builds import interpreter_of
+from openenv.core.loading.own_python import split_python
+from openenv.core.loading.targets import is_bridge
 from openenv.errors import ProviderError
 
 _OUTER_ENVIRONMENT = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX")
@@ -31,7 +35,8 @@ class UVProvider(ProcessProvider):
     A dependency on PyPI's ``openenv`` is never installed, and the project's folder is not changed.
 
     Args:
-        project_path: A folder or an installed environment's name. The default is the client's own.
+        project_path: A folder, an installed environment's name or a bridge's target. The default
+            is the client's own.
         app: ``module:name``, which overrides the project's ``openenv.yaml``.
         reload: Ignored with a warning, since it would end every session.
         context_timeout_s: OpenEnv's name for ``start_timeout_s``.
@@ -75,9 +80,21 @@ class UVProvider(ProcessProvider):
 
     def _create(self, subject: str, **_: Any) -> None:
         uv = _find_uv()
-        project = Project.find(subject)
         scratch = self._scratch = make_scratch()
         environ = {k: v for k, v in os.environ.items() if k not in _OUTER_ENVIRONMENT}
+        if is_bridge(subject):
+            # It is served from here, as without a provider, so that relative paths mean the same.
+            needs, project = needs_of(subject), Project(scratch / "needs")
+            project.folder.mkdir()
+            (project.folder / "requirements.txt").write_text("\n".join(needs.requirements), "utf-8")
+            if places := dict.fromkeys(str(one.parent) for one in needs.modules):
+                environ["PYTHONPATH"] = os.pathsep.join(places)
+            if own := split_python(subject)[1]:
+                interpreter_of(own)  # Here, where its progress shows.
+            target, cwd = subject, None
+        else:
+            project = Project.find(subject)
+            target, cwd = project.serve_target(self._app), project.folder
 
         def run(*arguments: str | Path) -> None:
             done = subprocess.run(
@@ -90,7 +107,7 @@ class UVProvider(ProcessProvider):
             )
             if done.returncode:
                 tail = done.stdout.decode(errors="replace").splitlines()[-LOG_LINES:]
-                problem = f"uv could not install {project.folder}. Fix the dependency it names."
+                problem = f"uv could not install {cwd or subject}. Fix the dependency it names."
                 raise ProviderError(with_log(problem, tail))
 
         requirements = write_installation(project, scratch / "install")
@@ -104,12 +121,7 @@ class UVProvider(ProcessProvider):
 
         environ["VIRTUAL_ENV"] = str(venv)
         environ["PATH"] = os.pathsep.join([str(programs), environ.get("PATH", os.defpath)])
-        self._spawn(
-            project.serve_target(self._app),
-            python=str(programs / "python"),
-            environ=environ,
-            cwd=project.folder,
-        )
+        self._spawn(target, python=str(programs / "python"), environ=environ, cwd=cwd)
 
 
 def _find_uv() -> str:
