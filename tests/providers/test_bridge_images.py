@@ -1,6 +1,7 @@
 """What goes into the image of a target that has no project. tests/containers runs some."""
 
 import re
+import shutil
 import sys
 from importlib.metadata import version
 
@@ -10,9 +11,10 @@ import openenv
 from openenv.cli import main
 from openenv.core.containers.images.build import default_image
 from openenv.core.containers.images.imports import follow_imports
+from openenv.core.containers.runtime import LocalProcessProvider
 from openenv.core.loading.own_python import split_python, with_python
 from openenv.errors import ProviderError
-from tests.providers.support import write_files
+from tests.providers.support import PROBE, write_files
 from tests.providers.test_choosing import Refusing
 
 OWN = {
@@ -141,3 +143,11 @@ def test_what_cannot_be_built_is_refused(here, capsys, arguments, why):
     assert main(["build", *arguments, "--export", "out"]) == 1
     assert why in capsys.readouterr().err
     assert not (here / "out").exists()
+
+
+@pytest.mark.extended
+def test_a_server_with_a_token_finds_the_users_module_in_its_own_python(here):
+    shutil.copy(PROBE.with_name("corridor.py"), here)
+    provider = LocalProcessProvider(env_vars={"OPENENV_TOKEN": "t" * 24})
+    with openenv.make("gym:corridor:Corridor", requires=["numpy<2"], provider=provider) as env:
+        assert env.reset()[0].tolist() == [0, 1]

@@ -153,7 +153,8 @@ def _own_folders() -> list[str]:
     """Return where the user's own modules are: here, beside the program, and in its project."""
     script = [one for one in sys.path[:1] if not one.startswith((sys.prefix, sys.base_prefix))]
     projects = [one for one in sys.path if os.path.isfile(os.path.join(one, MANIFEST_NAME))]
-    return projects if sys.flags.safe_path else [os.getcwd(), *script, *projects]
+    # Not sys.flags, since a fresh template always has -P and is then given the server's path.
+    return projects if os.environ.get("PYTHONSAFEPATH") else [os.getcwd(), *script, *projects]
 
 
 def _variables(python: Path) -> dict[str, str]:
