@@ -63,7 +63,7 @@ def assert_it_walks(provider, requires=OLD_NUMPY):
         assert envs.step(np.array([0, 1]))[0].tolist() == [[0, numpy], [3, numpy]]
 
 
-@pytest.mark.parametrize("requires", [OLD_NUMPY, None])
+@pytest.mark.parametrize("requires", [OLD_NUMPY, pytest.param(None, marks=pytest.mark.slow)])
 def test_uv_serves_a_bridge(corridor, requires):
     assert_it_walks(UVProvider(), requires)
 
@@ -88,6 +88,7 @@ def full_base():
         engines.docker().images.remove(FULL_BASE)
 
 
+@pytest.mark.slow
 def test_docker_builds_a_missing_image_and_kubernetes_runs_it(corridor, full_base):
     assert_it_walks(LocalDockerProvider())
     engines.require("kubernetes")
