@@ -306,12 +306,29 @@ class _Procgen(GymAdapter):
             self._seed_keyword = "rand_seed"
         kind: type = type(_procgen_in(env))
         _save_procgen(kind)
+        layers = [type(one).__name__ for one in (env, *_layers(_core(env).env))]
+        self._bare = layers == ["ToGymEnv", "ExtractDictObWrapper", "ProcgenGym3Env"]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         game = _procgen_in(self.env)
         if not options and not game.observe()[2][0]:
             game.act(np.array([-1]))  # Procgen's own way to end an episode.
         return super().reset(seed, options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Give what ``gym3``'s wrappers give, which take over half as long as the game itself."""
+        if not self._bare:
+            return super().step(action)
+        game = self.env.env.env
+        picture = game._ob["rgb"][0]
+        shown = picture.copy()  # An ending shows the last picture, as the next level has begun.
+        game._ac["action"][0] = action
+        game._c_lib.libenv_act(game._c_env)
+        game._c_lib.libenv_observe(game._c_env)
+        if not (ended := bool(game._first[0])):
+            shown[...] = picture
+        info = {key: one[0] if one.ndim == 1 else one[0].copy() for key, one in game._info.items()}
+        return shown, game._rew[0], ended, False, info
 
     def render(self) -> Any:
         """Its larger picture is drawn at every step or never, and costs many steps."""
