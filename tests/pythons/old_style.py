@@ -64,6 +64,28 @@ class Careless(Calm):
         return super().reset() + np.random.rand()
 
 
+class Wordy(Calm):
+    """As in gym-minigrid, its observation has more than its space lists."""
+
+    observation_space = {"seen": {"place": Walk.observation_space}}  # noqa: RUF012
+
+    def reset(self):
+        return {"seen": {"place": super().reset(), "facing": 2}, "mission": "go"}
+
+    def step(self, action):
+        place, *rest = super().step(action)
+        return ({"seen": {"place": place}, "mission": "stop"}, *rest)
+
+
+class Listing(Calm):
+    """As in RWARE, its ending is a list."""
+
+    ending = None
+
+    def step(self, action):
+        return (*super().step(action)[:2], self.ending, {})
+
+
 def named(name=None):
     with open(os.environ["BUILT_WITH"], "a") as log:
         print(name, file=log)

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import subprocess
 import zlib
 
 import numpy as np
@@ -62,6 +63,35 @@ def test_a_group_of_procgens_plays_as_each_does_alone():
         assert all((one != other).mean() > 0.3 for one, other in zip(before, after, strict=True))
     alone = PROCGEN.played_alone(actions[:, 1])[1:]
     assert [zlib.crc32(one.tobytes()) for one in pictures[: len(alone)]] == [r[0] for r in alone]
+
+
+_BIGFISH = """
+import zlib
+def row(picture, reward, done, info):
+    told = [(key, one.dtype.name, int(one)) for key, one in sorted(info.items())]
+    return zlib.crc32(picture.tobytes()), float(reward), bool(done), told
+def rows(env, step):
+    for at in range(600):
+        yield (one := row(*step(at * at % 15)))
+        if one[2]:
+            env.reset()
+"""
+
+
+def test_procgen_is_stepped_as_its_wrappers_would_across_endings():
+    program = _BIGFISH + (
+        "import gym, procgen\n"
+        "env = gym.make('procgen-bigfish-v0', rand_seed=7)\n"
+        "env.reset()\n"
+        "print(list(rows(env, env.step)))"
+    )
+    alone = subprocess.check_output([PROCGEN.interpreter(), "-c", program], text=True)
+    exec(_BIGFISH, script := {})
+    with openenv.make("gym:procgen:procgen-bigfish-v0", **PROCGEN.keywords) as env:
+        env.reset(seed=7)
+        ours = list(script["rows"](env, lambda action: (one := env.step(action))[:3] + one[4:]))
+    assert sum(row[2] for row in ours) > 1
+    assert repr(ours) == alone.splitlines()[-1]
 
 
 LINES = re.findall(r'(?m)^\| ([\w-]+) \| `(".*)` \|$', (ROOT / "docs/own-python.md").read_text())

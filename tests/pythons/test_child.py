@@ -15,7 +15,8 @@ import openenv
 from openenv.bridges.child import Child
 from openenv.cli import main
 from openenv.core.loading.own_python import OwnPython
-from openenv.errors import EnvError, InvalidRequest, SessionLost
+from openenv.errors import EnvError, InvalidRequest, SessionLost, Unsupported
+from openenv.guest import sources
 from openenv.recording import record, replay
 from tests.pythons.old_style import CRASHES, RAISES
 
@@ -103,6 +104,26 @@ def test_one_message_steps_all_that_are_queued(monkeypatch):
 def test_an_old_seed_reaches_the_global_generators():
     with openenv.make_vec(f"{MODULE}:Careless", 2, num_workers=1) as envs:
         np.testing.assert_equal(envs.reset(seed=3), envs.reset(seed=3))
+
+
+def test_what_the_space_leaves_out_is_kept_in_info():
+    with openenv.make(f"{MODULE}:Wordy", **OWN) as env:
+        assert env.reset()[1] == {"undeclared": {"seen": {"facing": 2}, "mission": "go"}}
+        assert env.step(0)[4]["undeclared"] == {"mission": "stop"}
+    with openenv.make_vec(f"{MODULE}:Wordy", 2, num_workers=1) as envs:
+        envs.reset()
+        assert list(envs.step(np.array([0, 1]))[4]["undeclared"]["mission"]) == ["stop"] * 2
+
+
+def test_an_ending_is_one_truth_value():
+    env = sources.make(f"{MODULE[4:]}:Listing", {})
+    for ending, meant in [([False], False), (np.array([True]), True), (0, False), (None, False)]:
+        env.set_wrapper_attr("ending", ending)
+        assert env.step(0)[2] is meant
+    for ending in ([False, False], np.zeros(2, bool), {"__all__": False}):
+        env.set_wrapper_attr("ending", ending)
+        with pytest.raises(Unsupported, match="several agents"):
+            env.step(0)
 
 
 def test_a_seed_that_is_not_taken_is_warned_of():

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from openenv import saving
-from openenv.errors import InvalidRequest
+from openenv.errors import InvalidRequest, Unsupported
 from openenv.guest import spaces, wire
 from openenv.saving.shared import PROCESS, contents, global_generators
 
@@ -69,6 +69,19 @@ def _own(observation: Any) -> Any:
     if isinstance(observation, dict):
         return {key: _own(one) for key, one in observation.items()}
     return tuple(map(_own, observation)) if isinstance(observation, tuple) else observation
+
+
+def _flag(ending: Any) -> bool:
+    """Return an ending as one truth value. ``bool`` alone would take ``[False]`` as true."""
+    if type(ending) is bool:
+        return ending
+    if isinstance(ending, Mapping) or np.size(ending) != 1:
+        raise Unsupported(
+            f"The benchmark's step gave the ending {ending!r:.80}, as a game of several agents or "
+            "a vector does. Serve it as a pettingzoo: target, or wrap it to give one reward and "
+            "one ending, and serve gym:MODULE:FUNCTION."
+        )
+    return bool(np.asarray(ending).item())
 
 
 class Adapter:
@@ -207,11 +220,11 @@ class GymAdapter(Adapter):
         result = self.env.step(action)
         if len(result) == 5:
             observation, reward, terminated, truncated, info = result
-            return _own(observation), reward, bool(terminated), bool(truncated), dict(info or {})
+            return _own(observation), reward, _flag(terminated), _flag(truncated), dict(info or {})
         observation, reward, done, info = result
-        info = dict(info or {})
+        done, info = _flag(done), dict(info or {})
         cut = bool(done and self._was_cut(info))
-        return _own(observation), reward, bool(done) and not cut, cut, info
+        return _own(observation), reward, done and not cut, cut, info
 
     def render(self) -> Any:
         picture = _own(self.env.render(mode="rgb_array") if self._by_mode else self.env.render())
