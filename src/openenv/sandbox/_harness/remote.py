@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-GENERATOR = type(one for one in ())
+GENERATOR = type(one for one in "")
 _ORDERS = ("lt", "le", "gt", "ge")
 _BITWISE = ("lshift", "rshift", "and_", "or_", "xor")
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", *_BITWISE)

@@ -141,7 +141,7 @@ class Writer:
         try:
             body = _struct.pack(f"{len(numbers)}{code}", *numbers)
             self._put(code.encode(), len(body), body)
-        except _struct.error:  # An integer has over 64 bits.
+        except _struct.error:  # type: ignore[attr-defined]  # An integer has over 64 bits.
             self._text(b"I", " ".join(map(hex, numbers)))
 
     def _write_object(self, value: Any, kind: type) -> None:
