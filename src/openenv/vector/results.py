@@ -254,7 +254,10 @@ class Results(msgspec.Struct):
                     bool(column[at]) if column.dtype == bool and column.ndim == 1 else column[at]
                 )
                 others[at] = {key: value} | others.get(at, {})
-        return info | join_some_infos(others, self.count)
+        info |= join_some_infos(others, self.count)
+        # Sorted as the cells are, so that the order does not depend on which keys have cells yet.
+        keys = sorted([key for key in info if f"_{key}" in info], key=str)
+        return {name: info[name] for key in keys for name in (key, f"_{key}")}
 
 
 def order_of(runs: Sequence[Sequence[int]]) -> NDArray | None:

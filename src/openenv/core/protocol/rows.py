@@ -82,6 +82,7 @@ class RowFormat:
         self.dtype = np.dtype(fields)
         #: For each cell: its key, the key of its mask, and the fields of ``dtype`` for the two.
         self.names = [(one[0], f"_{one[0]}", str(at), f"_{at}") for at, one in enumerate(cells)]
+        self.names.sort()
         self.packer = struct.Struct("".join(codes))
 
     def pack(
