@@ -68,6 +68,11 @@ class _Outcome(msgspec.Struct, gc=False):
 _read_outcome = msgspec.msgpack.Decoder(_Outcome).decode
 _read_outcomes = msgspec.msgpack.Decoder(list[_Outcome]).decode
 _read_parts = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+_read_play = msgspec.msgpack.Decoder(
+    tuple[bytes, bytearray, msgspec.Raw, dict[str, msgspec.Raw] | None]
+).decode
+#: The bytes of a row before its cells of ``info``.
+_ROW_HEAD = rows.RowFormat().packer.size
 
 
 def calls_in(request: Request) -> Sequence[Call]:
@@ -93,15 +98,33 @@ def digest(request: Request, reply: Message) -> int:
     if outcome.error or not request.op.startswith("group_"):
         return 0 if request.op == "attribute" else _add(total, outcome)
     if request.op in GROUP_PLAYS:
-        *arrays, notes = _read_parts(outcome.data)
-        for part in arrays:
-            total = zlib.crc32(part, total)
-        return _add(total, _Outcome(notes))
+        return _digest_play(request.data.get("phases"), outcome.data)
     answers = _read_outcomes(outcome.data) if request.op == "group_call" else ()
     for (_, op, _), one in zip(calls_in(request), answers, strict=False):
         if op not in READ_ONLY and op != "attribute":
             total = _add(total, one)
     return total
+
+
+def _digest_play(asked: bytes | None, data: msgspec.Raw) -> int:
+    """Leave out a reset's ``info``, where highway-env puts a draw that no seed decides."""
+    phases, table, shown, noted = _read_play(data)
+    notes = noted or {}
+    infos = _read_parts(notes.pop("infos")) if "infos" in notes else []
+    if asked is None or rows.ENDED in asked or "finals" in notes:
+        reset = {at for at in range(len(phases)) if asked is None or asked[at] == rows.ENDED}
+        reset.update(map(_place, _read_parts(notes["finals"]) if "finals" in notes else ()))
+        infos, size = [one for one in infos if _place(one) not in reset], len(table) // len(phases)
+        for at in reset:
+            table[at * size + _ROW_HEAD : (at + 1) * size] = bytes(size - _ROW_HEAD)
+    total = zlib.crc32(shown, zlib.crc32(table, zlib.crc32(phases)))
+    for note in (*infos, *notes.values()):
+        total = _add(total, _Outcome(note))
+    return total
+
+
+def _place(note: msgspec.Raw) -> int:
+    return msgspec.msgpack.decode(_read_parts(note)[0], type=int)
 
 
 def _add(total: int, outcome: _Outcome) -> int:
