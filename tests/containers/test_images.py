@@ -72,7 +72,7 @@ def test_plain_docker_build_works_from_a_checkout(client, dockerfile):
 
 def test_docker_images_hold_only_what_their_servers_need(atari_image, chess_image):
     for_atari, for_chess = packages(atari_image), packages(chess_image)
-    assert for_atari - for_chess == {"ale-py"}
+    assert for_atari - for_chess == {"ale-py", "llvmlite", "numba"}
     assert for_chess - for_atari == {"chess", "moonfish"}
     assert not for_chess & {"openenv", "flask", "pyinstaller", "mypy", "gymnasium", "docker"}
 
