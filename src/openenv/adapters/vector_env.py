@@ -47,6 +47,8 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         layout, mode = pool.roster.members[0].layout, pool.roster.mode
         self.num_envs = self._count = len(pool.everyone)
         self._search = Search(pool)
+        #: What the first member says of itself, such as its ``agents``.
+        self.description = layout.description
         self.metadata = layout.metadata(render_mode) | {"autoreset_mode": mode}
         self.autoreset_mode, self.render_mode = mode, render_mode
         self.single_observation_space = layout.observation_space
