@@ -6,15 +6,15 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
-import itertools
 import math
+import operator
 import random
 import re
 import string
 import struct
 import zlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -55,8 +55,7 @@ _LONGEST_TEXT = 2**20
 #: The parameter of those games that draw their own random numbers, and have no chance nodes.
 _OWN_SEED = "rng_seed"
 _WORDS = struct.Struct("<625I")
-#: Takes the state of each node's generator in turn.
-_SEARCH_RANDOM = random.Random()
+_CHANCE = int(pyspiel.PlayerId.CHANCE)
 _NOBODY: list[Any] = []
 _OWN_SETTINGS = {
     "information_state": (
@@ -89,27 +88,54 @@ class _Saved(msgspec.Struct):
     step_count: int
 
 
-class _Rules(NamedTuple):
+class _Rules(msgspec.Struct, gc=False):
     """What the positions of one game have in common, in a vector."""
 
     game: Any
     #: Writes a player's tensor, and has it as ``tensor``.
     observer: Any
     shape: tuple[int, ...]
-    has_chance: bool
+    #: The mask in which nothing is legal.
+    no_actions: bytes
     #: For each player, a list of its name alone.
     to_act: list[list[str]]
 
 
-class _Node(NamedTuple):
-    """A position in a search. Its moves are a linked list, which ends at the root's export."""
+class _Chance(random.Random):
+    """The numbers that chance draws after a root. They are the same on every path of its tree."""
 
-    position: Any
+    def __init__(self, words: bytes) -> None:
+        self.setstate((3, _WORDS.unpack(words), None))
+        self._numbers: list[float] = []
+        #: How many the present path has used.
+        self.used = 0
+
+    def random(self) -> float:
+        if self.used == len(self._numbers):
+            self._numbers.append(super().random())
+        self.used += 1
+        return self._numbers[self.used - 1]
+
+
+class _Tree(msgspec.Struct, gc=False):
     rules: _Rules
+    #: The exported state of the root.
+    root: dict[str, Any]
+    chance: _Chance | None = None
+
+
+class _Node(msgspec.Struct, gc=False):
+    """A position in a search."""
+
+    tree: _Tree
+    position: Any
     returns: list[float]
-    random: Any
     to_play: int
-    moves: Any
+    mask: bytes | bytearray
+    #: How many of its tree's numbers chance has used.
+    draws: int = 0
+    #: The same field of its parent, and then the moves since, chance's included.
+    moves: tuple[Any, ...] = ()
 
 
 def tidy_name(name: str) -> str:
@@ -186,9 +212,9 @@ class OpenSpielEnvironment(GameEnvironment):
         if (sampled and not self._seeds_itself) or "add_noise" in name:
             # Its generator is inside the game, and runs on from one episode to the next.
             vars(self).update(export_state=None, import_state=None)
-        #: Set while a vector can step into arrays, with the legal actions of the player to move.
+        #: Set while a vector can step into arrays, with the mask of the player to move.
         self._rules: _Rules | None = None
-        self._legal: list[int] = []
+        self._mask: bytes | bytearray = b""
         self._player = 0
         if self._seeds_itself or "export_state" in vars(self):
             vars(self).update(reset_into=None, expand_into=None)  # Its clones share a generator.
@@ -239,17 +265,17 @@ class OpenSpielEnvironment(GameEnvironment):
     def step_into(self, action: int, out: dict[str, Any]) -> Outcome:
         """Take a vector's step, and write what the player to move then sees."""
         rules, mover, earlier = self._rules or self._follow(), self._player, self._returns
-        if action not in self._legal:
-            raise _illegal(f"player_{mover}", action, self._legal)
+        if not self._mask[action]:
+            raise _illegal(f"player_{mover}", action, _legal_in(self._mask))
         self._move(rules, action)
-        _write(rules, self._legal, out)
-        return _outcome(earlier, self._returns, mover, self._player, not self._legal)
+        _write(rules, self._mask, out)
+        return _outcome(earlier, self._returns, mover, self._player, self._mask)
 
     def reset_into(self, out: dict[str, Any]) -> dict[str, Any]:
         """Start the next game of a vector, under the same settings."""
         rules = self._rules or self._follow()
         self._move(rules, None)
-        _write(rules, self._legal, out)
+        _write(rules, self._mask, out)
         return {"to_play": self._player, "rewards": np.zeros(len(self._returns))}
 
     @staticmethod
@@ -258,71 +284,76 @@ class OpenSpielEnvironment(GameEnvironment):
         actions: list[int | None],
         out: dict[str, Any],
         started: Callable[[], None],
-    ) -> tuple[Any, Any, bool, dict[str, Any]] | None:
+    ) -> tuple[Any, ...] | None:
         """Do both for a whole group, or nothing if an action is illegal. None is a reset."""
-        for game, action in zip(games, actions, strict=True):
-            if game._rules is None:
-                game._follow()
-            if action is not None and action not in game._legal:
-                return None
-        count, masks = len(games), out["action_mask"]
-        seen, movers = out["observation"].reshape(count, -1), [game._player for game in games]
-        rewards = np.zeros((count, len(games[0]._returns)))
+        try:
+            for game, action in zip(games, actions, strict=True):
+                if game._rules is None:
+                    game._follow()
+                if action is not None and (action < 0 or not game._mask[action]):
+                    return None
+        except (TypeError, IndexError, ValueError):
+            return None
+        count, earned = len(games), []
+        seen = out["observation"].reshape(count, -1)
         for at, game in enumerate(games):
             started()
             rules: Any = game._rules
-            earlier, action = game._returns, actions[at]
+            earlier, mover, action = game._returns, game._player, actions[at]
             game._move(rules, action)
             seen[at] = rules.observer.tensor
             if game._returns != earlier and action is not None:
-                rewards[at] = np.subtract(game._returns, earlier)
-        legal, rows = [game._legal for game in games], np.arange(count)
-        sizes = np.fromiter(map(len, legal), np.intp, count)
-        masks.fill(0)
-        masks[rows.repeat(sizes), np.fromiter(itertools.chain.from_iterable(legal), np.intp)] = 1
-        info = {"to_play": [game._player for game in games], "rewards": rewards}
-        return rewards[rows, movers], sizes == 0, False, info
+                earned.append((at, mover, earlier, game._returns))
+        masks, players = [one._mask for one in games], [one._player for one in games]
+        return _outcomes(earned, len(games[0]._returns), players, masks, out)
 
     def save_node(self) -> _Node:
         """Return the present position, for a search."""
-        rules = self._rules or self._follow()
-        chance = self._random.getstate() if rules.has_chance else None
-        root = self.export_state()
-        return _Node(self._position.clone(), rules, self._returns, chance, self._player, root)
+        tree = _Tree(self._rules or self._follow(), self.export_state())
+        return _Node(tree, self._position.clone(), self._returns, self._player, self._mask)
 
     def expand_into(self, node: _Node, action: int, out: dict[str, Any]) -> tuple[Any, ...]:
         """Return the child of a node, and the outcome of that step."""
-        position, rules, earlier, chance, mover, moves = node
-        if action not in (legal := position.legal_actions()):
-            raise _illegal(f"player_{mover}", action, legal)
-        position, played = position.child(action), [action]
-        if position.is_chance_node():
-            _SEARCH_RANDOM.setstate(chance)
-            played += _play_chance(position, _SEARCH_RANDOM)
-            chance = _SEARCH_RANDOM.getstate()
-        returns, (player, legal) = position.returns(), _look(position, rules, mover)
-        _write(rules, legal, out)
-        child = _Node(position, rules, returns, chance, player, (moves, played))
-        return child, *_outcome(earlier, returns, mover, player, not legal)
+        child = _child(node, action)
+        _write(node.tree.rules, child.mask, out)
+        return child, *_outcome(
+            node.returns, child.returns, node.to_play, child.to_play, child.mask
+        )
+
+    @staticmethod
+    def expand_all_into(
+        nodes: list[_Node], actions: list[int], out: dict[str, Any], started: Callable[[], None]
+    ) -> tuple[list[_Node], tuple[Any, ...]]:
+        """Do that for many nodes, and return the outcomes as ``step_all_into`` does."""
+        seen, children, earned = out["observation"].reshape(len(nodes), -1), [], []
+        for at, node in enumerate(nodes):
+            started()
+            children.append(child := _child(node, actions[at]))
+            seen[at] = node.tree.rules.observer.tensor
+            if child.returns != node.returns:
+                earned.append((at, node.to_play, node.returns, child.returns))
+        masks, players = [one.mask for one in children], [one.to_play for one in children]
+        return children, _outcomes(earned, len(nodes[0].returns), players, masks, out)
 
     def load_node(self, node: _Node, out: dict[str, Any]) -> dict[str, Any]:
         """Go to a node, and write what its player sees."""
-        root, steps = node.moves, []
-        while type(root) is tuple:
-            root, played = root
+        rules, root, path, steps = node.tree.rules, node.tree.root, node.moves, []
+        while path:
+            path, *played = path
             steps.append(played)
-        player, legal = _look(node.position, node.rules, node.to_play - 1)
-        _write(node.rules, legal, out)
+        rules.observer.set_from(node.position, node.to_play)
+        _write(rules, node.mask, out)
         changes = {
             "moves": root["moves"] + [move for played in reversed(steps) for move in played],
             "checksum": _checksum(node.position),
-            "random": _WORDS.pack(*node.random[1]) if node.random else root["random"],
             "returns": node.returns,
-            "to_act": [f"player_{player}"] if legal else [],
+            "to_act": rules.to_act[node.to_play] if 1 in node.mask else [],
             "step_count": root["step_count"] + len(steps),
         }
         self.import_state(root | changes)
-        return {"to_play": player, "rewards": np.zeros(len(node.returns))}
+        for _ in range(node.draws):
+            self._random.random()
+        return {"to_play": node.to_play, "rewards": np.zeros(len(node.returns))}
 
     def export_state(self) -> dict[str, Any]:
         """Return the whole state: the game's parameters, its moves and the generator of chance."""
@@ -401,7 +432,8 @@ class OpenSpielEnvironment(GameEnvironment):
 
     def _move(self, rules: _Rules, action: int | None) -> None:
         """Play a legal action, or for None start a game. The observer then has the tensor."""
-        self._legal = self._to_act = _NOBODY  # A game that raises cannot be stepped again.
+        # A game that raises cannot be stepped again.
+        self._mask, self._to_act = rules.no_actions, _NOBODY
         if action is None:
             self._begin_episode(None)
             position = self._position = rules.game.new_initial_state()
@@ -411,12 +443,16 @@ class OpenSpielEnvironment(GameEnvironment):
             self._step_count += 1
             position.apply_action(action)
             self._moves.append(action)
-        if rules.has_chance:
+        if (player := position.current_player()) == _CHANCE:
             self._moves += _play_chance(position, self._random)
+            player = position.current_player()
         self._returns = [0.0] * len(rules.to_act) if action is None else position.returns()
-        self._player, self._legal = player, legal = _look(position, rules, self._player)
-        if legal:
-            self._to_act = rules.to_act[player]
+        if player < 0:
+            player = (self._player + 1) % len(rules.to_act)
+        else:
+            self._mask, self._to_act = _mask_of(position, rules), rules.to_act[player]
+        self._player = player
+        rules.observer.set_from(position, player)
 
     def _observe(self, game: Any, information_state: bool) -> None:
         self._agents, self._method = _describe(game, information_state)
@@ -431,15 +467,16 @@ class OpenSpielEnvironment(GameEnvironment):
         recalls = self._method == _TENSORS[1]
         observer = make_observation(game, INFO_STATE_OBS_TYPE if recalls else None)
         shape = tuple(getattr(game, f"{self._method}_shape")())
-        has_chance = game.get_type().chance_mode != pyspiel.GameType.ChanceMode.DETERMINISTIC
-        self._rules = _Rules(
-            game, observer, shape, has_chance, [[one] for one in self._agents.spaces]
+        names, no_actions = (
+            [[one] for one in self._agents.spaces],
+            bytes(game.num_distinct_actions()),
         )
-        self._legal = position.legal_actions() if self._to_act else []
+        self._rules = rules = _Rules(game, observer, shape, no_actions, names)
+        self._mask = _mask_of(position, rules) if self._to_act else no_actions
         self._player = max(position.current_player(), 0)
-        # An estimate, as OpenSpiel does not say. A game of chance adds its generator's words.
-        self.node_bytes = 1000 + 2 * math.prod(shape) + 25_000 * has_chance
-        return self._rules
+        # An estimate, as OpenSpiel does not say.
+        self.node_bytes = 1000 + 2 * math.prod(shape) + len(no_actions)
+        return rules
 
     def _play(self, move: int | list[int]) -> None:
         _apply(self._position, move)
@@ -509,26 +546,62 @@ def _play_chance(position: Any, generator: random.Random) -> list[int]:
     return moves
 
 
-def _look(position: Any, rules: _Rules, mover: int) -> tuple[int, list[int]]:
-    """Have the observer see as the player to move, and return that player and its legal actions."""
-    if (player := position.current_player()) < 0:
-        player = (mover + 1) % len(rules.to_act)
+def _child(node: _Node, action: int) -> _Node:
+    """Play an action from a node. The observer then has the tensor."""
+    if not node.mask[action]:
+        raise _illegal(f"player_{node.to_play}", action, _legal_in(node.mask))
+    tree, position, draws = node.tree, node.position.child(action), node.draws
+    rules, moves = tree.rules, (node.moves, action)
+    if (player := position.current_player()) == _CHANCE:
+        chance = tree.chance = tree.chance or _Chance(tree.root["random"])
+        chance.used = draws
+        moves += tuple(_play_chance(position, chance))  # type: ignore[assignment]
+        player, draws = position.current_player(), chance.used
+    mask = rules.no_actions if player < 0 else _mask_of(position, rules)
+    if player < 0:
+        player = (node.to_play + 1) % len(rules.to_act)
     rules.observer.set_from(position, player)
-    return player, position.legal_actions()
+    return _Node(tree, position, position.returns(), player, mask, draws, moves)
 
 
-def _write(rules: _Rules, legal: list[int], out: dict[str, Any]) -> None:
+def _mask_of(position: Any, rules: _Rules) -> bytearray:
+    mask = bytearray(rules.no_actions)
+    for action in position.legal_actions():  # NumPy takes longer to read the list.
+        mask[action] = 1
+    return mask
+
+
+def _legal_in(mask: bytes | bytearray) -> list[int]:
+    return [action for action, legal in enumerate(mask) if legal]
+
+
+def _write(rules: _Rules, mask: bytes | bytearray, out: dict[str, Any]) -> None:
     out["observation"][...] = rules.observer.tensor.reshape(rules.shape)
-    mask = out["action_mask"]
-    mask.fill(0)
-    mask.put(legal, 1)
+    out["action_mask"][...] = np.frombuffer(mask, np.int8)
 
 
 def _outcome(
-    earlier: list[float], returns: list[float], mover: int, player: int, over: bool
+    earlier: list[float], returns: list[float], mover: int, player: int, mask: bytes | bytearray
 ) -> Outcome:
     rewards = np.zeros(len(returns)) if returns == earlier else np.subtract(returns, earlier)
-    return returns[mover] - earlier[mover], over, False, {"to_play": player, "rewards": rewards}
+    info = {"to_play": player, "rewards": rewards}
+    return returns[mover] - earlier[mover], 1 not in mask, False, info
+
+
+def _outcomes(
+    earned: list[Any], agents: int, players: list[int], masks: list[Any], out: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Write many masks, and return the outcomes as columns.
+
+    ``earned`` has each row whose returns have changed, its mover, and those before and after.
+    """
+    count = len(players)
+    out["action_mask"][...] = legal = np.frombuffer(b"".join(masks), bool).reshape(count, -1)
+    reward, rewards = np.zeros(count), np.zeros((count, agents))
+    for at, mover, earlier, returns in earned:
+        rewards[at] = gains = list(map(operator.sub, returns, earlier))
+        reward[at] = gains[mover]
+    return reward, ~legal.any(1), False, {"to_play": players, "rewards": rewards}
 
 
 def _apply(position: Any, move: int | list[int]) -> None:

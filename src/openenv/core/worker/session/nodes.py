@@ -9,7 +9,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,7 +25,6 @@ from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Runner
 from openenv.core.worker.session.snapshots import SnapshotLimits, check_room, size_of
 from openenv.core.worker.session.stepping import (
     Host,
-    Index,
     Members,
     Stepper,
     freeze,
@@ -45,7 +44,7 @@ class Search(msgspec.Struct):
     nodes: Any = None
     #: The number of the first new node. The others follow at intervals of ``stride``.
     first: int = 0
-    stride: Index = 1
+    stride: Annotated[int, msgspec.Meta(ge=1)] = 1
     actions: Any = None
     #: For a snapshot of each member: whether it has ended, its cells and its ``info``.
     shown: list[tuple[bool, list[Any], dict[Any, Any]]] = []
@@ -61,9 +60,18 @@ class _Kept(NamedTuple):
     legal: bytes | None
 
 
-#: The state, the member that it comes from, that member's settings, whether the episode has
-#: ended, and the bytes that it counts for.
-_Node = tuple[Any, int, dict[str, Any], bool, int]
+class _Node(msgspec.Struct, gc=False):
+    state: Any
+    #: The member that it comes from, and that member's settings.
+    member: int
+    settings: dict[str, Any]
+    ended: bool
+    #: The bytes that it counts for.
+    size: int
+
+
+#: The phases, the rows and the notes of a reply.
+_Expanded = tuple[bytearray, bytes, dict[str, Any] | None]
 
 
 class Nodes:
@@ -98,44 +106,83 @@ class Nodes:
             actions = actions.tolist()
         if not hasattr(actions, "__len__") or len(actions) != len(parents):
             raise InvalidRequest(f"{len(parents)} nodes need as many actions.")
-        arrays, clock, since = members.new_columns(len(parents)), self._host.clock, monotonic()
-        pack, rows, phases, infos = members.format.pack, list[bytes](), bytearray(), []
-        numbers, hooks = itertools.count(asked.first, asked.stride), dict[int, Any]()
-        with self._naming(rows), _Visits() as visits:
-            try:
-                for parent, action, out in zip(
-                    parents, actions, members.places_in(arrays), strict=True
-                ):
-                    state, index, settings, ended, _ = self._find(parent)
-                    if ended:
-                        raise InvalidRequest("Its episode has ended.")
-                    member = members.steppers[index]
-                    clock.step_started()
-                    if type(state) is _Kept:
-                        visits.enter(member)
-                        outcome = _play(member, state, action, out)
-                        cells = _cells(members, out)
-                        child = member.in_context(_keep)(member, cells, outcome[3])
-                        reward, terminated, truncated, info = outcome
-                    else:
-                        if (hook := hooks.get(index)) is None:
-                            member.prepare()
-                            hook = hooks[index] = member.in_context(member.runner.env.expand_into)
-                        if type(action) is not int or action not in (member.plain_actions or ()):
-                            action = member.checked(action)
-                        child, reward, terminated, truncated, info = hook(state, action, out)
-                    ended = terminated or truncated
-                    self._add(next(numbers), child, index, settings, ended, member.runner)
-                    row, rest = pack(reward, terminated, truncated, info or {})
-                    if rest:
-                        infos.append(freeze([len(rows), sendable(rest)], members.layout.lz4))
-                    phases.append(ENDED if ended else RUNNING)
-                    rows.append(row)
-            finally:
-                clock.steps_ended(len(rows), since)
+        arrays, since = members.new_columns(len(parents)), monotonic()
+        numbers = range(asked.first, asked.first + len(parents) * asked.stride, asked.stride)
+        work, held = (members, parents, actions, numbers, arrays), len(self._nodes)
+        try:
+            phases, rows, notes = self._expand_at_once(*work) or self._expand_each(*work)
+        finally:
+            self._host.clock.steps_ended(len(self._nodes) - held, since)
         shown = [columns.to_wire(one, members.layout.lz4) for one in arrays]
         shown = [freeze(one) if type(one) is list else one for one in shown]
-        return Reply(data=(phases, b"".join(rows), shown, {"infos": infos} if infos else None))
+        return Reply(data=(phases, rows, shown, notes))
+
+    def _expand_each(
+        self, members: Members, parents: list[int], actions: Any, numbers: range, arrays: list[Any]
+    ) -> _Expanded:
+        pack, rows, phases, infos = members.format.pack, list[bytes](), bytearray(), []
+        started, hooks = self._host.clock.step_started, dict[int, Any]()
+        with self._naming(rows), _Visits() as visits:
+            for parent, action, number, out in zip(
+                parents, actions, numbers, members.places_in(arrays), strict=True
+            ):
+                node = self._find(parent)
+                if node.ended:
+                    raise InvalidRequest("Its episode has ended.")
+                state, member = node.state, members.steppers[index := node.member]
+                started()
+                if type(state) is _Kept:
+                    visits.enter(member)
+                    outcome = _play(member, state, action, out)
+                    child = member.in_context(_keep)(member, _cells(members, out), outcome[3])
+                    reward, terminated, truncated, info = outcome
+                else:
+                    if (hook := hooks.get(index)) is None:
+                        member.prepare()
+                        hook = hooks[index] = member.in_context(member.runner.env.expand_into)
+                    if type(action) is not int or action not in (member.plain_actions or ()):
+                        action = member.checked(action)
+                    child, reward, terminated, truncated, info = hook(state, action, out)
+                ended = terminated or truncated
+                self._add(number, child, index, node.settings, ended, member.runner)
+                row, rest = pack(reward, terminated, truncated, info or {})
+                if rest:
+                    infos.append(freeze([len(rows), sendable(rest)], members.layout.lz4))
+                phases.append(ENDED if ended else RUNNING)
+                rows.append(row)
+        return phases, b"".join(rows), {"infos": infos} if infos else None
+
+    def _expand_at_once(
+        self, members: Members, parents: list[int], actions: Any, numbers: range, arrays: list[Any]
+    ) -> _Expanded | None:
+        """Use ``expand_all_into``. If anything is amiss, keep nothing, so that it can be named."""
+        nodes: list[Any] = list(map(self._nodes.get, parents))
+        if not nodes or not all(nodes):
+            return None
+        hook = getattr(members.steppers[nodes[0].member].runner.env, "expand_all_into", None)
+        if hook is None or [one[0] for one in members.format.cells] != ["to_play", "rewards"]:
+            return None
+        states = [one.state for one in nodes if not one.ended and type(one.state) is not _Kept]
+        if len(states) < len(nodes) or not self._nodes.keys().isdisjoint(numbers):
+            return None
+        total = self._bytes + sum([one.size for one in nodes])
+        out = columns.unflatten(members.space, iter(arrays))
+        try:
+            check_room(self._limits, len(self._nodes) + len(nodes) - 1, total)
+            if min(actions) < 0:
+                return None
+            children, outcome = hook(states, actions, out, self._host.clock.step_started)
+        except ENVIRONMENT_ERRORS:
+            return None
+        table = np.empty(len(nodes), members.format.dtype)
+        table["reward"], table["terminated"], table["truncated"], info = outcome
+        for key, _, field, flag in members.format.names:
+            table[field], table[flag] = info[key], True
+        ended = table["terminated"] | table["truncated"]
+        for number, child, one, over in zip(numbers, children, nodes, ended.tolist(), strict=True):
+            self._nodes[number] = _Node(child, one.member, one.settings, over, one.size)
+        self._bytes = total
+        return bytearray(ended.tobytes()), table.tobytes(), None  # ENDED is 1.
 
     def export(self, members: Members, asked: Search) -> Reply:
         """Answer with each node's checkpoint, whether it has ended, its cells and its ``info``."""
@@ -155,17 +202,17 @@ class Nodes:
         found: list[Any] = []
         with self._naming(found), _Visits() as visits:
             for number in _numbers(asked):
-                state, index, settings, ended, _ = self._find(number)
-                visits.enter(member := members.steppers[index])
-                checkpoint, shown = member.in_context(visit)(member, state, settings)
-                found.append(freeze([checkpoint, ended, *shown], members.layout.lz4))
+                node = self._find(number)
+                visits.enter(member := members.steppers[node.member])
+                checkpoint, shown = member.in_context(visit)(member, node.state, node.settings)
+                found.append(freeze([checkpoint, node.ended, *shown], members.layout.lz4))
         return Reply(data=found)
 
     def release(self, members: Members, asked: Search) -> Reply:
         """Free nodes. One that is gone already is passed over."""
         for number in _numbers(asked):
             if (node := self._nodes.pop(number, None)) is not None:
-                self._bytes -= node[4]
+                self._bytes -= node.size
         return Reply()
 
     def _add(
@@ -178,7 +225,7 @@ class Nodes:
         if number in self._nodes:
             raise InvalidRequest(f"The number {number} is another node's.")
         check_room(self._limits, len(self._nodes), self._bytes + size)
-        self._nodes[number] = state, index, settings, ended, size
+        self._nodes[number] = _Node(state, index, settings, ended, size)
         self._bytes += size
 
     def _find(self, number: int) -> _Node:
