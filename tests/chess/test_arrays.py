@@ -11,6 +11,7 @@ import openenv
 from chess_env import ChessAction
 from chess_env.encoding import move_to_index
 from chess_env.server.chess_environment import ChessEnvironment
+from chess_env.server.legal import legal_indices, texts_of
 from chess_env.server.planes import new_arrays
 from openenv.core.env.reading import FieldReader
 from openenv.errors import InvalidRequest
@@ -23,6 +24,13 @@ STARTS = {
     "repetition": "k7/8/p1p1p1p1/P1P1P1P1/8/8/8/7K w - - 0 1",
     "fifty-moves": "k7/8/8/8/8/8/8/1N2K1N1 w - - 90 70",
 }
+#: Pins of every kind, from https://www.chessprogramming.org/Perft_Results.
+TRICKY = [
+    "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1",
+    "8/2p5/3p4/KP5r/1R3p1k/8/4P1P1/8 w - - 0 1",
+    "r3k2r/Pppp1ppp/1b3nbN/nP6/BBP1P3/q4N2/Pp1P2PP/R2Q1RK1 w kq - 0 1",
+    "rnbq1k1r/pp1Pbppp/2p5/8/2B5/8/PPP1NnPP/RNBQK2R w KQ - 1 8",
+]
 
 
 def by_models(env, seen):
@@ -70,6 +78,21 @@ def test_a_step_into_arrays_and_a_node_equal_a_step_by_models(env, start):
     }
 
 
+@pytest.mark.parametrize("games", [8, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("start", [START, *STARTS.values(), *TRICKY])
+def test_the_legal_moves_are_python_chesss_in_its_order(start, games):
+    choose = random.Random(0).choice
+    for game in range(games):
+        board = chess.Board(start)
+        for _ in range(200 if game % 4 == 0 else 20):
+            moves, (indices, is_check) = list(board.legal_moves), legal_indices(board)
+            texts = texts_of(indices, board.turn, board.pieces_mask(chess.PAWN, board.turn))
+            assert (texts, is_check) == ([one.uci() for one in moves], board.is_check()), board
+            if not moves:
+                break
+            board.push(choose(moves))
+
+
 def test_a_vector_says_who_moves_and_what_each_player_earned():
     with openenv.make_vec("chess_env", 1, opponent=None) as envs:
         _, info = envs.reset()
@@ -96,15 +119,16 @@ def test_without_text_info_has_only_numbers():
 
 def test_a_node_takes_no_more_than_it_counts_for_and_frees_it(env):
     env.reset(0, opponent=None, planes=True, text=False)
-    out, choose = new_arrays(), random.Random(0).choice
+    out = new_arrays()
 
     def grow():
-        nodes = [env.save_node()]
+        nodes, choose = [env.save_node()], random.Random(0).choice
         while len(nodes) < 1000:
             if (node := choose(nodes))[2] is None:
                 nodes.append(env.expand_into(node, choose(node[1]), out)[0])
         return nodes
 
+    grow()  # Fills the caches of moves, which are bounded and belong to no node.
     tracemalloc.start()
     try:
         nodes = grow()

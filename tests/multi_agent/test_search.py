@@ -58,16 +58,28 @@ def test_a_node_is_what_its_member_would_have_become(served, kind):
 
 def test_perft_gives_the_published_counts(served):
     """The counts are those of https://www.chessprogramming.org/Perft_Results."""
-    with openenv.make_vec(served("chess_env"), 2, num_workers=2, opponent=None) as envs:
+    counts, checks, mates = np.zeros((4, 2), int), np.zeros((3, 2), int), np.zeros((3, 2), int)
+
+    def descend(handles, masks, roots, depth):
+        parents, actions = np.nonzero(masks)
+        for some in np.array_split(np.arange(len(parents)), len(parents) // 500 + 1):
+            made, seen, rewards, _, _, info = envs.expand(handles[parents[some]], actions[some])
+            own, legal = roots[parents[some]], seen["action_mask"]
+            np.add.at(counts[depth], own, 1)
+            np.add.at(checks[depth], own, info["is_check"])
+            np.add.at(mates[depth], own, rewards == 1)
+            if depth < 2:
+                descend(made, legal, own, depth + 1)
+            else:
+                np.add.at(counts[3], own, [np.count_nonzero(mask) for mask in legal])
+            envs.release(made)
+
+    with openenv.make_vec(served("chess_env"), 2, num_workers=2, opponent=None, text=False) as envs:
         seen, _ = envs.reset(options=[None, {"fen": KIWIPETE}])
-        handles, roots, counts = envs.snapshot(), np.arange(2), []
-        for depth in (1, 2, 3):
-            parents, actions = np.nonzero(seen["action_mask"])
-            roots = roots[parents]
-            counts.append(np.bincount(roots).tolist())
-            if depth < 3:
-                handles, seen, *_ = envs.expand(handles[parents], actions)
-        assert counts == [[20, 48], [400, 2039], [8902, 97862]]
+        descend(envs.snapshot(), seen["action_mask"], np.arange(2), 0)
+    assert counts.T.tolist() == [[20, 400, 8902, 197_281], [48, 2039, 97_862, 4_085_603]]
+    assert checks.T.tolist() == [[0, 0, 12], [0, 3, 993]]
+    assert mates.T.tolist() == [[0, 0, 0], [0, 0, 1]]
 
 
 def test_every_game_of_tic_tac_toe_that_ends_in_five_moves(served):

@@ -24,11 +24,12 @@ from chess_env.models import (
 )
 from chess_env.server.fen import read_fen
 from chess_env.server.game import Game
+from chess_env.server.legal import legal_indices, move_at
 from chess_env.server.moves import RefusedMove
 from chess_env.server.openings import Opening, Openings, draw_opening, openings_in
 from chess_env.server.pgn import read_game
 from chess_env.server.picture import draw_board
-from chess_env.server.planes import SPACES, SPACES_WITHOUT_TEXT, indices_of, move_at
+from chess_env.server.planes import SPACES, SPACES_WITHOUT_TEXT
 from chess_env.server.positions import Position, ending, position_on
 from chess_env.server.saving import SavedGame, packed
 from chess_env.server.showing import REFUSED_MOVE_REWARD, Outcome, Shown
@@ -158,7 +159,7 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
         if game is None or game.agent_color is not None:
             return None
         root = _Root(self.export_state(), game.settings, game.position.ply, game.last_ply)
-        return game.position, game.indices, game.termination, root
+        return game.position, game.legal[0], game.termination, root
 
     def expand_into(self, node: _Node, action: int, out: dict[str, Any]) -> tuple[Any, ...]:
         """Return the child of a node, and the outcome of that step."""
@@ -168,10 +169,9 @@ class ChessEnvironment(Environment[ChessAction, ChessObservation, ChessState]):
             board.push(move := move_at(action, board, legal))
         except RefusedMove as reason:
             raise InvalidRequest(str(reason)) from None
-        position, moves = position_on(board, move, parent), list(board.generate_legal_moves())
-        legal = indices_of(moves, board.turn)
-        end = ending(board, position, bool(moves), root.last_ply)
-        shown = Shown(root.settings, None, position, moves, legal, board.is_check(), end, move)
+        position, (legal, is_check) = position_on(board, move, parent), legal_indices(board)
+        end = ending(board, position, bool(legal), root.last_ply)
+        shown = Shown(root.settings, None, position, legal, is_check, end, move)
         return (position, legal, end, root), *shown.write(out, root.settings.text)
 
     def load_node(self, node: _Node, out: dict[str, Any]) -> dict[str, Any]:

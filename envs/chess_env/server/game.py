@@ -12,8 +12,8 @@ import chess.pgn
 
 from chess_env.models import ChessSettings, Result, Termination
 from chess_env.server import moonfish_search, saving
+from chess_env.server.legal import legal_indices, move_at
 from chess_env.server.moves import RefusedMove, parse_move
-from chess_env.server.planes import indices_of, move_at
 from chess_env.server.positions import ending, position_after, position_on
 from chess_env.server.stockfish import Stockfish
 
@@ -24,7 +24,7 @@ _KING_TO_ROOK = ("e1a1", "e1h1", "e8a8", "e8h8")
 
 
 class Game:
-    """``position``, ``moves``, ``indices`` and ``termination`` always describe ``board``."""
+    """``position``, ``legal`` and ``termination`` always describe ``board``."""
 
     def __init__(
         self,
@@ -53,8 +53,7 @@ class Game:
         self.termination: Termination | None = None
         self._packed_moves = b"".join(map(saving.packed, board.move_stack))
         #: None after `load`, as a search plays one move from there and has no use for the rest.
-        self._moves: list[chess.Move] | None = None
-        self._indices: array[int] | None = None
+        self._legal: tuple[array[int], bool] | None = None
         self._judge()
 
     @functools.cached_property
@@ -89,7 +88,7 @@ class Game:
         self._packed_moves, self.last_ply = saved.moves, saved.last_ply
         self.refused_moves, self.termination = saved.refused_moves, saved.termination
         self._headers = saved.headers
-        self._moves = self._indices = None
+        self._legal = None
 
     @property
     def is_as_loaded(self) -> bool:
@@ -123,7 +122,8 @@ class Game:
             return None
         opponent, depth = self.settings.opponent, self.settings.opponent_depth
         if opponent == "random":
-            move = self._random.choice(self.moves)
+            legal = self.legal[0]
+            move = move_at(self._random.choice(legal), self.board, legal)
         elif opponent == "moonfish":
             move = moonfish_search.best_move(self.board, depth, self._random.getrandbits(64))
         else:
@@ -143,23 +143,16 @@ class Game:
         return record.accept(chess.pgn.StringExporter())
 
     @property
-    def moves(self) -> list[chess.Move]:
-        """The legal moves."""
-        if self._moves is None:
-            self._moves = list(self.board.generate_legal_moves())
-        return self._moves
-
-    @property
-    def indices(self) -> array[int]:
-        """The index of each. They are found on demand, as the opponent has no use for them."""
-        if self._indices is None:
-            self._indices = indices_of(self.moves, self.board.turn)
-        return self._indices
+    def legal(self) -> tuple[array[int], bool]:
+        """The index of each legal move, and whether the side to move is in check."""
+        if self._legal is None:
+            self._legal = legal_indices(self.board)
+        return self._legal
 
     def _exactly(self, uci: str) -> chess.Move | None:
         """Return the legal move that these two squares name, if that is all that the text has."""
         start, end = _SQUARES.get(uci[:2]), _SQUARES.get(uci[2:])
-        # `is_legal` would take the king's move onto its rook, which is not in `moves`.
+        # `is_legal` would take the king's move onto its rook, which is not in `legal`.
         if start is None or end is None or uci in _KING_TO_ROOK:
             return None
         return move if self.board.is_legal(move := chess.Move(start, end)) else None
@@ -170,7 +163,7 @@ class Game:
     def _parse(self, given: str | int) -> chess.Move:
         try:
             if isinstance(given, int):
-                return move_at(given, self.board, self.indices)
+                return move_at(given, self.board, self.legal[0])
             return parse_move(self.board, given, strict=self.settings.strict_moves)
         except RefusedMove:
             self.refused_moves += 1
@@ -189,8 +182,8 @@ class Game:
         self.position = self.position.before
 
     def _judge(self) -> None:
-        self._moves, self._indices = list(self.board.generate_legal_moves()), None
-        self.termination = ending(self.board, self.position, bool(self._moves), self.last_ply)
+        self._legal = legal = legal_indices(self.board)
+        self.termination = ending(self.board, self.position, bool(legal[0]), self.last_ply)
         if self.termination is None and self.refused_moves >= self.max_refused_moves:
             self.termination = "max_refused_moves"
 

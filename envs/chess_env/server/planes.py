@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 import struct
 from array import array
-from collections.abc import Sequence
 from typing import Any
 
 import chess
 import numpy as np
 
 from chess_env import encoding
-from chess_env.server.moves import RefusedMove
 from chess_env.server.positions import Position
 from openenv.core import spaces
 from openenv.core.env_server import Spaces
@@ -40,49 +38,6 @@ _ZEROS, _ONES = bytes(8), bytes([255]) * 8
 _NO_POSITION = _ZEROS * encoding.PLANES_PER_POSITION
 #: The last three planes, for each value of the fifty-move clock that they can show.
 _CLOCKS = [((1 << count) - 1).to_bytes(16, "little") + _ONES for count in range(129)]
-#: Here and below, Black's table comes first, so that a colour is its index.
-_MOVES = [
-    {index: chess.Move.from_uci(uci) for index, uci in encoding.MOVES[side].items()}
-    for side in "bw"
-]
-_TEXTS = encoding.MOVES["b"], encoding.MOVES["w"]
-
-
-def _by_squares(moves: dict[int, chess.Move]) -> dict[int | None, list[list[int]]]:
-    """Return the moves' indices by promotion, origin and target."""
-    promotions = None, chess.KNIGHT, chess.BISHOP, chess.ROOK
-    table = {piece: [[0] * 64 for _ in range(64)] for piece in promotions}
-    for index, move in moves.items():
-        table[move.promotion][move.from_square][move.to_square] = index
-    return table | {chess.QUEEN: table[None]}
-
-
-_INDICES = [_by_squares(moves) for moves in _MOVES]
-
-
-def indices_of(moves: Sequence[chess.Move], turn: chess.Color) -> array[int]:
-    """Return the index of each of a side's moves."""
-    table = _INDICES[turn]
-    return array("H", [table[one.promotion][one.from_square][one.to_square] for one in moves])
-
-
-def texts_of(moves: Sequence[chess.Move], indices: Sequence[int], turn: chess.Color) -> list[str]:
-    """Return the same moves in UCI."""
-    texts, pairs = _TEXTS[turn], zip(moves, indices, strict=True)
-    return [move.uci() if move.promotion else texts[index] for move, index in pairs]
-
-
-def move_at(index: int, board: chess.Board, legal: Sequence[int]) -> chess.Move:
-    """Return the move with one of the ``legal`` indices, or raise ``RefusedMove``."""
-    if (move := _MOVES[board.turn].get(index)) is None:
-        raise RefusedMove(f"No move has the index {index}.")
-    if index not in legal:
-        uci = encoding.index_to_move(index, board.fen())
-        raise RefusedMove(f"The index {index} stands for {uci}, which is illegal here.")
-    is_pawn = board.pawns >> move.from_square & 1
-    if is_pawn and chess.BB_BACKRANKS >> move.to_square & 1 and not move.promotion:
-        return chess.Move(move.from_square, move.to_square, chess.QUEEN)
-    return move
 
 
 def draw(position: Position, viewer: chess.Color, legal: array[int], out: dict[str, Any]) -> None:
@@ -93,7 +48,8 @@ def draw(position: Position, viewer: chess.Color, legal: array[int], out: dict[s
         if shown is None:
             parts.append(_NO_POSITION)
         else:
-            parts += shown[viewer], _ONES if shown.repeats else _ZEROS
+            parts.append(shown.from_white if viewer else shown.from_black)
+            parts.append(_ONES if shown.repeats else _ZEROS)
             shown = shown.before
     parts.append(_rights(viewer, position.castling, position.passed))
     parts.append(_CLOCKS[min(position.halfmove_clock, 128)])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import operator
+import re
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import chess
+import msgspec
 
 from chess_env.models import Termination
 
@@ -17,13 +18,16 @@ _QUIET_HALF_MOVES_TO_DRAW = 100
 _FARTHEST_REPEAT = 1000
 #: In big-endian order, a bitboard's ranks are mirrored.
 _FROM_WHITE, _FROM_BLACK = struct.Struct("<12Q"), struct.Struct(">12Q")
+#: Cuts the twelve bitboards into each rank's twelve bytes, in FEN's order.
+_RANKS = operator.itemgetter(*(slice(rank, None, 8) for rank in reversed(range(8))))
+_PAWNS, _GAP = struct.Struct("<Q40xQ"), re.compile("1{2,}")
 _RIGHTS = {"K": chess.BB_H1, "Q": chess.BB_A1, "k": chess.BB_H8, "q": chess.BB_A8}
 
 
-class Position(NamedTuple):
+class Position(msgspec.Struct, frozen=True, eq=False):
     """All that the rules and the planes need of a game, in about 450 bytes for each half-move."""
 
-    #: The twelve bitboards of the pieces, as each side sees them. A colour is its own index here.
+    #: The twelve bitboards of the pieces, as each side sees them.
     from_black: bytes
     from_white: bytes
     turn: chess.Color
@@ -48,13 +52,17 @@ class Position(NamedTuple):
 
     def fen(self) -> str:
         """Return what ``Board.fen`` would, in a tenth of the time."""
-        pieces, passed = self.from_white, self.passed
-        ranks = "/".join([_rank_text(pieces[rank::8]) for rank in (7, 6, 5, 4, 3, 2, 1, 0)])
+        ranks, passed = "/".join(map(_rank_text, _RANKS(self.from_white))), self.passed
         return (
             f"{ranks} {'w' if self.turn else 'b'} {_castling_text(self.castling)} "
             f"{'-' if passed is None else chess.SQUARE_NAMES[passed]} "
             f"{self.halfmove_clock} {self.fullmove_number}"
         )
+
+    def pawns_to_move(self) -> chess.Bitboard:
+        """Return the pawns of the side to move."""
+        pawns: int = _PAWNS.unpack_from(self.from_white)[not self.turn]
+        return pawns
 
     def set_up(self, board: chess.Board) -> None:
         """Put this position on a board, with no moves before it."""
@@ -131,13 +139,12 @@ def ending(
 @functools.lru_cache(2**15)
 def _rank_text(pieces: bytes) -> str:
     """Write a rank as in FEN, from each kind of piece's byte for it."""
-    squares = [""] * 8
+    squares = ["1"] * 8
     for symbol, files in zip("PNBRQKpnbrqk", pieces, strict=True):
-        if files:
-            for file in chess.scan_forward(files):
-                squares[file] = symbol
-    runs = itertools.groupby(squares, bool)
-    return "".join(["".join(run) if filled else str(len([*run])) for filled, run in runs])
+        while files:
+            squares[file := files.bit_length() - 1] = symbol
+            files ^= 1 << file
+    return _GAP.sub(lambda gap: str(len(gap[0])), "".join(squares))
 
 
 @functools.cache

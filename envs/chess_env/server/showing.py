@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from array import array
-from typing import Any, NamedTuple
+from typing import Any
 
 import chess
+import msgspec
 import numpy as np
 
 from chess_env.models import ChessObservation, ChessSettings, Termination
 from chess_env.server.game import LIMITS, Game, result_of
-from chess_env.server.planes import draw, new_arrays, texts_of
+from chess_env.server.legal import texts_of
+from chess_env.server.planes import draw, new_arrays
 from chess_env.server.positions import Position
 
 REFUSED_MOVE_REWARD = -0.1
@@ -20,14 +22,13 @@ _METADATA = ("fullmove_number", "halfmove_clock", "to_play", "rewards")
 Outcome = tuple[float, bool, bool, dict[str, Any]]
 
 
-class Shown(NamedTuple):
+class Shown(msgspec.Struct, gc=False):
     """A position, and what the step that led to it did."""
 
     settings: ChessSettings
     #: None in self-play.
     agent_color: chess.Color | None
     position: Position
-    moves: list[chess.Move]
     indices: array[int]
     is_check: bool
     termination: Termination | None
@@ -38,23 +39,25 @@ class Shown(NamedTuple):
     @staticmethod
     def of(game: Game, *step: Any) -> Shown:
         """Return a game's present position. ``step`` has the last three fields."""
-        legal = game.moves, game.indices, game.board.is_check(), game.termination
-        return Shown(game.settings, game.agent_color, game.position, *legal, *step)
+        seen = game.settings, game.agent_color, game.position
+        return Shown(*seen, *game.legal, game.termination, *step)
 
     def write(self, out: dict[str, Any] | None, text: bool) -> Outcome:
         """Write any arrays. Without ``text``, ``info`` has no FEN and no moves."""
-        _, color, position, moves, indices, is_check, termination, played, answer, error = self
+        color, position, termination = self.agent_color, self.position, self.termination
+        played, answer, error = self.agent_move, self.opponent_move, self.error
         turn, reward = position.turn, REFUSED_MOVE_REWARD if error else 0.0
         if termination == "checkmate":
             # Whoever moved last gave the mate. Nobody earns one that was loaded.
             reward = -1.0 if answer else 1.0 if played else 0.0
         info: dict[str, Any] = {
-            "is_check": is_check,
+            "is_check": self.is_check,
             "fullmove_number": position.fullmove_number,
             "halfmove_clock": position.halfmove_clock,
         }
         if text:
-            info["fen"], info["legal_moves"] = position.fen(), texts_of(moves, indices, turn)
+            info["fen"] = position.fen()
+            info["legal_moves"] = texts_of(self.indices, turn, position.pawns_to_move())
             if played:
                 info["agent_move"] = played.uci()
             if answer:
@@ -66,7 +69,7 @@ class Shown(NamedTuple):
         if error:
             info["error"] = error
         if out is not None:
-            draw(position, turn if color is None else color, indices, out)
+            draw(position, turn if color is None else color, self.indices, out)
             if color is None:
                 info["to_play"] = to_play = 0 if turn else 1
                 info["rewards"] = rewards = np.zeros(2)
