@@ -18,8 +18,6 @@ async def judged(answer, prompt="", **keywords):
     ("answer", "score"),
     [
         ("2/10", 0.2),
-        ("-1", 0),
-        ("\N{MINUS SIGN}1", 0),
         ("1. It is wrong. Score: 0", 0),
         ("1", 1),
         ("0.75\n", 0.75),
@@ -65,6 +63,21 @@ async def test_a_score_is_read(answer, score):
 async def test_an_unclear_answer_is_an_error(answer):
     with pytest.raises(ValueError, match="The judge's"):
         await judged(answer)
+
+
+@pytest.mark.parametrize(
+    ("answer", "number"),
+    [("7", 7), ("Score: 1.5", 1.5), ("85", 85), ("-1", -1), ("\N{MINUS SIGN}1", -1), ("-2/10", -2)],
+)
+async def test_a_score_out_of_range_is_an_error_and_is_not_clamped(answer, number):
+    with pytest.raises(ValueError, match=f"score, {number}, is outside the scale from 0 to 1"):
+        await judged(answer)
+    assert await judged(answer, normalize=False) == number
+
+
+async def test_nor_is_one_that_a_pattern_finds():
+    with pytest.raises(ValueError, match="outside the scale"):
+        await judged("mark=7", score_pattern=r"=(\d)")
 
 
 @pytest.mark.parametrize("prompt", ["Rate it from 1 to 10.", "Score (0-10):", "Grade out of 10"])

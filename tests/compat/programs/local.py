@@ -90,7 +90,7 @@ def rubrics():
     steps.reset()
     facts += [steps.state_dict(), steps.trajectory]
 
-    for answer in ("Score: 0.7", "7", "none"):
+    for answer in ("Score: 0.7", "1", "none"):
         facts.append(asyncio.run(LLMJudge("{action}", Model(), default_score=0.1)(answer, "")))
     judge = LLMJudge("{observation}", Model(), score_pattern=r"=(\d)", normalize=False)
     facts.append(asyncio.run(judge("", "1 + 2 =3")))

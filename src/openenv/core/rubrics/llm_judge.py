@@ -75,8 +75,8 @@ class LLMJudge(Rubric):
         client: Anything with ``async def complete(prompt) -> str``.
         score_pattern: A regular expression that finds the number, in its first group.
         default_score: The score of an answer with no number.
-        normalize: Divide the number by the scale that the answer gives, and clamp it to between 0
-            and 1. If only the prompt names a larger scale, the call raises ``ValueError``.
+        normalize: Divide the number by the scale that the answer gives. A score that is then not
+            from 0 to 1 raises ``ValueError``, as does one whose larger scale only the prompt names.
     """
 
     def __init__(
@@ -114,9 +114,14 @@ class LLMJudge(Rubric):
                 f"The judge answered {score:g} on a scale up to {asked[1]}, and LLMJudge gives "
                 f"scores up to 1. Ask for 'Score: X/{asked[1]}', or pass normalize=False."
             )
-        if top is not None and not (top and score <= top):
-            raise ValueError(f"The judge's score is past its own scale: {answer!r:.200}.")
-        return min(max(score / (top or 1), 0.0), 1.0)
+        top = 1 if top is None else top
+        if not (top and 0 <= score <= top):
+            raise ValueError(
+                f"The judge's score, {score:g}, is outside the scale from 0 to {top:g}: "
+                f"{answer!r:.200}. Ask for a score from 0 to 1 or for 'Score: X/10', or pass "
+                "normalize=False."
+            )
+        return score / top
 
     def _read_by_pattern(self, answer: str) -> tuple[float, None] | None:
         found = re.search(self.score_pattern, answer)
