@@ -19,6 +19,7 @@ from openenv.errors import EnvError, InvalidRequest, SessionLost, Unsupported
 from openenv.guest import sources
 from openenv.recording import record, replay
 from tests.pythons.old_style import CRASHES, RAISES
+from tests.support.servers import running_server
 
 MODULE = "gym:tests.pythons.old_style"
 OWN = {"python": sys.prefix}
@@ -47,10 +48,20 @@ def test_the_old_interface_maps_to_gymnasiums(where):
         assert (env.get_wrapper_attr("stride"), env.step(1)[0][1][0]) == (10, 10)
 
 
+def test_a_childs_traceback_goes_to_the_servers_log_and_to_no_client():
+    with running_server(f"{MODULE}:Walk", "--python", sys.prefix) as server:
+        with openenv.make(server.url) as env, pytest.raises(EnvError) as told:
+            env.reset(seed=0)
+            env.step(RAISES)
+        assert "no such move" in str(told.value)
+        assert "old_style.py" not in f"{told.value} {told.value.details}"
+        assert 'old_style.py", line' in server.log()
+
+
 def test_errors_copies_and_crashes():
     with openenv.make(f"{MODULE}:Walk", **OWN) as env:
         env.reset(seed=0)
-        with pytest.raises(EnvError, match=r"(?s)no such move.*old_style.py\", line") as told:
+        with pytest.raises(EnvError, match=r"^ZeroDivisionError: no such move$") as told:
             env.step(RAISES)
         assert told.value.error_type == "ZeroDivisionError"
         env.reset(seed=0)

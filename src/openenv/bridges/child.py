@@ -172,7 +172,10 @@ def _variables(python: Path) -> dict[str, str]:
 
 
 def _rebuilt(failure: dict[str, Any]) -> Exception:
-    """Return an exception of the same name and nearest known class, with the child's traceback."""
+    """Return an exception of the same name and nearest known class.
+
+    The child's traceback is a note on it, which the server logs and no client gets.
+    """
     names = [one.partition(":") for one in failure["classes"]]
     message, attributes = failure["message"], failure["attributes"]
     known = (getattr(_MODULES.get(module), name, None) for module, _, name in names)
@@ -185,6 +188,7 @@ def _rebuilt(failure: dict[str, Any]) -> Exception:
         return base(message)  # type: ignore[no-any-return]
     if any(name == "DependencyNotInstalled" for _, _, name in names):
         base = ImportError
-    text = f"{message}\n\nIn the benchmark's own Python:\n{failure['traceback'].rstrip()}"
-    kind: Any = type(names[0][2], (base,), {"__str__": lambda _: text})
-    return kind.__new__(kind)  # type: ignore[no-any-return]
+    kind: Any = type(names[0][2], (base,), {"__str__": lambda _: message})
+    error: Exception = kind.__new__(kind)
+    error.add_note(f"In the benchmark's own Python:\n{failure['traceback'].rstrip()}")
+    return error

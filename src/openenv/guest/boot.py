@@ -23,8 +23,9 @@ def main() -> None:
         package.__path__ = [os.path.dirname(here)]
         try:
             serving = importlib.import_module("openenv.guest.serving")
-        except Exception:
-            os.write(channel, traceback.format_exc()[-1000:].encode())
+        except Exception as error:
+            traceback.print_exc()
+            os.write(channel, repr(error)[:1000].encode())
         else:
             serving.serve(channel)
 
