@@ -133,6 +133,15 @@ def test_a_fenced_block_is_an_answer_and_reasons_reach_only_the_row(url, endpoin
     assert "no_such_library" in broken["error"]
 
 
+def test_a_cut_reply_is_no_answer_though_its_block_is_whole(url, endpoint, tmp_path):
+    cut = says(f"```python\n{RIGHT}```\nWait, that is wrong. It should")
+    cut["choices"][0]["finish_reason"] = "length"
+    script(endpoint, cut, says("```\ndef halve(xs): 0\n```"))
+    evaluate(url, tmp_path, Model("m", endpoint.url, tools=False), tasks=[{"index": 0}])
+    (row,) = read_rollouts(tmp_path)
+    assert (row["return"], row["turns"], row["refused_actions"]) == (0, 2, 1)
+
+
 def test_a_model_may_use_the_tools(url, endpoint, tmp_path):
     written = ("step", {"tool": "write", "content": SPAN["code"]})
     script(endpoint, calls(written), says("Done"), calls(("step", {"tool": "submit"})))

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import ast
-import gzip
-import json
 import re
 import warnings
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from openenv.core._util.text_files import decode_text
+from openenv.core.inputs import decode_text, json_records, tasks_text
 from openenv.errors import InvalidRequest
 
 SOLUTION = "solution.py"
-_MAX_FILE_BYTES = 2**30
-_GZIP = b"\x1f\x8b"
-_BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _PROMPTS = ("prompt.md", "prompt.txt", "readme.md")
 _FORMS = (
     "HumanEval's form has prompt, entry_point and test. MBPP's has text or prompt, code and "
@@ -94,7 +88,7 @@ def read_code_tasks(path: Path) -> list[CodeTask]:
     """
     try:
         tasks = list(_folder_tasks(path) if path.is_dir() else _file_tasks(path))
-    except (OSError, EOFError, zlib.error) as error:
+    except OSError as error:
         raise InvalidRequest(f"Cannot read the tasks at {path}: {error}") from None
     if not tasks:
         raise InvalidRequest(f"{path} holds no task.")
@@ -119,28 +113,8 @@ def _whole(opening: str) -> str:
     return opening if _parses(opening) else f"{opening.rstrip()}\n    pass\n"
 
 
-def _records(path: Path) -> Iterator[tuple[int, Any]]:
-    """Yield objects with their lines, whether on a line each, indented, or in one list."""
-    with path.open("rb") as file, gzip.open(file) as unpacked:
-        data = (unpacked if file.peek().startswith(_GZIP) else file).read(_MAX_FILE_BYTES + 1)
-    if len(data) > _MAX_FILE_BYTES:
-        raise InvalidRequest(f"{path} is over the limit of 1 GiB for a file of tasks.")
-    text = decode_text(data)
-    text = re.sub(r"(?s)\A(\s*)```jsonl?(\s.*)```\s*\Z", r"\1\2", text)  # Pasted from a chat.
-    decoder, start, end, line = json.JSONDecoder(), 0, 0, 1
-    while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
-        line, start = line + text.count("\n", start, blank.end()), blank.end()
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise InvalidRequest(
-                f"Line {error.lineno} of {path} is not JSON: {error.msg}."
-            ) from None
-        yield from ((line, one) for one in (value if isinstance(value, list) else [value]))
-
-
 def _file_tasks(path: Path) -> Iterator[CodeTask]:
-    for index, (line, record) in enumerate(_records(path)):
+    for index, (line, record) in enumerate(json_records(tasks_text(path), path)):
         try:
             if not isinstance(record, dict):
                 raise ValueError(f"it is not an object. {_FORMS}")

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import gzip
+import json
 import os
-from collections.abc import Callable, Mapping
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from openenv.core._util.assignments import parse_assignments
 from openenv.core._util.text_files import decode_text
+from openenv.errors import InvalidRequest
 
 __all__ = ["decode_text", "parse_assignments", "settings_from_variables"]
+
+MAX_TASKS_BYTES = 2**30
+_GZIP = b"\x1f\x8b"
+_BLANK = re.compile(r"[\s\ufeff\x1a]*")
 
 
 def settings_from_variables(
@@ -53,3 +63,36 @@ def settings_from_variables(
         reason = fault["msg"].removeprefix("Value error, ")
         raise ValueError(error_format.format(variables=variables, reason=reason)) from None
     return settings.model_dump(exclude_unset=True)
+
+
+def tasks_text(path: Path) -> str:
+    """Return the text of a file of tasks, which may be gzipped, or raise ``InvalidRequest``."""
+    try:
+        with path.expanduser().open("rb") as file, gzip.open(file) as unpacked:
+            data = (unpacked if file.peek().startswith(_GZIP) else file).read(MAX_TASKS_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InvalidRequest(f"Cannot read the tasks at {path}: {error}") from None
+    if len(data) > MAX_TASKS_BYTES:
+        raise InvalidRequest(f"{path} is over the limit of 1 GiB for a file of tasks.")
+    text = decode_text(data).rstrip("\x1a")
+    if "\0" in text:
+        raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL.")
+    return re.sub(r"(?s)\A(\s*)```jsonl?(\s.*)```\s*\Z", r"\1\2", text)  # Pasted from a chat.
+
+
+def json_records(
+    text: str, path: Path, parse_float: Callable[[str], Any] | None = None
+) -> Iterator[tuple[int, Any]]:
+    """Yield values with their lines, whether on a line each, indented, or in one list."""
+    decoder, start, end, line = json.JSONDecoder(parse_float=parse_float), 0, 0, 1
+    while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
+        line, start = line + text.count("\n", start, blank.end()), blank.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InvalidRequest(
+                f"Line {error.lineno} of {path} is not JSON: {error.msg}."
+            ) from None
+        except (ValueError, RecursionError) as error:  # Too long a number, or too deep a list.
+            raise InvalidRequest(f"Line {line} of {path} cannot be read: {error}.") from None
+        yield from ((line, one) for one in (value if isinstance(value, list) else [value]))

@@ -16,8 +16,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from openenv.adapters.columns import as_options, letters, option_name, option_schemas, value_types
-from openenv.core._util.text_files import decode_text
 from openenv.core.env.description import ServedDescription
+from openenv.core.inputs import MAX_TASKS_BYTES, json_records, tasks_text
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest
 
@@ -27,7 +27,6 @@ Task = Mapping[str, Any]
 #: The columns that name a task, the best first.
 NAME_COLUMNS = ("task_id", "name", "task_name", "id")
 
-_MAX_FILE_BYTES = 2**30
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 10
 _SCALARS: dict[str, tuple[TypeAdapter[Any], str]] = {
@@ -74,50 +73,26 @@ def read_tasks(path: Path, description: ServedDescription) -> list[Task]:
     Raises:
         InvalidRequest: The file is over 1 GiB or malformed. The message names the line.
     """
-    with path.expanduser().open("rb") as file:
-        data = file.read(_MAX_FILE_BYTES + 1)
-    if len(data) > _MAX_FILE_BYTES:
-        raise InvalidRequest(f"{path} is over the limit of 1 GiB for a file of tasks.")
-    text = decode_text(data).rstrip("\x1a")
-    if "\0" in text:
-        raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL or CSV.")
-    text = re.sub(r"(?s)\A(\s*)```jsonl?(\s.*)```\s*\Z", r"\1\2", text)  # Pasted from a chat.
-    if text.lstrip().startswith(("{", "[")) or path.suffix.lower() in (".jsonl", ".json"):
+    text = tasks_text(path)
+    if text.lstrip().startswith(("{", "[")) or re.search(r"(?i)\.jsonl?(\.gz)?$", path.name):
         return list(_json_tasks(text, path, description))
     return list(_table_tasks(text, path, option_schemas(description) | {"prompt": {}}))
 
 
 def _json_tasks(text: str, path: Path, description: ServedDescription) -> Iterator[Task]:
-    """Take objects one after another, whether on a line each, indented, or in one list."""
-    decoder, place = json.JSONDecoder(), 0
-    as_written = json.JSONDecoder(parse_float=str)  # To a text option, 3.10 is not 3.1.
-    while True:
-        while place < len(text) and text[place] in " \t\r\n\ufeff":
-            place += 1
-        if place == len(text):
-            return
-        try:
-            value, end = decoder.raw_decode(text, place)
-        except json.JSONDecodeError as error:
-            raise InvalidRequest(
-                f"Line {error.lineno} of {path} is not JSON: {error.msg}."
-            ) from None
-        written = as_written.raw_decode(text, place)[0]
-        listed = (value, written) if isinstance(value, list) else ([value], [written])
-        for task, spelled in zip(*listed, strict=True):
-            if not isinstance(task, dict):
-                line = text.count("\n", 0, place) + 1
-                raise InvalidRequest(f"Line {line} of {path} is not an object of reset options.")
-            texts = as_options(spelled, description)
-            yield {
-                name: texts[name] if isinstance(one, str) else one
-                for name, one in as_options(task, description).items()
-            }
-        place = end
+    as_written = json_records(text, path, parse_float=str)  # To a text option, 3.10 is not 3.1.
+    for (line, task), (_, spelled) in zip(json_records(text, path), as_written, strict=True):
+        if not isinstance(task, dict):
+            raise InvalidRequest(f"Line {line} of {path} is not an object of reset options.")
+        texts = as_options(spelled, description)
+        yield {
+            name: texts[name] if isinstance(one, str) else one
+            for name, one in as_options(task, description).items()
+        }
 
 
 def _table_tasks(text: str, path: Path, schemas: Mapping[str, Mapping[str, Any]]) -> Iterator[Task]:
-    csv.field_size_limit(_MAX_FILE_BYTES)
+    csv.field_size_limit(MAX_TASKS_BYTES)
     lines = io.StringIO(text, newline=None).readlines()
     spellings = set(map(letters, schemas))
     # The header is the first line that names an option. Any before it are titles.
