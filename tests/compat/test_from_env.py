@@ -159,7 +159,7 @@ def test_a_container_provider_gets_an_image_tagged_by_commit(hub, chess, monkeyp
         def wait_for_ready(self, base_url, timeout_s=30.0):
             pass
 
-    monkeypatch.setattr(fetching, "build_image", lambda folder, tag: tag)
+    monkeypatch.setattr(fetching, "build_image", lambda folder, tag, allow: tag)
     with GenericEnvClient.from_env("team/parrot", provider=Provider(), trust_remote_code=True):
         pass
     commit = hub.spaces["team/parrot"].refs["main"]

@@ -10,6 +10,7 @@ from openenv.cli import main
 from openenv.errors import InvalidRequest
 from openenv.evaluation import Model, evaluate, exporting, read_rollouts
 from tests.evaluation.quiz import TARGET
+from tests.providers.support import PROBE
 from tests.support.endpoint import calls, says
 
 #: Never written again. Task 0's returns are 1, 0 and 0, the last with a malformed call. Task 1 has
@@ -61,6 +62,25 @@ def test_grpo_has_each_tasks_prompt_and_options(tmp_path):
     prompt = [{"role": "user", "content": "Say the number."}]
     assert first == {"prompt": prompt, "tries": 1, "seed": 0, "number": 7, "note": None}
     assert (second["seed"], second["note"]) == (1, "Größe")
+
+
+def test_no_export_and_no_page_is_pushed_unasked(tmp_path, capsys):
+    project = shutil.copytree(PROBE, tmp_path / "project")
+    exports = [f"{name}.txt" for name in ("dpo", "grpo", "sft")]
+    for name in exports:
+        main(["export", str(VERSION_1), f"--out={project / name}", f"--format={name[:-4]}"])
+    runs = [str(VERSION_1), str(shutil.copytree(VERSION_1, tmp_path / "again"))]
+    assert main(["compare", *runs, f"--out={project / 'which.html'}"]) == 0
+    shutil.copy(VERSION_1 / "rollouts.jsonl", project / "kept.jsonl")
+    (project / "tasks.jsonl").write_text('{"prompt": "Say it.", "messages": ["hello"]}\n')
+    push = ["push", str(project), "--space", "lab/probe", "--dry-run"]
+    capsys.readouterr()
+    assert main(push) == 1
+    said = capsys.readouterr().err.splitlines()
+    assert [line.split(":")[0].strip() for line in said if "conversations" in line] == exports
+    assert main([*push, *(f"--allow={name}" for name in exports)]) == 0
+    sent = set(capsys.readouterr().out.split())
+    assert sent >= {*exports, "tasks.jsonl"} and not sent & {"which.html", "kept.jsonl"}
 
 
 def test_an_empty_export_is_refused_and_keeps_the_earlier_file(tmp_path, capsys):

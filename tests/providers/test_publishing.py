@@ -133,6 +133,32 @@ def test_credentials_stop_a_push_by_name(project, hub, push, to, monkeypatch):
     assert "sesame" not in said.lower() and not hub.seen
 
 
+@pytest.mark.parametrize("how", [[], ["--export", "out"], ["--apptainer", "--export", "out"]])
+def test_credentials_stop_a_build_too_and_are_not_left_behind(project, how, monkeypatch, capsys):
+    monkeypatch.chdir(project.parent)
+    monkeypatch.setattr("openenv.core.containers.images.build.docker_command", lambda: "false")
+    write_files(project, CREDENTIALS | HARMLESS | {"a.key": KEY})
+    assert main(["build", str(project), *how]) == 1
+    said = capsys.readouterr().err
+    named = {line.split(":")[0].strip() for line in said.splitlines() if line.startswith("  ")}
+    assert named - {".openenv/requirements.txt"} == {*CREDENTIALS, "a.key"}
+    assert "sesame" not in said.lower() and not list(project.parent.glob("out/*"))
+
+
+def test_a_build_leaves_out_runs_and_variables_and_follows_no_link(project, tmp_path, capsys):
+    outside = write_files(tmp_path / "outside", {"id_rsa": KEY, "rollouts.jsonl": ""})
+    (project / "link").symlink_to(outside)
+    (project / "broken").symlink_to("missing")
+    write_files(project, {"a/rollouts.jsonl": "", "id_rsa": KEY})
+    allowed = ["--allow", "id_rsa", "--allow", "prod.env"]
+    assert main(["build", str(project), "--export", str(tmp_path / "out"), *allowed]) == 0
+    there = {name for name in [*SECRETS, "a/rollouts.jsonl"] if (tmp_path / "out" / name).exists()}
+    assert there == {"prod.env", "a.key", "runs/1/a.txt"}  # A build does not read git's rules.
+    assert len(list(outside.iterdir())) == 2
+    assert main(["build", str(project), "--build-arg", "HF_TOKEN=sesame"]) == 1
+    assert "HF_TOKEN looks secret" in capsys.readouterr().err
+
+
 def test_a_credential_can_be_ignored_or_allowed_and_is_found_in_a_dependency(project, push):
     write_files(project, {"a.key": KEY, "puzzles/1/id_rsa": KEY, "requirements.txt": "../library"})
     flags = ["--space", "lab/probe", "--dry-run", "--allow", "./puzzles/"]

@@ -30,6 +30,7 @@ def add_sources(parser: argparse.ArgumentParser) -> None:
     add("--build-arg", action="append", default=[], metavar="K=V", help="for the Dockerfile")
     add("-f", "--dockerfile", metavar="FILE", help="default: Dockerfile, then server/Dockerfile")
     add("-c", "--context", metavar="DIR", help="send this folder, which contains the environment")
+    add("--allow", action="append", default=[], metavar="PATH", help="include this, secret or not")
     add("--no-cache", action="store_true", help="reuse no layer of an earlier build")
 
 
@@ -59,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     args.target = target_of(args, args.target)
     if args.export and (args.tag or args.no_cache or (args.build_arg and not args.apptainer)):
         raise InvalidRequest("With --export, give --tag and the like to the other builder.")
-    sources = {"dockerfile": args.dockerfile, "context": args.context}
+    sources = {"dockerfile": args.dockerfile, "context": args.context, "allow": args.allow}
     with log_shown():
         if args.apptainer:
             _run_apptainer(args)
@@ -84,12 +85,17 @@ def _run_apptainer(args: argparse.Namespace) -> None:
             "add --export DIR and edit the definition there."
         )
     if args.export:
-        apptainer.export_definition(args.target, args.export, base=base, log=log)
+        apptainer.export_definition(args.target, args.export, base=base, allow=args.allow, log=log)
         command = f"apptainer build IMAGE.sif {apptainer.DEFINITION_NAME}"
         print(f"Wrote {args.export}. In that folder, build it with: {command}")
         return
     image = apptainer.build_apptainer_image(
-        args.target, args.tag and Path(args.tag), base=base, no_cache=args.no_cache, log=log
+        args.target,
+        args.tag and Path(args.tag),
+        base=base,
+        no_cache=args.no_cache,
+        allow=args.allow,
+        log=log,
     )
     print(f"Built {image}")
 

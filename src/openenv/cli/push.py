@@ -24,7 +24,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--public", action="store_true", help="let anyone see the Space")
     add("--private", action="store_true", help="let only its owner see it (the default)")
     add = parser.add_argument
-    add("--allow", action="append", default=[], metavar="PATH", help="send this, secret or not")
     add("-y", "--yes", action="store_true", help="replace a Space that was made in another way")
     add("--dry-run", action="store_true", help="list the files and send nothing")
     add_sources(parser)
@@ -90,13 +89,11 @@ def _ask(space_id: str, files: list[str]) -> bool:
 @contextmanager
 def _context(args: argparse.Namespace) -> Iterator[Path]:
     from openenv.core.containers.images.build import export_context
-    from openenv.core.containers.images.screening import screen
     from openenv.core.containers.labels import scratch_folder
 
     with scratch_folder() as folder:
         sources = {"dockerfile": args.dockerfile, "context": args.context}
-        export_context(args.target, folder, published=True, log=log, **sources)
-        screen(folder, args.allow, log)
+        export_context(args.target, folder, published=True, allow=args.allow, log=log, **sources)
         yield folder
 
 

@@ -48,9 +48,9 @@ def start_folder(
 ) -> Flow[Any]:
     """Serve a folder on this runtime: from an image that is built for it, or else under uv."""
     if isinstance(provider, ContainerProvider) or (provider is None and use_docker):
-        # A stranger's project must not take over the tag of one of the caller's own.
-        tag = commit and default_image(folder).replace(":latest", f":{commit[:12]}")
-        image = yield Offload(lambda: build_image(folder, tag=tag))
+        # It is not screened, and may be a stranger's, so it must not take a tag that gets pushed.
+        tag = default_image(folder).replace(":latest", f":{commit[:12] if commit else 'local'}")
+        image = yield Offload(lambda: build_image(folder, tag=tag, allow=None))
         return (yield from client_cls._launch(provider, image, **options))
     if provider is None:
         provider = UVProvider(**{key: options.pop(key) for key in _UV_KEYWORDS if key in options})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from openenv.core.containers.images import dockerfile as dockerfiles
@@ -17,8 +17,8 @@ from openenv.core.containers.images.project import (
     ENV_IN_IMAGE,
     Project,
     copy_project,
-    require_empty,
 )
+from openenv.core.containers.images.screening import kept_if_clean, screen
 from openenv.core.containers.labels import scratch_folder
 from openenv.errors import InvalidRequest, ProviderError
 
@@ -54,20 +54,23 @@ def export_definition(
     destination: Path,
     *,
     base: str | None = None,
+    allow: Collection[str] = (),
     log: Callable[[str], object] = lambda line: None,
 ) -> None:
     """Write a folder in which ``apptainer build IMAGE apptainer.def`` makes the image.
 
-    ``base`` is a registry's image, or the path of an Apptainer one.
+    ``base`` is a registry's image, or the path of an Apptainer one. All but the paths in ``allow``
+    is screened.
     """
-    with project_of(target) as project:
+    with project_of(target) as project, kept_if_clean(destination):
         _export(project, destination, base, log)
+        screen(destination / "env", allow, log)
+        screen(destination / "installation", [*allow, "runtime"], log)
 
 
 def _export(
     project: Project, destination: Path, base: str | None, log: Callable[[str], object]
 ) -> None:
-    require_empty(destination)
     text = own_dockerfile(project)
     is_full = ("ARG", f"BASE_IMAGE={dockerfiles.FULL_BASE}") in dockerfiles.instructions(text)
     base = base or (dockerfiles.FULL_BASE if is_full else dockerfiles.SLIM_BASE)
@@ -95,6 +98,7 @@ def build_apptainer_image(
     *,
     base: str | None = None,
     no_cache: bool = False,
+    allow: Collection[str] = (),
     log: Callable[[str], object] = lambda line: None,
 ) -> Path:
     """Build ``image`` and return its path. One whose name does not end in .sif is a folder."""
@@ -108,7 +112,7 @@ def build_apptainer_image(
     image.parent.mkdir(parents=True, exist_ok=True)
     flags = ["--sandbox"] * as_folder + ["--disable-cache"] * no_cache
     with scratch_folder() as scratch:
-        export_definition(target, scratch, base=base, log=log)
+        export_definition(target, scratch, base=base, allow=allow, log=log)
         # Only now, since the image's place may be inside the project that was just copied.
         with scratch_folder(image.parent) as beside:
             command = [apptainer, "build", *flags, str(beside / "image"), DEFINITION_NAME]

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from openenv.core._util.text_files import read_text
@@ -22,9 +22,9 @@ from openenv.core.containers.images.project import (
     Project,
     copy_project,
     replace_file,
-    require_empty,
 )
 from openenv.core.containers.images.requirements import drop_runtime_from_files
+from openenv.core.containers.images.screening import kept_if_clean, screen, screen_arguments
 from openenv.core.containers.labels import scratch_folder
 from openenv.core.loading.manifest import load_manifest
 from openenv.core.loading.targets import find_folder, is_bridge
@@ -58,16 +58,22 @@ def build_image(
     dockerfile: _Path | None = None,
     context: _Path | None = None,
     no_cache: bool = False,
+    allow: Collection[str] | None = (),
     log: Callable[[str], object] = lambda line: None,
 ) -> str:
     """Build the image of a folder, an installed name or a bridge's target, and return its tag.
 
-    ``log`` gets each line of progress. The project's own files are not changed.
+    ``log`` gets each line of progress. The project's own files are not changed. ``allow`` is as
+    for ``export_context``, and also takes the names of ``build_args``.
     """
     tag = tag or default_image(target)
+    if allow is not None:
+        screen_arguments(build_args or {}, allow)
     docker_command()  # Say that it is missing before anything is copied.
     with scratch_folder() as scratch:
-        export_context(target, scratch, dockerfile=dockerfile, context=context, log=log)
+        export_context(
+            target, scratch, dockerfile=dockerfile, context=context, allow=allow, log=log
+        )
         build_context(scratch, tag, build_args or {}, no_cache, log)
     return tag
 
@@ -76,7 +82,9 @@ def build_if_missing(target: str, tag: str) -> None:
     """Build an image that the Docker engine lacks, with its progress on standard error."""
     asked = subprocess.run([docker_command(), "image", "inspect", tag], capture_output=True)
     if asked.returncode:
-        build_image(target, tag=tag, log=lambda line: print(line, file=sys.stderr, flush=True))
+        build_image(
+            target, tag=tag, allow=None, log=lambda line: print(line, file=sys.stderr, flush=True)
+        )
 
 
 def build_context(
@@ -99,13 +107,19 @@ def export_context(
     dockerfile: _Path | None = None,
     context: _Path | None = None,
     published: bool = False,
+    allow: Collection[str] | None = (),
     log: Callable[[str], object] = lambda line: None,
 ) -> None:
-    """Write a folder from which any builder makes the image: ``docker build DESTINATION``."""
+    """Write a folder from which any builder makes the image: ``docker build DESTINATION``.
+
+    All but the paths in ``allow`` is screened. None is for an image that is only run here.
+    """
     if context is not None and is_bridge(os.fspath(target)):
         raise InvalidRequest("A bridge's target has no folder, so --context does not apply.")
-    with project_of(target, published) as project:
+    with project_of(target, published) as project, kept_if_clean(destination):
         _export(project, destination, dockerfile, context, log)
+        if allow is not None:
+            screen(destination, [*allow, f"{STAGING_FOLDER}/runtime"], log)
 
 
 def _export(
@@ -118,7 +132,6 @@ def _export(
     root = project.folder if context is None else Path(context).expanduser().resolve()
     if not project.folder.is_relative_to(root):
         raise InvalidRequest(f"The context {root} does not contain {project.folder}.")
-    require_empty(destination)
     inside = project.folder.relative_to(root)
     text = _choose_dockerfile(project, dockerfile, log)
 

@@ -24,7 +24,7 @@ _NEVER_SENT = {
     *(".git", ".env", STAGING_FOLDER, "__pycache__"),
     *(".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"),
 }
-_NEVER_PUBLISHED = re.compile(r"\.env(rc|[._ -].*)?|.*\.env|\.cache", re.IGNORECASE)
+NEVER_PUBLISHED = re.compile(r"\.env(rc|[._ -].*)?|.*\.env|\.cache", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def project_files(folder: Path, published: bool = False) -> Iterator[Path]:
     """
     ignored: list[Callable[[Path], bool]] = [DockerIgnored(folder)]
     if published:
-        ignored += [GitIgnored(folder), lambda path: bool(_NEVER_PUBLISHED.fullmatch(path.name))]
+        ignored += [GitIgnored(folder), lambda path: bool(NEVER_PUBLISHED.fullmatch(path.name))]
 
     def walk(parent: Path) -> Iterator[Path]:
         for path in sorted(parent.iterdir()):

@@ -1,14 +1,16 @@
-"""Keeps credentials, and the results of runs, out of a build context that others will get."""
+"""Keeps credentials, and the results of runs, out of images and Spaces."""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from openenv.core._util.text_files import decode_unicode
-from openenv.core.containers.images.project import STAGING_FOLDER
+from openenv.core.containers.images.project import NEVER_PUBLISHED, require_empty
 from openenv.errors import InvalidRequest
 
 _SEARCHED_BYTES = 16 << 20
@@ -55,35 +57,59 @@ _SECRET_ARGUMENT = re.compile(
 _RUN_FILES = ("rollouts.jsonl", "events.out.tfevents.*")
 #: A folder that has all the files of one of these is an evaluation's, a recording's or W&B's.
 _RUN_FOLDERS = (("evaluation.json", "rollouts.jsonl"), ("recording.json",), ("*run-*/*.wandb",))
+#: How a report or a comparison starts, and how an evaluation's rows do, under any name.
+_RUN_START = re.compile(
+    rb'<!doctype html>\s*<html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security'
+    rb"""-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">"""
+    rb'|\{"task": \d+, "rollout": \d+, '
+)
+#: The columns in which the exports for SFT, DPO and GRPO hold messages.
+_CONVERSATIONS = ("messages", "chosen", "prompt")
+
+
+@contextlib.contextmanager
+def kept_if_clean(destination: Path) -> Iterator[None]:
+    """Empty ``destination`` again if its context is refused, as that holds the secret."""
+    require_empty(destination)
+    try:
+        yield
+    except InvalidRequest:
+        for path in list(destination.glob("*")):
+            _remove(path)
+        raise
 
 
 def screen(context: Path, allowed: Collection[str], log: Callable[[str], object]) -> None:
-    """Remove the runs from ``context``, and refuse it if it holds a credential.
+    """Remove the runs from ``context``, and refuse it if it holds a credential or an export.
 
     ``allowed`` are paths in it, of files or folders, that go as they are.
     """
-    exempt = {PurePosixPath(one) for one in (*allowed, f"{STAGING_FOLDER}/runtime")}
+    exempt = {PurePosixPath(one) for one in allowed}
     found = []
 
     def visit(folder: Path) -> None:
         for path in sorted(folder.iterdir()):
             name = PurePosixPath(path.relative_to(context).as_posix())
-            if name in exempt:
+            if name in exempt or path.is_symlink():  # A link takes nothing of its goal along.
                 continue
-            if _is_run(path) and not any(name in one.parents for one in exempt):
-                log(f"Left out {_shown(name)}, the result of a run. --allow would send it.")
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            what = "the result of a run" if _is_run(path) else ""
+            what = what or "for this machine alone" * bool(NEVER_PUBLISHED.fullmatch(path.name))
+            if what and not any(name in one.parents for one in exempt):
+                log(f"Left out {_shown(name)}, which is {what}. --allow would keep it.")
+                _remove(path)
             elif path.is_dir():
                 visit(path)
-            elif kind := _credential_in(path, name):
+            elif kind := _private_in(path, name):
                 found.append(f"  {_shown(name)}: {kind}")
 
     visit(context)
     if found:
         more = [f"  and {len(found) - _MOST_NAMED:,} more"] * (len(found) > _MOST_NAMED)
         raise InvalidRequest(
-            "\n".join(["Nothing was sent, as these look secret:", *found[:_MOST_NAMED], *more])
-            + "\nTake each out, or list it in .gitignore. If it is no secret, add --allow PATH."
+            "\n".join(
+                ["Nothing was built or sent, as these look private:", *found[:_MOST_NAMED], *more]
+            )
+            + "\nTake each out, or list it in .dockerignore. If it may go, add --allow PATH."
         )
 
 
@@ -93,8 +119,8 @@ def screen_arguments(build_args: Mapping[str, str], allowed: Collection[str]) ->
         secret = _SECRET_ARGUMENT.fullmatch(name) or _secret_in(value, urls=True)
         if secret and value and name not in allowed:
             raise InvalidRequest(
-                f"Nothing was sent, as --build-arg {name} looks secret, and whoever pulls an image "
-                f"can read its arguments. If it is no secret, add --allow {name}."
+                f"Nothing was built, as --build-arg {name} looks secret, and whoever pulls an "
+                f"image can read its arguments. If it is no secret, add --allow {name}."
             )
 
 
@@ -102,19 +128,35 @@ def _shown(name: PurePosixPath) -> str:
     return str(name) if str(name).isprintable() else ascii(str(name))
 
 
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+
+
 def _is_run(path: Path) -> bool:
     if not path.is_dir():
-        return any(map(path.match, _RUN_FILES))
+        with path.open("rb") as file:
+            return any(map(path.match, _RUN_FILES)) or bool(_RUN_START.match(file.read(512)))
     marked = any(all(any(path.glob(one)) for one in files) for files in _RUN_FOLDERS)
     return marked and not any(path.glob("*.py"))
 
 
-def _credential_in(path: Path, name: PurePosixPath) -> str | None:
+def _private_in(path: Path, name: PurePosixPath) -> str | None:
     if _CREDENTIALS_FILE.fullmatch(str(name)):
         return "credentials are kept under that name"
     with path.open("rb") as file:
         text = decode_unicode(file.read(_SEARCHED_BYTES))
-    return _secret_in(text, urls=bool(_INSTALLERS_FILE.fullmatch(path.name)))
+    if secret := _secret_in(text, urls=bool(_INSTALLERS_FILE.fullmatch(path.name))):
+        return secret
+    # An environment's own tasks may have this form too, so it is not left out unasked.
+    return "conversations, as `openenv export` writes them" if _is_export(text) else None
+
+
+def _is_export(text: str) -> bool:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(row := json.loads(text.lstrip().partition("\n")[0]), dict):
+            columns = (one for one in map(row.get, _CONVERSATIONS) if isinstance(one, list))
+            return any(isinstance(turn, dict) and "role" in turn for one in columns for turn in one)
+    return False
 
 
 def _secret_in(text: str, urls: bool) -> str | None:
