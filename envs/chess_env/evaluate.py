@@ -268,6 +268,7 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         player=_player(arguments),
         seed=arguments.seed,
         concurrency=arguments.concurrency,
+        same_code=arguments.same_code,
         max_steps=sys.maxsize,  # The game's own limits end it.
     )
     figures = (_puzzles if arguments.puzzles else _match)(arguments, run, options)
@@ -320,6 +321,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="chooses the openings, and seeds the games (0)")
     add("--concurrency", type=_positive, metavar="C", help="games at once (16 for a model, else 1)")
     add("--out", type=Path, default=Path("chess-evaluation"), help="(chess-evaluation)")
+    add("--same-code", action="store_true", help="resume though the code has changed")
     add("--json", action="store_true", help="print one JSON object")
     return parser
 

@@ -1,16 +1,19 @@
 """Resuming notices a change to the environment's code or the policy's."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from openenv.cli import main
+from openenv.core import GenericEnvClient
+from openenv.core.containers.runtime import LocalProcessProvider
 from openenv.errors import InvalidRequest
 from openenv.evaluation import evaluate
 from openenv.evaluation.code import code_changes, code_digests
+from tests.support.servers import running_command, running_server, running_uvicorn
 
 
 @pytest.fixture
@@ -43,10 +46,7 @@ def test_an_edited_policy_is_refused_by_name_and_can_be_let_through(quiz, projec
     project({"edited_tables.py": "ANSWER = '2'"})
     assert main(command) == 1
     assert "the policy's edited_tables.py has changed" in capsys.readouterr().err
-    header = json.loads(Path("run/evaluation.json").read_text())
-    del header["code"]
-    project({"run/evaluation.json": json.dumps(header)})
-    assert main(command) == 0
+    assert main([*command, "--same-code"]) == main(command) == 0
     project({"edited.py": f"{policy} * 2"})
     assert main(command) == 1
 
@@ -62,6 +62,67 @@ def test_an_environments_edited_tests_are_refused(project, tmp_path):
     project({"edited_env/tasks/test_a.py": "assert 0"})
     with pytest.raises(InvalidRequest, match=r"the environment's tasks/test_a\.py has changed"):
         evaluate("edited_env", "edited_env/runs/a")
+
+
+def quiz_in(folder, answers="1"):
+    folder.mkdir()
+    shutil.copy(Path(__file__).with_name("quiz.py"), folder)
+    (folder / "openenv.yaml").write_text("spec_version: 1\nname: edited_env\napp: quiz:app\n")
+    (folder / "answers.txt").write_text(answers)
+    return folder
+
+
+def test_the_code_behind_a_url_is_compared(tmp_path):
+    first, twin = quiz_in(tmp_path / "first"), quiz_in(tmp_path / "twin")
+    run, refused = tmp_path / "run", "the server's code has changed"
+    with running_server(str(first)) as one, running_uvicorn("quiz:app", cwd=twin) as other:
+        said = httpx.get(f"{one.url}/description/code").json()
+        assert list(said) == ["digest"] and len(said["digest"]) == 16 and int(said["digest"], 16)
+        summary = evaluate(one.url, run)
+        assert evaluate(other.url, run) == evaluate([one.url, other.url], run) == summary
+        (twin / "answers.txt").write_text("2")
+        for target in (other.url, GenericEnvClient(other.url)):
+            with pytest.raises(InvalidRequest, match=refused):
+                evaluate(target, run)
+        with pytest.raises(InvalidRequest, match="replicas do not all"):
+            evaluate([one.url, other.url], tmp_path / "mixed")
+        assert evaluate(other.url, run, same_code=True) == evaluate(other.url, run) == summary
+    # That server had started before the edit, so only this one is sure to run the new file.
+    with running_server(str(twin)) as again, pytest.raises(InvalidRequest, match=refused):
+        evaluate(again.url, run)
+
+
+def test_a_scripts_server_counts_its_imports(tmp_path):
+    shutil.copy(Path(__file__).with_name("quiz.py"), tmp_path)
+    (tmp_path / "rules.py").write_text("1")
+    (tmp_path / "main.py").write_text(
+        "import quiz, rules\nfrom openenv.core.env_server import create_app, serve\n"
+        "it = quiz.app.state.openenv.definition\n"
+        "app = create_app(it.factory, it.action_cls, it.observation_cls)\n"
+        "if __name__ == '__main__': serve(app)"
+    )
+    with running_command([sys.executable, "main.py", "--port", "0"], None, tmp_path) as server:
+        said = []
+        for name in ("unused.py", "rules.py", "quiz.py", "main.py"):
+            said.append(httpx.get(f"{server.url}/description/code").json()["digest"])
+            with (tmp_path / name).open("a") as file:
+                file.write("\n2")
+        said.append(httpx.get(f"{server.url}/description/code").json()["digest"])
+    assert said[0] == said[1] and len(set(said)) == 4
+
+
+@pytest.mark.extended
+def test_a_provider_that_serves_other_files_than_those_here_is_noticed(tmp_path):
+    here, built = quiz_in(tmp_path / "here"), quiz_in(tmp_path / "built", answers="2")
+
+    class FromAnImage(LocalProcessProvider):
+        def _create(self, subject, **options):
+            super()._create(str(built), **options)
+
+    summary = evaluate(here, tmp_path / "run")
+    assert evaluate(here, tmp_path / "run", provider=LocalProcessProvider()) == summary
+    with pytest.raises(InvalidRequest, match="the server's code has changed"):
+        evaluate(here, tmp_path / "run", provider=FromAnImage())
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("target", nargs="+", help="as for `openenv run`, or the URLs of several replicas")
     add_python(parser)
     add("--out", required=True, metavar="DIR", help="the evaluation's folder")
+    add("--same-code", action="store_true", help="resume though the code changed or is unknown")
     add("--token", help="the token of the server at a URL (or set OPENENV_TOKEN)")
     add("--json", action="store_true", help="print the summary as one JSON object")
 
@@ -173,6 +174,7 @@ def run(args: argparse.Namespace) -> int:
         reward_on_timeout=args.reward_on_timeout,
         reward_on_error=args.reward_on_error,
         keep_state=args.keep_state,
+        same_code=args.same_code,
         token=args.token,
         provider=_provider(args),
     )

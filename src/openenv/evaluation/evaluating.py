@@ -25,11 +25,12 @@ from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.description import ServedDescription
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.loading.own_python import Python, Requires, with_python
+from openenv.core.loading.targets import is_remote
 from openenv.core.protocol.plain import to_plain
 from openenv.errors import InvalidRequest
 from openenv.evaluation import folder
 from openenv.evaluation.chat import Interface
-from openenv.evaluation.code import code_digests
+from openenv.evaluation.code import Digests, ask_servers, code_digests, with_servers
 from openenv.evaluation.model import Model, ModelClient, api_key
 from openenv.evaluation.others import Who, refuse_pictures, refuse_seats, resolve_others
 from openenv.evaluation.policies import Policy, load_policy
@@ -65,6 +66,7 @@ def evaluate(
     reward_on_timeout: float | None = None,
     reward_on_error: float | None = None,
     keep_state: bool = False,
+    same_code: bool = False,
     token: str | None = None,
     env_vars: Mapping[str, str] | None = None,
     python: Python = None,
@@ -99,6 +101,7 @@ def evaluate(
         reward_on_timeout: The return after a step's timeout. The default is the rewards so far.
         reward_on_error: The return after the environment's exception. The default is an error.
         keep_state: Put each rollout's last ``state()`` in its row.
+        same_code: Resume though the code has changed or is unknown, as that alters no score.
         token: The server's bearer token.
         env_vars: Variables for a server that is started.
         python: As for ``openenv.make``.
@@ -110,7 +113,8 @@ def evaluate(
         What ``summary.json`` holds. Its ``errors`` counts the rollouts that broke.
 
     Raises:
-        InvalidRequest: An argument or a task is malformed, or ``out`` holds other settings.
+        InvalidRequest: An argument or a task is malformed, or ``out`` holds other settings
+            or other code.
         OpenEnvError: No further rollout could succeed. Those that finished are kept.
     """
     target = with_python(target, python, requires)
@@ -152,6 +156,9 @@ def evaluate(
         source = _task_source(
             split_tasks(env, split, description) if split is not None else tasks, description, limit
         )
+        code = _code(env.async_client, target, provider, same_code, policy=player, others=others)
+        if versions := description.versions:
+            code["benchmark"] = {f"version of {name}": one for name, one in versions.items()}
         env.disconnect()  # Its place on the server is a rollout's.
         settings = {
             "target": _server_name(target),
@@ -195,8 +202,7 @@ def evaluate(
             keep_state=keep_state,
         )
         secrets = _secrets([model, rest], token or getattr(provider, "token", None))
-        code = code_digests(target, policy=player, others=others)
-        writer = folder.FolderWriter(directory, settings, secrets, code)
+        writer = folder.FolderWriter(directory, settings, secrets, code, same_code)
         with contextlib.closing(writer):
             try:
                 _play(env.async_client, plan, writer, settings["tasks"]["count"] * rollouts)
@@ -241,6 +247,27 @@ def _connect(
         return list(urls.copy())
 
     return GenericEnvClient(in_turn, token=token or os.environ.get("OPENENV_TOKEN"), arrays=arrays)
+
+
+def _code(
+    client: GenericEnvClient,
+    target: Target,
+    provider: Provider | None,
+    same_code: bool,
+    **players: object,
+) -> dict[str, Digests]:
+    code = code_digests(target, **players)
+    elsewhere = not isinstance(target, str | os.PathLike) or is_remote(os.fspath(target))
+    # A provider may start an image that was built from other files than those here.
+    if not (elsewhere or provider) or (session := ClientFlows(client).session) is None:
+        return code
+    replicas = target if isinstance(target, Sequence) and not isinstance(target, str) else ()
+    if len(said := ask_servers(session, replicas)) > 1 and not same_code:
+        raise InvalidRequest(
+            "The replicas do not all say that they run the same code. Start them again from the "
+            "same files. If the difference cannot alter a score, add --same-code."
+        )
+    return with_servers(code, said)
 
 
 def _task_source(

@@ -158,6 +158,7 @@ class FolderWriter:
         settings: All that decides a result. Resuming needs the same values.
         secrets: Keys and tokens, which are cut out of whatever is written.
         code: What ``code_digests`` returns. Resuming needs the same code.
+        same_code: Take ``code`` in place of the folder's, whatever that is.
 
     Raises:
         InvalidRequest: The folder is in use, holds other files, or has other settings or code.
@@ -169,6 +170,7 @@ class FolderWriter:
         settings: Mapping[str, Any],
         secrets: Iterable[str | None],
         code: Mapping[str, Digests] | None = None,
+        same_code: bool = False,
     ) -> None:
         self._path = folder / ROWS_NAME
         self._secrets = [one for one in secrets if one and len(one) >= _SHORTEST_SECRET]
@@ -185,7 +187,7 @@ class FolderWriter:
         with _writing(folder), contextlib.ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)
             _lock(stack.enter_context((folder / _LOCK_NAME).open("a")), folder)
-            self._prepare(folder, self._storable(settings), self._storable(code or {}))
+            self._prepare(folder, self._storable(settings), self._storable(code or {}), same_code)
             self._rows = stack.enter_context(self._path.open("ab", buffering=0))
             self._files = stack.pop_all()
 
@@ -206,7 +208,9 @@ class FolderWriter:
         with _writing(self._path), self._files:
             os.fsync(self._rows.fileno())
 
-    def _prepare(self, folder: Path, settings: dict[str, Any], code: dict[str, Digests]) -> None:
+    def _prepare(
+        self, folder: Path, settings: dict[str, Any], code: dict[str, Digests], same_code: bool
+    ) -> None:
         for name in _FILES:
             for draft in folder.glob(f".{name}.*draft"):  # What a kill left.
                 draft.unlink()
@@ -221,19 +225,21 @@ class FolderWriter:
                     f"{folder} holds an evaluation with other settings: {'; '.join(changes)}. "
                     "Repeat its settings to resume it, or name another folder."
                 )
-            if changes := list(code_changes(header.get("code", {}), code)):
+            if same_code:
+                header["code"] = code
+            elif changes := list(code_changes(header.get("code", {}), code)):
                 more = f", and {len(changes) - 5:,} more" if len(changes) > 5 else ""
                 raise InvalidRequest(
-                    f"{folder} holds an evaluation of other code: {'; '.join(changes[:5])}{more}. "
-                    'Name another folder. If that cannot change a score, delete "code" from '
-                    f"{folder / HEADER_NAME} to resume."
+                    f"{folder} may hold an evaluation of other code: {'; '.join(changes[:5])}"
+                    f"{more}. Name another folder. If no change can have altered a score, resume "
+                    "with --same-code, or same_code=True."
                 )
         else:  # With no result yet, a corrected command may take the folder over.
             header = {"format": _FORMAT, "version": _VERSION, "runtime_version": __version__}
             header["settings"] = settings
         header["version"] = _VERSION  # The rows that follow are of this version.
         with replacing(folder / HEADER_NAME) as file:
-            print(json.dumps(header | {"code": header.get("code") or code}, indent=2), file=file)
+            print(json.dumps(header | {"code": code | header.get("code", {})}, indent=2), file=file)
         with replacing(folder / ROWS_NAME) as file:
             for row in map(judged, read_rollouts(folder)):
                 if row["status"] != "error":

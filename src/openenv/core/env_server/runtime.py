@@ -10,6 +10,7 @@ import secrets
 import signal
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
@@ -54,6 +55,7 @@ class Runtime:
         #: Paths that need no token. One that ends in a slash covers all below it.
         self.open_paths = ["/health"]
         self.instance = secrets.token_hex(8)
+        self.started = time.time()
         self.supervisor: Supervisor | None = None
         self.authored = authored
         self._loop: asyncio.AbstractEventLoop | None = None

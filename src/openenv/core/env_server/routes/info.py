@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
+import threading
 from pathlib import Path
 
 from fastapi import APIRouter, Response
@@ -27,6 +29,7 @@ def _readme() -> str | None:
 
 def info_router(runtime: Runtime) -> APIRouter:
     router = APIRouter(tags=["information"])
+    reading = threading.Lock()
 
     @router.get("/health")
     async def health() -> Response:
@@ -50,6 +53,17 @@ def info_router(runtime: Runtime) -> APIRouter:
     async def description() -> Response:
         """The environment's settings, legal actions and so on, for a new session."""
         return json_response(await runtime.ask_once("describe"))
+
+    @router.get("/description/code")
+    async def code() -> Response:
+        """One digest of the environment's code, or null if that is in no file."""
+        from openenv.core.loading.digests import served_digest
+
+        def read() -> str | None:
+            with reading:
+                return served_digest(runtime.origin, runtime.definition, runtime.started)
+
+        return json_response({"digest": await asyncio.to_thread(read)})
 
     @router.get("/metrics")
     async def metrics() -> Response:
