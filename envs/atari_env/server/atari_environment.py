@@ -107,7 +107,9 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     def step_into(self, action: int, out: NDArray) -> tuple[float, bool, bool, dict[str, Any]]:
         """Take a vector's step: as ``step``, with the screen written to ``out``."""
-        game = self._game_for(action)
+        game = self._game
+        if game is None or game.done:  # A vector has checked the action.
+            game = self._game_for(action)
         self._step_count += 1
         return game.step_into(action, out)
 

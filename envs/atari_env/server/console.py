@@ -42,8 +42,8 @@ class Console:
 
     def __init__(self, config: ConsoleConfig, seed: int = 0) -> None:
         self.config = config
-        #: The state of the console's own generator, where that is known.
-        self._noise: bytes | None = None
+        #: The state of the console's own generator, where known. Whoever plays a frame clears it.
+        self.noise: bytes | None = None
         self._load(seed)
 
     def power_on(self, seed: int) -> None:
@@ -61,17 +61,13 @@ class Console:
     def reset_game(self) -> None:
         """Start a game."""
         self.ale.reset_game()
-        self.has_run()
-
-    def has_run(self) -> None:
-        """Note that frames have been played since the latest ``save`` or ``restore``."""
-        self._noise = None
+        self.noise = None
 
     def save(self) -> Machine:
         """Return what ALE saves of its state."""
         state = self.ale.cloneState(include_rng=self.stickiness > 0)
         machine = self.layout.split(state.serialize())
-        self._noise = machine.noise
+        self.noise = machine.noise
         return machine
 
     def restore(self, machine: Machine, held: int | None = None) -> None:
@@ -81,9 +77,9 @@ class Console:
             ale.restoreState(ale_py.ALEState(self.layout.primer(machine).serialised()))
             ale.act(ACTIONS[held])
         # Reading a generator's text takes most of the time.
-        shorter = machine._replace(noise=b"") if machine.noise == self._noise else machine
+        shorter = machine._replace(noise=b"") if machine.noise == self.noise else machine
         ale.restoreState(ale_py.ALEState(shorter.serialised()))
-        self._noise = machine.noise
+        self.noise = machine.noise
 
     def _load(self, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)

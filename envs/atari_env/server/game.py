@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,8 +17,7 @@ from atari_env.server.screens import Screens
 from atari_env.settings import AtariSettings
 from openenv.errors import InvalidRequest
 
-if TYPE_CHECKING:
-    from ale_py import Action
+_NOOP = 0
 
 
 def console_config(settings: AtariSettings) -> ConsoleConfig:
@@ -66,18 +65,28 @@ class Game:
         actions = (
             ale.getLegalActionSet() if settings.full_action_space else ale.getMinimalActionSet()
         )
-        self._actions = actions
-        self._noop = type(actions[0]).NOOP
+        self._actions = [action.value for action in actions]
         self.action_meanings = [action.name for action in actions]
         self.legal_actions = list(range(len(actions)))
         # FIRE, then the next action, which some games wait for instead.
         can_fire = settings.fire_reset and "FIRE" in self.action_meanings
-        self._starting_actions = actions[1:3] if can_fire else []
+        self._starting_actions = self._actions[1:3] if can_fire else []
         # Under lives or clipping, a trainer cannot add the score up from the steps that it sees.
         self._reports_games = settings.fire_reset and (
             settings.episodic_life or settings.clip_rewards
         )
         self._screens = Screens(ale, settings)
+        # A step reads the settings from here, as a model's fields are slow to get.
+        self._clips = settings.clip_rewards
+        self._watching = settings.max_pool or settings.episodic_life or settings.fire_reset
+        self._watch_lives = settings.episodic_life and not settings.fire_reset
+        self._counts_lives = settings.episodic_life and settings.fire_reset
+        #: For each frame of a step, its slot in the pool, if it has one.
+        self._slots = [
+            left if left < 2 and settings.max_pool else None
+            for left in reversed(range(settings.frameskip))
+        ]
+        self._capture: Any = self._screens.pool and self._screens.pool.capture
         self.done = self.over = False
         self._saved_random: bytes | None = None
         self._score = 0.0
@@ -124,33 +133,26 @@ class Game:
 
     def step(self, action_id: int) -> AtariObservation:
         """Play one action, by its index in ``legal_actions``, and return what follows."""
-        observation = self._observe(*self._advance(action_id))
-        if self.over:
-            observation.metadata.update(self._game_report())
-        return observation
+        screen = np.empty(self._screens.shape, np.uint8)
+        reward, _, truncated, info = self.step_into(action_id, screen)
+        report = {"episode": info.pop("episode")} if "episode" in info else {}
+        return self._observation(screen, info, reward=reward, truncated=truncated, metadata=report)
 
     def step_into(self, action_id: int, screen: Pixels) -> tuple[float, bool, bool, dict[str, Any]]:
         """Like ``step``, but fill ``screen`` and return the rest of Gymnasium's five values."""
-        reward, truncated = self._advance(action_id)
+        reward, life_lost, over = self._play(self._actions[action_id])
         self._screens.observe(screen)
+        if self._clips and reward:
+            reward = 1 if reward > 0 else -1
+        self.over, self.done = over, over or life_lost
         info = self._counters()
-        if self.over:
-            info |= self._game_report()
-        return reward, self.done and not truncated, truncated, info
-
-    def _advance(self, action_id: int) -> tuple[float, bool]:
-        """Play one action, and return its reward and whether a limit ended the episode."""
-        reward, life_lost = self._play(self._actions[action_id])
-        self.over = self.ale.game_over()
-        self.done = self.over or life_lost
+        if not over:
+            return reward, life_lost, False, info
+        if self._reports_games:
+            info["episode"] = {"r": self._score, "l": info["episode_frame_number"]}
         # An ending of the game's own on the very frame of the cap is still a termination.
-        truncated = self.over and not life_lost and not self.ale.game_over(with_truncation=False)
-        return max(-1, min(1, reward)) if self.settings.clip_rewards else reward, truncated
-
-    def _game_report(self) -> dict[str, Any]:
-        if not self._reports_games:
-            return {}
-        return {"episode": {"r": self._score, "l": self.ale.getEpisodeFrameNumber()}}
+        truncated = not life_lost and not self.ale.game_over(with_truncation=False)
+        return reward, not truncated, truncated, info
 
     def _counters(self) -> dict[str, Any]:
         ale = self.ale
@@ -173,8 +175,8 @@ class Game:
         points = 0
         if self.settings.noop_max:
             for _ in range(self._random.integers(1, self.settings.noop_max + 1)):
-                points += self.ale.act(self._noop)
-                self._history.played(0, 1)
+                points += self.ale.act(_NOOP)
+                self._history.played(_NOOP, 1)
                 if self.ale.game_over():
                     self._press_reset(seed)
                     points = 0
@@ -185,58 +187,48 @@ class Game:
     def _start_episode(self) -> AtariObservation:
         self._lives = self.ale.lives()
         for action in self._starting_actions:
-            _, life_lost = self._play(action)
-            if self.ale.game_over():
+            _, life_lost, over = self._play(action)
+            if over:
                 self._new_game(None)
             elif life_lost:
                 self._pass_lost_life()
             self._lives = self.ale.lives()
         self.done = self.over = False
-        return self._observe(0.0, truncated=False)
+        screen = self._screens.observe(np.empty(self._screens.shape, np.uint8))
+        return self._observation(screen, self._counters(), reward=0.0)
 
     def _pass_lost_life(self) -> None:
         """Idle for one step, and start a new game if that ends this one."""
-        self._play(self._noop)
-        if self.ale.game_over():
+        if self._play(_NOOP)[2]:
             self._new_game(None)
 
-    def _play(self, action: Action) -> tuple[int, bool]:
-        """Hold an action for one step, and return its reward and whether it cost a life."""
-        settings = self.settings
-        if settings.max_pool or settings.episodic_life or settings.fire_reset:
-            reward, life_lost, frames = self._play_watching_each_frame(action)
-        else:
-            act, reward, life_lost, frames = self.ale.act, 0, False, settings.frameskip
-            for _ in range(frames):
-                reward += act(action)
-        self._history.played(action.value, frames)
-        if settings.episodic_life and settings.fire_reset:
-            # SB3 looks once a step, and leaves the last life's end to the game.
-            lives_before, self._lives = self._lives, self.ale.lives()
-            life_lost = 0 < self._lives < lives_before
-        self._score += reward
-        return reward, life_lost
+    def _play(self, action: int) -> tuple[int, bool, bool]:
+        """Hold an action for one step. Return its reward, a life's loss and the game's end.
 
-    def _play_watching_each_frame(self, action: Action) -> tuple[int, bool, int]:
-        """Return the reward, whether a life was lost and the frames played, up to any ending.
-
-        As in Gymnasium's AtariPreprocessing, that frame is not among those that are pooled.
+        As in Gymnasium's AtariPreprocessing, a frame that ends the step early is not pooled.
         """
-        ale, settings = self.ale, self.settings
-        watch_lives = settings.episodic_life and not settings.fire_reset
-        act, game_over, reward = ale.act, ale.game_over, 0
-        pool = self._screens.pool if settings.max_pool else None
-        for frames_left in range(settings.frameskip - 1, -1, -1):
-            reward += act(action)
-            if watch_lives:
-                lives_before, self._lives = self._lives, ale.lives()
-                if self._lives < lives_before:
-                    return reward, True, settings.frameskip - frames_left
-            if game_over():
-                break
-            if frames_left < 2 and pool is not None:
-                pool.capture(frames_left)
-        return reward, False, settings.frameskip - frames_left
+        ale, watching, watch_lives = self.ale, self._watching, self._watch_lives
+        reward, frames, life_lost, over = 0, 0, False, False
+        for slot in self._slots:
+            reward += ale.act(action)
+            frames += 1
+            if watching:
+                over = ale.game_over()
+                if watch_lives:
+                    lives_before, self._lives = self._lives, ale.lives()
+                    life_lost = self._lives < lives_before
+                if over or life_lost:
+                    break
+                if slot is not None:
+                    self._capture(slot)
+        self._history.played(action, frames)
+        if self._counts_lives:
+            # SB3 looks once a step, and leaves the last life's end to the game.
+            lives_before, self._lives = self._lives, ale.lives()
+            life_lost = 0 < self._lives < lives_before
+        if reward:
+            self._score += reward
+        return reward, life_lost, over if watching else ale.game_over()
 
     def _press_reset(self, seed: int | None) -> None:
         if seed is not None:
@@ -250,16 +242,14 @@ class Game:
                 self.ale.setDifficulty(self.settings.difficulty)
         self._history.reset_game()
 
-    def _observe(self, reward: float, truncated: bool) -> AtariObservation:
-        screen = self._screens.observe()
+    def _observation(self, screen: Pixels, info: dict[str, Any], **rest: Any) -> AtariObservation:
         return AtariObservation(
             screen=screen,
             screen_shape=list(screen.shape),
             legal_actions=self.legal_actions,
-            **self._counters(),
-            reward=reward,
             done=self.done,
-            truncated=truncated,
+            **info,
+            **rest,
         )
 
     def _check_offered(self, setting: str, value: int | None, offered: list[int]) -> None:

@@ -25,6 +25,7 @@ _LONGEST = 2**18
 DRAWN_WHOLE = frozenset({"boxing", "freeway", "pong"})
 #: ALE saves this game's strokes as booleans, so only its start is a state to return to.
 _FROM_THE_START = frozenset({"miniature_golf"})
+_BYTES = [bytes((action,)) for action in range(len(ACTIONS))]
 
 
 class _Mark(NamedTuple):
@@ -68,9 +69,9 @@ class History:
 
     def played(self, action: int, frames: int) -> None:
         """Note that ``act`` was called this many times."""
-        self._actions += bytes((action,)) * frames
+        self._actions += _BYTES[action] * frames
         self._undrawn = False
-        self._console.has_run()
+        self._console.noise = None
         if len(self._actions) - self._settled[0] >= _SPACING:
             self._mark()
 
@@ -166,7 +167,7 @@ class History:
         act = console.ale.act
         for action in self._actions[self._settled[0] :]:
             act(ACTIONS[action])
-        console.has_run()
+        console.noise = None
 
     def _usable_mark(self) -> _Mark | None:
         latest = len(self._actions) - _FEWEST

@@ -43,7 +43,7 @@ class Pool:
 
 
 class Screens:
-    """The observations of one game. Every array that it returns is the caller's to keep."""
+    """The observations of one game."""
 
     def __init__(self, ale: ALEInterface, settings: AtariSettings) -> None:
         self._reader, self._pools = _READERS[settings.obs_type], settings.max_pool
@@ -56,6 +56,7 @@ class Screens:
         elif self._pools:
             self.pool = Pool(shape)
         self._depth = depth = settings.frame_stack
+        self.shape: tuple[int, ...] = (depth, *shape) if depth > 1 else shape
         #: The stack's frames in a ring, and for each place of the newest, all from the oldest on.
         self._ring = np.zeros((depth if depth > 1 else 0, *shape), np.uint8)
         self._orders = [np.arange(newest + 1, newest + 1 + depth) for newest in range(depth)]
@@ -88,24 +89,19 @@ class Screens:
         if recent:
             self._ring[...], self._newest = recent, self._depth - 1
 
-    def observe(self, out: Pixels | None = None) -> Pixels:
-        """Return the current screen or RAM, pooled, resized and stacked as the settings ask.
-
-        It is written to ``out``, if that is given.
-        """
+    def observe(self, out: Pixels) -> Pixels:
+        """Fill ``out`` with the screen or RAM, pooled, resized and stacked as the settings ask."""
         pool, depth = self.pool, self._depth
         if pool is not None:
             if not self._pools:
                 pool.capture(0)
             frame = pool.frame()
-        elif depth == 1 and out is not None:
+        elif depth == 1:
             self._read(out)
             return out
         else:
             frame = self._read()
         if depth == 1:
-            if out is None:
-                return frame if pool is None else frame.copy()
             out[...] = frame
             return out
         ring, newest = self._ring, self._newest

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,14 +29,12 @@ from openenv.core.env.description import Description, Limits
 from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.env.plain_data import to_data
-from openenv.core.env.spaces import Spaces
+from openenv.core.env.spaces import Box, Spaces
+from openenv.core.protocol.rows import NUMBER_TYPES
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.saving.saved_env import SavedEnv
 from openenv.saving.saver import shared_by
 from openenv.saving.shared import Shared
-
-if TYPE_CHECKING:
-    pass
 
 _EPISODE_OPTIONS = ("seed", "episode_id", "options")
 
@@ -159,15 +157,24 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             raise InvalidRequest("No episode is running. Call reset first.")
         observation, reward, terminated, truncated, info = self._saved.step(action)
         self._steps += 1
-        self._running = not (terminated or truncated)
-        number = reward if isinstance(reward, float) else np.asarray(reward, float).item()
-        write_observation(self._spaces.observation, observation, out)
-        return number, terminated, truncated, info and plain_info(info)
+        if terminated or truncated:
+            self._running = False
+        if type(reward) is not float:
+            reward = (
+                float(reward) if type(reward) in NUMBER_TYPES else np.asarray(reward, float).item()
+            )
+        # The commonest observation is copied here, which saves a tenth of a CartPole's step.
+        whole = self._boxed and type(observation) is np.ndarray and observation.dtype is out.dtype
+        if whole and observation.shape == out.shape:
+            out[...] = observation
+        else:
+            write_observation(self._observation_space, observation, out)
+        return reward, terminated, truncated, info and plain_info(info)
 
     def reset_into(self, out: Any) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the observation written to ``out``."""
         observation, info = self._reset(None, None, None)
-        write_observation(self._spaces.observation, observation, out)
+        write_observation(self._observation_space, observation, out)
         return plain_info(info)
 
     @property
@@ -289,6 +296,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._changes = self._saved.settings
         if self._changes is not None and self._saved.env is not getattr(self, "_env", None):
             self._env, self._spaces = self._saved.env, self._built_spaces
+            self._observation_space = self._spaces.observation
+            self._boxed = type(self._observation_space) is Box
 
     def _build(self, changes: dict[str, Any]) -> Env:
         """Make an environment, under settings that a reset or a checkpoint has brought."""

@@ -279,7 +279,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
                 payload = replies[0].data
             else:
                 work = self._connection.call(requests[0])
-                held = self._connection.lock.is_held_by(ticket)
+                held = ticket in self._connection.lock.queue
                 payload = flow.run(work) if held else self._deferred.block_on(work)
         except BaseException:
             short_path.abandon(connections, requests, ticket)

@@ -95,8 +95,9 @@ class Waiter:
         if poll is None:
             found = ready(wanted, timeout)
             return next((sock.fileno() for sock, _ in wanted if sock.fileno() in found), None)
-        if wanted != self._wanted:
-            poll = self._poll = _poller(wanted).poll
+        if wanted is not self._wanted:
+            if wanted != self._wanted:
+                poll = self._poll = _poller(wanted).poll
             self._wanted = wanted
         until = monotonic() + self._quick
         while self._was_quick and monotonic() < until:

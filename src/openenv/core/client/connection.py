@@ -136,7 +136,7 @@ class Connection:
         if self.pid == os.getpid():
             return
         self.pid = os.getpid()
-        self.lock.clear()  # The thread that held it does not exist here.
+        self.lock.queue.clear()  # The thread that held it does not exist here.
         if self.session is not None:
             why = "This client's session belongs to the process that this one was forked from."
             self.base.lose(self.session, SessionLost(why))

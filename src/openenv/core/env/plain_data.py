@@ -10,6 +10,9 @@ import numpy as np
 
 from openenv.core.env.arrays import NUMERIC_KINDS, is_tensor
 
+#: The types that hold nothing else, and that every wire keeps as they are.
+FLAT = frozenset({str, bool, int, float, type(None)})
+
 
 def to_data(value: Any, other: Callable[[Any], Any]) -> Any:
     """Return a value as None, numbers, text, bytes, arrays, lists, tuples, sets and dicts.
@@ -51,8 +54,9 @@ def other_objects(value: Any) -> list[Any]:
 
 def with_scalars(value: Any) -> Any:
     """Turn the arrays of no axes that ``to_data`` made back into NumPy's scalars."""
-    if type(value) is dict:
-        return {key: with_scalars(one) for key, one in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(with_scalars, value))
-    return value[()] if type(value) is np.ndarray and not value.ndim else value
+    kind = type(value)
+    if kind is dict:
+        return {key: one if type(one) in FLAT else with_scalars(one) for key, one in value.items()}
+    if kind is list or kind is tuple:
+        return kind(value if FLAT.issuperset(map(type, value)) else map(with_scalars, value))
+    return value[()] if kind is np.ndarray and not value.ndim else value

@@ -77,7 +77,7 @@ def _encode_other(compress: bool, value: Any) -> Any:
     return pydantic_core.to_jsonable_python(value, fallback=from_numpy)
 
 
-_ENCODERS = {
+ENCODERS = {
     compress: msgspec.msgpack.Encoder(enc_hook=functools.partial(_encode_other, compress))
     for compress in (False, True)
 }
@@ -102,10 +102,10 @@ def _wrap_big_integers(value: Any) -> Any:
 def encode(message: Any, compress: bool = False) -> bytes:
     """Return a message's bytes. Tuples and sets are lists, unless ``values.mark`` has seen them."""
     try:
-        return _ENCODERS[compress].encode(message)
+        return ENCODERS[compress].encode(message)
     except OverflowError:
         # NumPy's seeds and generator states have 128 bits.
-        return _ENCODERS[compress].encode(_wrap_big_integers(message))
+        return ENCODERS[compress].encode(_wrap_big_integers(message))
 
 
 class Decoder(Generic[T]):

@@ -15,7 +15,7 @@ CONTINUATION, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
 #: Not an opcode: stands for a message over the limit, which was discarded as it arrived.
 OVERSIZED = -1
 
-_READ_AT_LEAST, _READ_AT_MOST = 1 << 16, 1 << 22
+READ_AT_LEAST, _READ_AT_MOST = 1 << 16, 1 << 22
 WHOLE_BINARY = 0x80 | BINARY
 
 #: Masks are drawn in bulk, which saves each frame a system call.
@@ -54,12 +54,17 @@ class FrameReader:
     def __init__(self, limit: int, buffered: bytes = b"") -> None:
         self.buffer = bytearray(buffered)
         #: A good size for the next read.
-        self.wanted = _READ_AT_LEAST
+        self.wanted = READ_AT_LEAST
         self._limit = limit
         self._opcode: int | None = None
         self._fragments = bytearray()
         self._to_skip = 0
         self._skipping_last = False
+
+    @property
+    def in_message(self) -> bool:
+        """Whether the next bytes may be something other than the start of a message."""
+        return self._opcode is not None or bool(self.buffer)
 
     def feed(self, data: bytes) -> bytes | None:
         """Take what one read gave. Return its payload if it is exactly one binary message.
@@ -112,9 +117,9 @@ class FrameReader:
                 continue
             end = start + size
             if len(buffer) < end:
-                self.wanted = max(_READ_AT_LEAST, min(end - len(buffer), _READ_AT_MOST))
+                self.wanted = max(READ_AT_LEAST, min(end - len(buffer), _READ_AT_MOST))
                 return None
-            self.wanted = _READ_AT_LEAST
+            self.wanted = READ_AT_LEAST
             mask = buffer[start - 4 : start] if second & 0x80 else None
             payload: bytes | bytearray = buffer
             # The payload keeps the memory. What follows it is nearly always the smaller part.

@@ -84,11 +84,22 @@ class RowFormat:
         self.names = [(one[0], f"_{one[0]}", str(at), f"_{at}") for at, one in enumerate(cells)]
         self.names.sort()
         self.packer = struct.Struct("".join(codes))
+        #: Takes a reward and the two endings, and returns a row with no ``info``.
+        self.pack_bare = struct.Struct(f"<d??{self.packer.size - 10}x").pack
+        # The usual `info` has a number for each cell, in their order, and nothing else.
+        self._usual = [*self._places, *(kind for _, kind, _, _ in self._places.values())]
+        self._flags = () if np.ndarray in self._usual else (True,) * count
 
     def pack(
         self, reward: float, terminated: bool, truncated: bool, info: Mapping[Any, Any]
     ) -> tuple[bytes, dict[Any, Any]]:
         """Return a row, and the items of ``info`` that no cell holds."""
+        given = info.values()
+        if self._flags and [*info, *map(type, given)] == self._usual:
+            try:
+                return self.packer.pack(reward, terminated, truncated, *self._flags, *given), {}
+            except struct.error:
+                return self.pack_bare(reward, terminated, truncated), dict(info)
         values, places, count, rest = self._blank.copy(), self._places, len(self.cells), {}
         for key, value in info.items():
             at, kind, dtype, shape = places.get(key) or (0, None, None, None)
@@ -103,7 +114,7 @@ class RowFormat:
         try:
             return self.packer.pack(reward, terminated, truncated, *values), rest
         except struct.error:  # An integer beyond 64 bits.
-            return self.packer.pack(reward, terminated, truncated, *self._blank), dict(info)
+            return self.pack_bare(reward, terminated, truncated), dict(info)
 
     def info(self, values: Sequence[Any]) -> dict[str, Any]:
         """Return the ``info`` in what ``packer`` unpacks after a row's reward and endings."""

@@ -29,7 +29,9 @@ class Link:
         return self.reader.feed(data)
 
     def send(self, opcode: int, payload: bytes | bytearray) -> None:
-        header = frames.header(opcode, len(payload))
+        self.write(frames.header(opcode, len(payload)), payload)
+
+    def write(self, header: bytes, payload: bytes | bytearray) -> None:
         try:
             sent = self.sock.sendmsg((header, payload)) - len(header)
         except BlockingIOError:

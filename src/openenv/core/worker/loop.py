@@ -12,7 +12,7 @@ from openenv.core._util import polling
 from openenv.core.env.definition import EnvDefinition
 from openenv.core.protocol import frames
 from openenv.core.protocol.messages import Reply, Request, too_large
-from openenv.core.worker import served
+from openenv.core.worker import served, short_path
 from openenv.core.worker.binding import SessionBinding
 from openenv.core.worker.copying import buffers
 from openenv.core.worker.copying.operations import CopyOperations, ResumeAsCopy
@@ -116,6 +116,7 @@ class Worker:
             self._answer(binding.request, binding.relayed)
         self._cells[BUSY] = 0
         control, first_ready = binding.control.sock, self._waiter.first_ready
+        dispatcher, row = self._dispatcher, self._status_table.row(binding.config.row)
         from_front = control.fileno()
         while True:
             link = binding.link
@@ -125,6 +126,7 @@ class Worker:
             writing = link.unsent is not None
             if not writing and link.reader.buffer and self._take_message(link):
                 continue
+            usual = dispatcher.group.members and not (dispatcher.guarded or link.reader.in_message)
             if first_ready(((control, False), (link.sock, writing)), None) == from_front:
                 self._handle_front_message()
                 continue
@@ -132,6 +134,8 @@ class Worker:
             try:
                 if writing:
                     link.flush()
+                elif usual:
+                    request = short_path.take_steps(binding, dispatcher, row, self._waiter)
                 else:
                     request = link.read()
             except OSError:

@@ -73,16 +73,13 @@ class Row:
     def step_started(self) -> None:
         self.cells[STEP_SINCE] = monotonic()
 
-    def steps_ended(self, count: int, since: float) -> None:
-        """Count a group's steps, each as an equal share of the time ``since`` the first began."""
-        cells, seconds = self.cells, monotonic() - since
+    def steps_ended(self, count: int, since: float) -> float:
+        """Count steps, each as an equal share of the time ``since`` they began. Return the time."""
+        cells, seconds = self.cells, (now := monotonic()) - since
         cells[STEP_SINCE] = 0
         cells[STEP_SECONDS] += seconds
         cells[FIRST_BUCKET + bisect.bisect_left(LATENCY_BOUNDS, seconds / (count or 1))] += count
+        return now
 
     def step_ended(self) -> None:
-        cells = self.cells
-        seconds = monotonic() - cells[STEP_SINCE]
-        cells[STEP_SINCE] = 0
-        cells[STEP_SECONDS] += seconds
-        cells[FIRST_BUCKET + bisect.bisect_left(LATENCY_BOUNDS, seconds)] += 1
+        self.steps_ended(1, self.cells[STEP_SINCE])

@@ -20,11 +20,11 @@ from openenv.core.protocol.messages import (
     check_nesting,
     error_to_wire,
 )
+from openenv.core.worker.ipc.status_table import Row
 from openenv.core.worker.session.group import Group
 from openenv.core.worker.session.replies import ReplyEncoder
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Operation, Runner
 from openenv.core.worker.session.snapshots import NO_SNAPSHOTS, SnapshotLimits, Snapshots
-from openenv.core.worker.session.stepping import StepClock
 from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvError, Unsupported
 
 logger = logging.getLogger("openenv")
@@ -64,7 +64,7 @@ class Dispatcher:
         self,
         runner: Runner,
         worker_operations: Mapping[str, Operation],
-        clock: StepClock,
+        clock: Row,
         *,
         label: str,
         max_message_bytes: int,
@@ -73,18 +73,20 @@ class Dispatcher:
         self.reply_cache = ReplyCache()
         self.clock = clock
         self.label = label
+        self.guarded = False
         self._runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
         snapshots = Snapshots(runner, worker_operations, self._step_node, snapshot_limits)
         self._operations |= snapshots.operations
         self.group = Group(runner, self, snapshot_limits)
         self._operations |= self.group.operations
-        self._replies = ReplyEncoder(lambda: self.group.latest_runner)
-        self._operations["conversions"] = self._replies.conversions
-        self._decoder = codec.Decoder(Request, max_message_bytes)
+        self.replies = ReplyEncoder(lambda: self.group.latest_runner)
+        self._operations["conversions"] = self.replies.conversions
+        self.decoder = codec.Decoder(Request, max_message_bytes)
 
     def guard_operations(self, guard: Callable[[Operation, Request], Reply]) -> None:
         """From now on, have ``guard`` run each operation."""
+        self.guarded = True
         self._operations = {name: partial(guard, one) for name, one in self._operations.items()}
 
     def answer(self, message: bytes | bytearray) -> bytes:
@@ -92,7 +94,7 @@ class Dispatcher:
         try:
             # A short message with this few lists and maps is within every limit.
             short = len(message) < 4096 and len(message.translate(None, _FLAT)) <= MAX_NESTING
-            request = self._decoder.decode(message) if short else self._decode_long(message)
+            request = self.decoder.decode(message) if short else self._decode_long(message)
             seq = request.seq
         except InvalidRequest as error:
             request, seq = error, self._number_of(message)
@@ -136,7 +138,7 @@ class Dispatcher:
 
     def _decode_long(self, message: bytes | bytearray) -> Request:
         parse_limits.check_messagepack(message)
-        request = self._decoder.decode(message)
+        request = self.decoder.decode(message)
         check_nesting(request.data)
         check_nesting(request.settings)
         return request
@@ -165,7 +167,7 @@ class Dispatcher:
             else:
                 reply = operation(request)
             reply.seq = seq
-            return self._replies.encode(reply, request, runner)
+            return self.replies.encode(reply, request, runner)
         except ENVIRONMENT_ERRORS as error:
             return error_reply(self.failure(error, request.op), seq)
 
@@ -174,7 +176,7 @@ class Dispatcher:
         runner = self._runner
         self.clock.step_started()
         try:
-            return self._replies.encode(runner.operations["step"](request), request, runner)
+            return self.replies.encode(runner.operations["step"](request), request, runner)
         except ENVIRONMENT_ERRORS as error:
             raise self.failure(error, "step") from None
         finally:

@@ -48,10 +48,10 @@ class Group:
         self._runner, self._host = runner, host
         #: The runner of a member, whose results stand for all in the search for conversions.
         self.latest_runner = runner
-        self._size = 0
+        self.size = 0
         self._places: dict[int, Place] = {}
         self._folders: dict[int, SharedProcessFolder] = {}
-        self._members: Members | BatchMembers | None = None
+        self.members: Members | BatchMembers | None = None
         nodes = Nodes(host, limits)
         self.operations: dict[str, Operation] = {
             "group_info": self._info,
@@ -71,10 +71,10 @@ class Group:
             self._drop(index)
 
     def _play(self, request: Request) -> Reply:
-        orders, members = _read(request, Orders), self._members
+        orders, members = _read(request, Orders), self.members
         if members is None:
             raise InvalidRequest(f"Send group_layout before {request.op}.")
-        count = self._size
+        count = self.size
         if orders.members is not None:
             _check_members(orders.members, count)
             count = len(orders.members)
@@ -96,9 +96,9 @@ class Group:
         return reply
 
     def _search(self, operation: Callable[[Members, Search], Reply], request: Request) -> Reply:
-        if not isinstance(self._members, Members):
+        if not isinstance(self.members, Members):
             raise InvalidRequest(f"Send group_layout before {request.op}, which no batch takes.")
-        return operation(self._members, _read(request, Search))
+        return operation(self.members, _read(request, Search))
 
     def _info(self, request: Request) -> Reply:
         theirs = request.data.get("version") if isinstance(request.data, dict) else None
@@ -118,8 +118,8 @@ class Group:
         for index, op, data in given.calls:
             if op == "close":
                 self._drop(index)
-                if isinstance(self._members, Members):
-                    self._members.renew(index)
+                if isinstance(self.members, Members):
+                    self.members.renew(index)
                 replies.append(Reply())
                 continue
             runner, run = self._place(index)
@@ -138,30 +138,30 @@ class Group:
                 if os.sched_getscheduler(0) == os.SCHED_OTHER:
                     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if batch:
-            self._members = BatchMembers(layout, self._runner, self._host)
+            self.members = BatchMembers(layout, self._runner, self._host)
         else:
-            self._members = Members(layout, self._place, self._host)
+            self.members = Members(layout, self._place, self._host)
         return Reply()
 
     def _is_batch(self) -> bool:
-        if not self._size:
+        if not self.size:
             with contextlib.suppress(OpenEnvError):  # A member's first call reports it.
                 self._runner.build()
         return isinstance(self._runner.env, BatchEnvironment)
 
     def _set_size(self, size: int, own: bool = False) -> None:
-        if not self._size:
+        if not self.size:
             if not 1 <= size <= rows.MAX_GROUP_SIZE:
                 limit = rows.MAX_GROUP_SIZE
                 raise InvalidRequest(f"A group holds 1 to {limit} members, not {size}.")
-            self._size = size
+            self.size = size
             if size > 1 and not own:
                 _discard(self._runner)
-        elif size != self._size:
-            raise InvalidRequest(f"This group holds {self._size} members, not {size}.")
+        elif size != self.size:
+            raise InvalidRequest(f"This group holds {self.size} members, not {size}.")
 
     def _place(self, index: int) -> Place:
-        if self._size == 1:
+        if self.size == 1:
             return self._runner, None
         if index not in self._places:
             folder = self._folders[index] = SharedProcessFolder()

@@ -26,8 +26,8 @@ class ReplyEncoder:
         self._warned: set[str] = set()
         #: A search costs more than a step. So it is of results 1, 2, 4, 8..., and of any with
         #: a class that is new to the session.
-        self._results = 0
-        self._next_search = 1
+        #: This many more go without one.
+        self.unsearched, self._searches = 0, 0
 
     def encode(self, reply: Reply, request: Request, runner: Runner) -> bytes:
         """Return the bytes of ``reply``. Raise ``TypeError`` or ``ValueError`` if it has none."""
@@ -55,9 +55,10 @@ class ReplyEncoder:
                 new_class = not self._seen_classes.issuperset(others)
                 self._seen_classes.update(others)
             if request.op in ("step", "reset", "group_step", "group_reset"):
-                self._results += 1
-                if self._results >= self._next_search or new_class:
-                    self._next_search = 2 ** self._results.bit_length()
+                self.unsearched -= 1
+                if due := self.unsearched < 0:
+                    self.unsearched, self._searches = 2**self._searches - 1, self._searches + 1
+                if due or new_class:
                     fix = "Pass arrays=True." if request.plain else _FIX
                     self._warn(reply, self._conversions(request.plain), fix)
                 if request.converted:

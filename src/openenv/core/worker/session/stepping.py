@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from time import monotonic
 from typing import Annotated, Any, Protocol, TypeAlias
 
 import msgspec
@@ -13,35 +14,31 @@ import numpy as np
 
 from openenv.core.env import columns
 from openenv.core.env.games import GameSpaces, read_spaces
+from openenv.core.env.plain_data import FLAT
 from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
 from openenv.core.env.spaces import Box, Discrete, Space
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.fitting import write_observation
 from openenv.core.protocol.messages import Reply, Request, error_to_wire
 from openenv.core.protocol.rows import ENDED, FAILED, OVER_AT_RESET, RUNNING, Cell, RowFormat
+from openenv.core.worker.ipc.status_table import STEP_SINCE, Row
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS, Runner
 from openenv.errors import InvalidRequest, OpenEnvError
 
 Index = Annotated[int, msgspec.Meta(ge=0)]
 #: A member's runner, and what calls a function in that member's context.
 Place: TypeAlias = tuple[Runner, Callable[..., Any] | None]
+#: A step's reward, and whether it terminated or truncated its episode.
+Ending: TypeAlias = tuple[float, bool, bool]
 
 _MAX_BYTES = 2**31
-
-
-class StepClock(Protocol):
-    """Told when steps start and end, so that the front can count them and enforce its deadline."""
-
-    def step_started(self) -> None: ...
-    def step_ended(self) -> None: ...
-    def steps_ended(self, count: int, since: float) -> None: ...
 
 
 class Host(Protocol):
     """What a group needs of its session's dispatcher."""
 
     @property
-    def clock(self) -> StepClock: ...
+    def clock(self) -> Row: ...
     def run_on(self, runner: Runner, request: Request) -> bytes: ...
     def failure(self, error: BaseException, op: str) -> OpenEnvError: ...
 
@@ -239,6 +236,7 @@ class Members:
         if any(at >= len(self._readers) for at, _ in layout.members):
             raise InvalidRequest(f"A member names spaces beyond the {len(self._readers)} given.")
         self.layout, self._place, self._host = layout, place, host
+        self._bare = self.format.pack_bare
         self.space: Space = self._readers[0].spaces.observation
         self._leaves, size = columns.leaves(self.space), len(layout.members)
         self._columns = self.new_columns(size)
@@ -276,57 +274,73 @@ class Members:
 
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
-        actions, seeds, phases = orders.actions, orders.seeds, bytearray(orders.phases)
+        actions, phases = orders.actions, bytearray(orders.phases)
         shape: tuple[int, ...] = ()
-        if type(actions) is np.ndarray and actions.ndim == 1:
-            actions = actions.tolist()
-        elif type(actions) is np.ndarray and actions.dtype.kind in "biuf":
-            shape = actions.shape[1:]
+        if type(actions) is not list:
+            if actions.ndim == 1:
+                actions = actions.tolist()
+            elif actions.dtype.kind in "biuf":
+                shape = actions.shape[1:]
         if self._at_once and (reply := self._step_at_once(orders, actions)):
             return reply
-        started, same_step = self._host.clock.step_started, self.layout.same_step
-        pack, rows = self.format.pack, []
-        bare = None if self.format.cells else self.format.packer.pack
+        status, pack, bare, rows = self._host.clock.cells, self.format.pack, self._bare, []
         steppers = self.steppers if orders.members is None else self._chosen(orders)
-        if len(steppers) > 1 and steppers[0].queue:
+        if steppers and steppers[0].queue and len(steppers) > 1:
             _queue(steppers, actions, phases)
         for at, member in enumerate(steppers):
-            reward, terminated, truncated, op = 0.0, False, False, "step"
             try:
-                if resetting := phases[at] == ENDED:
-                    op = "reset"
-                    if not self.layout.lone:
-                        started()
-                else:
-                    started()
-                    action = actions[at]
-                    if (plain := member.plain_actions) is not None:
-                        fits = type(action) is int and action in plain
-                        if not fits and member.plain_shape != shape:
-                            action = member.checked(action)
-                        member.latest.bypassed = True
-                    reward, terminated, truncated, info = member.step(action, member.out)
-                    if (terminated or truncated) and same_step:
+                if phases[at] == ENDED:
+                    rows.append(self._next_episode(at, member, orders, phases, None))
+                    continue
+                status[STEP_SINCE] = monotonic()
+                action = actions[at]
+                if (plain := member.plain_actions) is not None:
+                    fits = type(action) is int and action in plain
+                    if not fits and member.plain_shape != shape:
+                        action = member.checked(action)
+                    member.latest.bypassed = True
+                reward, terminated, truncated, info = member.step(action, member.out)
+                if terminated or truncated:
+                    if self.layout.same_step:
                         self._note("finals", at, *self._final(member), sendable(info))
-                        resetting, op = True, "reset"
-                    elif terminated or truncated:
-                        phases[at] = ENDED
-                if resetting:
-                    phases[at], info = member.autoreset(seeds and seeds[at])  # type: ignore[arg-type]
-                if bare and not info:
+                        ending = reward, terminated, truncated
+                        rows.append(self._next_episode(at, member, orders, phases, ending))
+                        continue
+                    phases[at] = ENDED
+                if not info:
                     rows.append(bare(reward, terminated, truncated))
                     continue
-                row, rest = pack(reward, terminated, truncated, info or {})
+                row, rest = pack(reward, terminated, truncated, info)
                 if rest:
-                    self._note("infos", at, sendable(rest))
+                    self._note_info(at, rest)
             except ENVIRONMENT_ERRORS as error:
-                phases[at] = FAILED
-                self._fail(at, member, op, error)
-                if op == "step" or not same_step:
-                    reward, terminated, truncated = 0.0, False, False
-                row = pack(reward, terminated, truncated, {})[0]
+                phases[at], row = FAILED, bare(0.0, False, False)
+                self._fail(at, member, "step", error)
             rows.append(row)
-        return self._reply(orders, steppers, phases, rows)
+        if self._ready is None or self._notes or self._noting or orders.members is not None:
+            return self._reply(orders, steppers, phases, rows)
+        return Reply(0, (phases, b"".join(rows), self._ready, None))
+
+    def _next_episode(
+        self, at: int, member: Stepper, orders: Orders, phases: bytearray, ending: Ending | None
+    ) -> bytes:
+        """Reset a member, and return its row, which has the ``ending`` of a step just taken."""
+        outcome = ending or (0.0, False, False)
+        if not (ending or self.layout.lone):
+            self._host.clock.step_started()
+        try:
+            phases[at], info = member.autoreset(orders.seeds[at] if orders.seeds else None)
+            return self._row(at, outcome, info)
+        except ENVIRONMENT_ERRORS as error:
+            phases[at] = FAILED
+            self._fail(at, member, "reset", error)
+            return self._bare(*outcome)
+
+    def _row(self, at: int, ending: Ending, info: dict[str, Any] | None) -> bytes:
+        row, rest = self.format.pack(*ending, info or {})
+        if rest:
+            self._note_info(at, rest)
+        return row
 
     def reset(self, orders: Orders, earlier: dict[str, Any]) -> Reply:
         """Reset members, each with its options, and with its ``earlier`` settings if it has any."""
@@ -336,13 +350,11 @@ class Members:
             request = Request("reset", 0, options, settings=earlier.get(str(at)))
             try:
                 phase, info, answer = member.reset(request)
-                row, rest = self.format.pack(0, False, False, info)
-                if rest:
-                    self._note("infos", at, sendable(rest))
+                row = self._row(at, (0.0, False, False), info)
                 settings[str(at)] = freeze(answer.settings)
                 warnings |= dict.fromkeys(answer.warnings or ())
             except ENVIRONMENT_ERRORS as error:
-                phase, row = FAILED, self.format.pack(0, False, False, {})[0]
+                phase, row = FAILED, self._bare(0.0, False, False)
                 self._fail(at, member, "reset", error)
             phases.append(phase)
             rows.append(row)
@@ -399,6 +411,15 @@ class Members:
     def _note(self, kind: str, *item: Any) -> None:
         frozen = freeze(list(item), self.layout.lz4)
         self._notes.setdefault(kind, []).append(frozen)
+
+    def _note_info(self, at: int, info: dict[str, Any]) -> None:
+        flat = FLAT.issuperset(map(type, info))
+        for one in info.values() if flat else ():
+            flat &= type(one) in FLAT or (type(one) is list and FLAT.issuperset(map(type, one)))
+        if flat:
+            self._notes.setdefault("infos", []).append(msgspec.Raw(codec.encode((at, info))))
+        else:
+            self._note("infos", at, sendable(info))
 
     def _final(self, member: Stepper) -> tuple[list[Any], list[str | None]]:
         cells = [one[()] if one.dtype == object else np.asarray(one) for one in member.cells]
