@@ -22,6 +22,10 @@ from openenv.errors import InvalidRequest
 
 #: A reply up to this size comes in one read. Of a larger one, a first read takes only the head.
 _SMALL, _HEAD = 60_000, 16
+_encode = codec.ENCODERS[True].encode
+#: Among many groups, replies are read once all but about this many have come. The trainer then
+#: wakes once, and not for each.
+_LATE = 3
 
 
 def exchange(
@@ -61,8 +65,8 @@ def exchange(
             return replies
         request.seq, request.lz4, request.exact = session.seq + 1, True, True
         try:
-            message = codec.encode(request, True) if bare else session.encode(request)
-        except InvalidRequest:
+            message = _encode(request) if bare else session.encode(request)
+        except (InvalidRequest, OverflowError):
             return replies
         if (
             len(message) > RELAYED_FRAME_LIMIT
@@ -83,6 +87,9 @@ def exchange(
             return replies
         begun.append((connection, session, link))
 
+    if len(begun) > _LATE:
+        _, session, link = begun[-_LATE]
+        link.poll(session.prompt_seconds * 1000)  # type: ignore[misc]
     awake = len(begun) == 1 and ticket.thread == flow.MAIN_THREAD
     for (connection, session, link), request in zip(begun, requests):  # noqa: B905
         data: bytes | memoryview
