@@ -1,14 +1,15 @@
 """``snapshot``, ``expand``, ``restore`` and ``release`` on a vector."""
 
 import numpy as np
+import psutil
 import pytest
 
 import openenv
 from chess_env import ChessAction, ChessEnv
-from openenv.errors import CapacityReached, InvalidRequest
+from openenv.errors import CapacityReached, InvalidRequest, SessionLost
 from openenv.recording import record, replay
 from tests.multi_agent.test_vectors import GAMES
-from tests.recovery.support import flows_of, kill_worker_of
+from tests.recovery.support import flows_of, kill_worker_of, worker_of
 
 KIWIPETE = "r3k2r/p1ppqpb1/bn2pnp1/3PN3/1p2P3/2N2Q1p/PPPBBPPP/R3K2R w KQkq - 0 1"
 TIC_TAC_TOE = "openspiel:tic_tac_toe"
@@ -130,6 +131,44 @@ def test_a_stale_handle_is_never_another_node(served):
         assert envs.step([0, 1])[4]["to_play"].tolist() == [1, 1]
         made, seen, *_ = envs.expand([], [])
         assert made.shape == (0,) and seen["action_mask"].shape == (0, 9)
+
+
+@pytest.mark.parametrize("call", ["expand", "restore", "release"])
+def test_a_node_whose_worker_has_died_is_named(served, call):
+    with openenv.make_vec(served(TIC_TAC_TOE), 2, num_workers=2) as envs:
+        envs.reset()
+        handles = envs.snapshot()
+        kill_worker_of(flows_of(envs, 1))
+        if call == "release":
+            envs.release(handles[1])
+        else:
+            with pytest.raises(SessionLost, match=r"^Node 1: It was lost .* SIGKILL") as caught:
+                envs.expand(handles, [0, 0]) if call == "expand" else envs.restore(handles)
+            assert caught.value.details["handle"] == handles[1]
+        assert envs.expand(handles[:1], [4])[1]["action_mask"].sum() == 8
+        with pytest.raises(SessionLost, match=r"^Member 1: "):
+            envs.step([0, 0])
+
+
+def test_a_worker_does_not_grow_while_its_nodes_are_released(served):
+    with openenv.make_vec(served("chess_env"), 1, opponent=None, text=False) as envs:
+        first, root = envs.reset()[0]["action_mask"], envs.snapshot()
+        worker = psutil.Process(worker_of(flows_of(envs)))
+
+        def grow(release):
+            """Make the same 3,000 nodes or so, and return the worker's size."""
+            rng, handles, masks, made = np.random.default_rng(0), root.repeat(100), first, []
+            for _ in range(30):
+                actions = (masks * rng.random((len(handles), masks.shape[1]), "f")).argmax(1)
+                handles, seen, _, ended, *_ = envs.expand(handles, actions)
+                made.append(handles)
+                handles, masks = handles[~ended], seen["action_mask"][~ended]
+            if release:
+                envs.release(np.concatenate(made))
+            return worker.memory_info().rss
+
+        freed, kept = ([grow(release) for _ in range(6)] for release in (True, False))
+        assert freed[-1] - freed[1] < (kept[-1] - kept[1]) / 4
 
 
 def test_released_nodes_and_those_of_a_failed_call_leave_their_room(served):

@@ -350,7 +350,7 @@ class OpenSpielEnvironment(GameEnvironment):
             "to_act": rules.to_act[node.to_play] if 1 in node.mask else [],
             "step_count": root["step_count"] + len(steps),
         }
-        self.import_state(root | changes)
+        self._import(root | changes, node.position.clone())
         for _ in range(node.draws):
             self._random.random()
         return {"to_play": node.to_play, "rewards": np.zeros(len(node.returns))}
@@ -380,12 +380,16 @@ class OpenSpielEnvironment(GameEnvironment):
             ValueError, InvalidRequest: It is no state of this game.
             Unsupported: Its moves lead to another position here.
         """
-        saved, game, position = msgspec.convert(data, _Saved), self._game, None
+        self._import(data, None)
+
+    def _import(self, data: dict[str, Any], position: Any) -> None:
+        """Without the ``position`` that the moves lead to, they are played again."""
+        saved, game = msgspec.convert(data, _Saved), self._game
         if saved.changes != self._changes or self._seeds_itself:
             self._settings_cls.model_validate(saved.changes)
             seed = {} if saved.own_seed is None else {_OWN_SEED: saved.own_seed}
             game = load_game(self._name, saved.changes | seed)
-        if saved.moves is not None:
+        if position is None and saved.moves is not None:
             position = _position_after(game, saved.moves)
         if _checksum(position) != saved.checksum:
             raise Unsupported(

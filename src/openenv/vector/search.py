@@ -16,7 +16,7 @@ from openenv.core.env.plain_data import to_data, with_scalars
 from openenv.core.env.reading import MASK
 from openenv.core.protocol.messages import MIB, Request
 from openenv.core.protocol.rows import ENDED, FAILED, RUNNING
-from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
+from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, Unsupported
 from openenv.vector.group import Group
 from openenv.vector.member import NEW, REFUSALS, Layout, ResetNeeded
 from openenv.vector.overlapping import run_all
@@ -148,7 +148,8 @@ class Search:
             for start in range(0, len(rows), _RELEASES_AT_ONCE):
                 if group.host.flows is not None and group.host.flows.session is not None:
                     nodes = handles[rows[start : start + _RELEASES_AT_ONCE]]
-                    yield from group.send(Request("group_release", 0, {"nodes": nodes}))
+                    with contextlib.suppress(SessionLost):  # The members' next call reports it.
+                        yield from self._ask(group, "group_release", nodes=nodes)
 
         self._on_shares(self._shares(handles), free)
 
@@ -230,7 +231,9 @@ def _naming(rows: NDArray, handles: NDArray) -> Iterator[None]:
     try:
         yield
     except OpenEnvError as error:
-        if (at := error.details.get("node")) is None or at >= len(rows):
+        lost = isinstance(error, SessionLost)
+        if (at := 0 if lost else error.details.get("node")) is None or at >= len(rows):
             raise
         details = error.details | {"node": int(rows[at]), "handle": int(handles[rows[at]])}
-        raise type(error)(f"Node {rows[at]}: {error}", code=error.code, details=details) from None
+        why = f"It was lost with its worker. {error}" if lost else error
+        raise type(error)(f"Node {rows[at]}: {why}", code=error.code, details=details) from None
