@@ -174,15 +174,11 @@ class Nodes:
             children, outcome = hook(states, actions, out, self._host.clock.step_started)
         except ENVIRONMENT_ERRORS:
             return None
-        table = np.empty(len(nodes), members.format.dtype)
-        table["reward"], table["terminated"], table["truncated"], info = outcome
-        for key, _, field, flag in members.format.names:
-            table[field], table[flag] = info[key], True
-        ended = table["terminated"] | table["truncated"]
-        for number, child, one, over in zip(numbers, children, nodes, ended.tolist(), strict=True):
-            self._nodes[number] = _Node(child, one.member, one.settings, over, one.size)
+        phases, rows = members.rows_of(outcome, len(nodes))
+        for number, child, one, phase in zip(numbers, children, nodes, phases, strict=True):
+            self._nodes[number] = _Node(child, one.member, one.settings, phase == ENDED, one.size)
         self._bytes = total
-        return bytearray(ended.tobytes()), table.tobytes(), None  # ENDED is 1.
+        return phases, rows, None
 
     def export(self, members: Members, asked: Search) -> Reply:
         """Answer with each node's checkpoint, whether it has ended, its cells and its ``info``."""

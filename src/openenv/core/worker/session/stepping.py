@@ -382,12 +382,17 @@ class Members:
             return None
         for member in self.steppers:
             member.latest.bypassed = True
-        table = np.empty(len(moves), self.format.dtype)
+        phases, rows = self.rows_of(outcome, len(moves))
+        return self._reply(orders, self.steppers, phases, [rows])
+
+    def rows_of(self, outcome: Sequence[Any], count: int) -> tuple[bytearray, bytes]:
+        """Return the phases and the rows of many steps, whose outcome is given as columns."""
+        table = np.empty(count, self.format.dtype)
         table["reward"], table["terminated"], table["truncated"], info = outcome
         for key, _, field, flag in self.format.names:
             table[field], table[flag] = info[key], True
-        phases = bytearray((table["terminated"] | table["truncated"]).tobytes())  # ENDED is 1.
-        return self._reply(orders, self.steppers, phases, [table.tobytes()])
+        ended = table["terminated"] | table["truncated"]
+        return bytearray(ended.tobytes()), table.tobytes()  # ENDED is 1.
 
     def _chosen(self, orders: Orders) -> Sequence[Stepper]:
         every = self.steppers
