@@ -4,6 +4,8 @@ import json
 import math
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import chess.pgn
 import pytest
@@ -133,6 +135,17 @@ def test_two_policies_play_each_opening_with_both_colours(run, tmp_path):
         for game in games(tmp_path)
     }
     assert endings == {("0-1", "normal", 4), ("1/2-1/2", "adjudication", 6)}
+
+
+@pytest.mark.extended
+def test_resuming_notices_an_edited_opponent(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    flags = ["--opponent-policy", "edited_rival:act", "--games", "2", "--set", "max_moves=2"]
+    for status, choice in enumerate(["0", "-1"]):
+        Path("edited_rival.py").write_text(f"def act(seen): return seen.legal_moves[{choice}]")
+        assert main(flags) == status
+    assert "edited_rival.py has changed" in capsys.readouterr().err
 
 
 @pytest.mark.extended

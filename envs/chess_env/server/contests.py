@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import random
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +14,26 @@ import chess
 from chess_env.models import ChessAction, ChessObservation, ChessState
 from chess_env.server.chess_environment import ChessEnvironment
 from chess_env.server.moves import RefusedMove, parse_move
+from chess_env.server.stockfish import PATH_VARIABLE
 from openenv.core.env_server import Description, EnvironmentMetadata, create_app
 from openenv.errors import InvalidRequest
-from openenv.evaluation import Fields, load_policy
+from openenv.evaluation import Fields, code_digests, load_policy
 
 #: The policy that plays the other side. It is code, so no reset option can name it.
 POLICY_VARIABLE = "CHESS_OPPONENT_POLICY"
 _policy = load_policy(name) if (name := os.environ.get(POLICY_VARIABLE)) else None
+
+
+def _opponents_code() -> dict[str, str]:
+    """Return digests of the other side's policy or engine, so that resuming notices a change."""
+    digests = code_digests(None, opponent=_policy).get("opponent", {})
+    if engine := shutil.which(os.environ.get(PATH_VARIABLE, "")):
+        with open(engine, "rb") as file:
+            digests["the engine"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return digests
+
+
+_OPPONENTS_CODE = _opponents_code()
 
 
 class MatchState(ChessState):
@@ -39,6 +54,10 @@ class MatchEnvironment(_Contest):
     """A game whose one reward is the agent's points, against any opponent or another policy."""
 
     _color = chess.WHITE
+
+    def describe(self) -> Description:
+        """Return the description, with the opponent's code as its versions."""
+        return super().describe().model_copy(update={"versions": _OPPONENTS_CODE})
 
     def reset(
         self,

@@ -1,6 +1,7 @@
 """Plays episodes of any environment from its description alone, and evaluates their player."""
 
 from openenv.core.connecting import connect
+from openenv.evaluation.code import code_digests
 from openenv.evaluation.comparing import compare
 from openenv.evaluation.episodes import Episode, play_episodes
 from openenv.evaluation.evaluating import evaluate
@@ -13,6 +14,7 @@ __all__ = [
     "Fields",
     "Model",
     "Policy",
+    "code_digests",
     "compare",
     "connect",
     "evaluate",
