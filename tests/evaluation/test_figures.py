@@ -86,6 +86,9 @@ def test_task_files_as_people_save_them(tmp_path, text, encoding):
         ("code,Code\n1,2\n", "'code' twice"),
         ('code\n"open\n', "Line 2"),
         ("PK\x03\x04\0\0", "is not text"),
+        ("code\n1\n2\0", "line 3 holds a NUL"),
+        ("[{},\n {},\n [], {}]", "Line 3 .* is not an object"),
+        pytest.param("{}\n" + "[" * 100_000, "Line 2 .* cannot be read", id="deep"),
     ],
 )
 def test_a_malformed_task_file_is_refused_by_its_line(tmp_path, text, cause):

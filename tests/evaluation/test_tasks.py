@@ -1,5 +1,6 @@
 """Tasks' columns become the options that they spell, and name their tasks."""
 
+import gzip
 import json
 
 import pytest
@@ -26,6 +27,12 @@ def test_a_text_option_gets_a_value_as_it_was_written(tmp_path, written):
     task = f'{{"Answer": {written}, "anything": {written}}}'
     for text in (task, f"```json\n[{task}]\n```\n", f"Answer,anything\n{written},{written}"):
         assert read(tmp_path, text) == expected
+
+
+def test_a_gzipped_file_with_numbers_as_text_is_played(quiz, tmp_path):
+    (tmp_path / "tasks.jsonl.gz").write_bytes(gzip.compress(b'{"number": "7", "tries": "2"}'))
+    summary = evaluate(quiz, tmp_path / "run", lambda seen: "7", tasks=tmp_path / "tasks.jsonl.gz")
+    assert summary["mean_return"] == 1
 
 
 def test_quotes_keep_a_cell_as_written(tmp_path):

@@ -223,8 +223,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, data):
         (lines(SPAN | {"test_list": []}).encode(), "any solution would pass"),
         (lines(HALVE | {"plus_input": [[[2]]]}).encode(), "HumanEvalPlus-OriginFmt"),
         (gzip.compress(lines(HALVE).encode())[:-20], "Cannot read"),
+        (lines(HALVE | {"entry_point": "Halve"}).encode(), "'Halve', is not in its prompt"),
+        (f"[\n{json.dumps(HALVE)},\n\n 7]".encode(), "Task 1, from line 4"),
     ],
-    ids=["empty", "cut", "another form", "no tests", "inputs alone", "cut gzip"],
+    ids=["empty", "cut", "other form", "no tests", "inputs alone", "cut gzip", "typo", "list"],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, data, said):
     (tmp_path / "tasks").write_bytes(data)

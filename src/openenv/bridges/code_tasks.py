@@ -150,6 +150,8 @@ def _of_humaneval(name: str, record: Mapping[str, Any]) -> CodeTask:
     if not (entry := _text(record, "entry_point").strip()).isidentifier():
         raise ValueError(f"its entry_point, {entry!r}, is not a function's name.")
     body = _text(record, "canonical_solution", needed=False)
+    if entry not in re.findall(r"\w+", f"{opening} {body}"):
+        raise ValueError(f"its entry_point, {entry!r}, is not in its prompt, so none could pass.")
     # HumanEvalPack's tests end with the call, which must wait for the solution.
     test = re.sub(rf"(?m)^check\( *{entry} *\)[ \t]*(#.*)?$", "", test)
     # The tests have the prompt's helpers to themselves, so a solution cannot swap those.

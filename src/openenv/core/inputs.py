@@ -22,6 +22,7 @@ __all__ = ["decode_text", "parse_assignments", "settings_from_variables"]
 MAX_TASKS_BYTES = 2**30
 _GZIP = b"\x1f\x8b"
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
+_NOT_A_GAP = re.compile(r"[^\s,]")
 
 
 def settings_from_variables(
@@ -74,9 +75,12 @@ def tasks_text(path: Path) -> str:
         raise InvalidRequest(f"Cannot read the tasks at {path}: {error}") from None
     if len(data) > MAX_TASKS_BYTES:
         raise InvalidRequest(f"{path} is over the limit of 1 GiB for a file of tasks.")
-    text = decode_text(data).rstrip("\x1a")
+    text = decode_text(data).rstrip("\x1a") if data else ""
     if "\0" in text:
-        raise InvalidRequest(f"{path} is not text. Save the tasks as JSONL.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InvalidRequest(
+            f"{path} is not text: line {line} holds a NUL. Save the tasks as plain text."
+        )
     return re.sub(r"(?s)\A(\s*)```jsonl?(\s.*)```\s*\Z", r"\1\2", text)  # Pasted from a chat.
 
 
@@ -95,4 +99,12 @@ def json_records(
             ) from None
         except (ValueError, RecursionError) as error:  # Too long a number, or too deep a list.
             raise InvalidRequest(f"Line {line} of {path} cannot be read: {error}.") from None
-        yield from ((line, one) for one in (value if isinstance(value, list) else [value]))
+        if not isinstance(value, list):
+            yield line, value
+            continue
+        place = start + 1
+        for _ in value:  # Each item is read again, to learn its line.
+            begin = _NOT_A_GAP.search(text, place).start()  # type: ignore[union-attr]
+            line, start = line + text.count("\n", start, begin), begin
+            item, place = decoder.raw_decode(text, begin)
+            yield line, item
