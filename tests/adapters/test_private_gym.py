@@ -163,3 +163,23 @@ def test_the_command_says_what_to_do_in_one_line(words, message):
     )
     assert done.returncode != 0
     assert len(done.stderr.splitlines()) == 1 and message in done.stderr, done.stderr
+
+
+class Wordy(gymnasium.Env):
+    observation_space = gymnasium.spaces.Dict({"place": gymnasium.spaces.Discrete(3)})
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return {"place": 0, "mission": "go"}, {}
+
+    def step(self, action):
+        return {"place": 1, "mission": "stop"}, 0.0, False, False, {}
+
+
+def test_what_a_native_space_leaves_out_is_kept_in_info():
+    with openenv.make(Wordy) as env:
+        assert env.reset(seed=0) == env.reset() == ({"place": 0}, {"undeclared": {"mission": "go"}})
+        assert env.step(0)[4] == {"undeclared": {"mission": "stop"}}
+    with openenv.make_vec(Wordy, 2, num_workers=1) as envs:
+        envs.reset()
+        assert list(envs.step(np.array([0, 1]))[4]["undeclared"]["mission"]) == ["stop"] * 2

@@ -45,18 +45,6 @@ def space_from(described: Any) -> gymnasium.Space[Any]:
     return getattr(gymnasium.spaces, kind)(**keywords)  # type: ignore[no-any-return]
 
 
-def _undeclared(space: Any, observation: Any) -> dict[Any, Any]:
-    """Return the items of an observation that its space does not list, at any depth of dicts."""
-    rest: dict[Any, Any] = {}
-    if isinstance(space, gymnasium.spaces.Dict) and isinstance(observation, dict):
-        for key, one in observation.items():
-            if key not in space.spaces:
-                rest[key] = one
-            elif inner := _undeclared(space.spaces[key], one):
-                rest[key] = inner
-    return rest
-
-
 class ObjectInAnotherPython:
     """One of the benchmark's objects. Its attributes can be read, set and called."""
 
@@ -112,18 +100,16 @@ class ForeignEnv(gymnasium.Env[Any, Any]):
         self.spec = gymnasium.envs.registration.EnvSpec("environment", **limits)
         self.spec.id = name
         self._started = False
-        self._keyed = isinstance(self.observation_space, gymnasium.spaces.Dict)
         self.adapter = adapter
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         super().reset(seed=seed)  # Wrappers draw on this generator.
         result = self.adapter.reset(seed=seed, options=options)
         self._started = True
-        return self._with_undeclared(result) if self._keyed else result
+        return result
 
     def step(self, action: Any) -> Any:
-        result = self.adapter.step(action)
-        return self._with_undeclared(result) if self._keyed else result
+        return self.adapter.step(action)
 
     def render(self) -> Any:
         if not self._started:
@@ -135,11 +121,6 @@ class ForeignEnv(gymnasium.Env[Any, Any]):
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         return bool(self.adapter.set_wrapper_attr(name, value, force=force))
-
-    def _with_undeclared(self, result: Any) -> Any:
-        """Keep in ``info`` what the space leaves out, as old MiniGrid's does its mission."""
-        rest = _undeclared(self.observation_space, result[0])
-        return (*result[:-1], {**result[-1], "undeclared": rest}) if rest else result
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "adapter" not in vars(self):

@@ -83,6 +83,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     _env: Env
     _spaces: Spaces
     _saved: SavedEnv
+    #: The observation space, if an observation can have keys that it does not list.
+    _keyed: Any = None
     imports_atomically = True
 
     def __init__(self, recipe: Recipe, settings: type[Settings]) -> None:
@@ -139,6 +141,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         except ValueError as error:
             raise InvalidRequest(f"Invalid action: {error}") from None
         observation, reward, terminated, truncated, info = self._saved.step(chosen)
+        if self._keyed is not None:
+            info = _with_undeclared(self._keyed, observation, info)
         self._steps += 1
         self._running = not (terminated or truncated)
         number = np.asarray(reward, float).item()
@@ -156,6 +160,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         if not self._running:
             raise InvalidRequest("No episode is running. Call reset first.")
         observation, reward, terminated, truncated, info = self._saved.step(action)
+        if self._keyed is not None:
+            info = _with_undeclared(self._keyed, observation, info)
         self._steps += 1
         if terminated or truncated:
             self._running = False
@@ -264,6 +270,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     ) -> tuple[Any, dict[str, Any]]:
         self._running = False
         observation, info = self._saved.reset(seed=seed, options=options)
+        if self._keyed is not None:
+            info = _with_undeclared(self._keyed, observation, info)
         self._episode_id, self._unnamed = episode_id, episode_id is None
         self._steps, self._running = 0, True
         return observation, info
@@ -296,6 +304,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._changes = self._saved.settings
         if self._changes is not None and self._saved.env is not getattr(self, "_env", None):
             self._env, self._spaces = self._saved.env, self._built_spaces
+            space = self._env.observation_space
+            self._keyed = space if isinstance(space, gymnasium.spaces.Dict) else None
             self._observation_space = self._spaces.observation
             self._boxed = type(self._observation_space) is Box
 
@@ -346,6 +356,23 @@ def _with_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _with_lists(one) for key, one in value.items()}
     return [_with_lists(one) for one in value] if isinstance(value, list | tuple) else value
+
+
+def _with_undeclared(space: Any, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+    """Keep in ``info`` what the space leaves out, as old MiniGrid's does its mission."""
+    rest = _undeclared(space, observation)
+    return {**info, "undeclared": rest} if rest else info
+
+
+def _undeclared(space: Any, observation: Any) -> dict[Any, Any]:
+    rest: dict[Any, Any] = {}
+    if isinstance(observation, dict) and isinstance(space, gymnasium.spaces.Dict):
+        for key, one in observation.items():
+            if key not in space.spaces:
+                rest[key] = one
+            elif isinstance(one, dict) and (inner := _undeclared(space.spaces[key], one)):
+                rest[key] = inner
+    return rest
 
 
 def _sendable_info(info: Mapping[Any, Any]) -> dict[str, Any]:
