@@ -13,7 +13,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-extended test-all test-slow test-atari-all test-containers test-torch
 .PHONY: test-torch-all test-firefox test-libraries lint docs bench constraints tools
-.PHONY: test-lowest test-beside-trainers test-newest-python test-recipes
+.PHONY: test-lowest test-beside-trainers test-newest-python test-recipes test-rllib
+.PHONY: test-rllib-all
 
 run: $(VENV)/.games
 	$(BIN)/openenv run atari_env
@@ -42,7 +43,7 @@ test-firefox: $(VENV)/.dev
 	TEST_BROWSER=firefox PYTHONPATH=$(VENV)/firefox $(BIN)/pytest tests/web -m 'not slow'
 
 # These train for minutes, so CI leaves them out.
-TRAINING_RUNS := test_manual or test_ppo_atari or test_the_example or test_grpo
+TRAINING_RUNS := test_manual or test_ppo_atari or test_the_example or test_grpo or test_torchrl_long
 
 # PyTorch has an environment of its own, so that no other test can come to depend on it.
 test-torch: .venv-torch/.ready
@@ -51,7 +52,17 @@ test-torch: .venv-torch/.ready
 test-torch-all: .venv-torch/.ready
 	.venv-torch/bin/pytest -m slow tests/torch --timeout 1800
 
-# So have the benchmark libraries, which the runtime must serve without depending on them.
+# RLlib pins an earlier Gymnasium, so it lies over that environment. Ray runs only in the rig.
+RLLIB := PYTHON="$(CURDIR)/$(BIN)/python" RIG_ENGINES=none bash tests/containers/rig/with-rig.sh \
+	env PYTHONPATH="$(CURDIR)/.venv-torch/rllib" .venv-torch/bin/pytest -p no:cacheprovider tests/rllib
+
+test-rllib: .venv-torch/rllib/.ready
+	$(RLLIB)
+
+test-rllib-all: .venv-torch/rllib/.ready
+	$(RLLIB) -m '' --timeout 1800
+
+# The benchmark libraries have one too, since the runtime must serve them without depending on them.
 test-libraries: .venv-libraries/.ready
 	.venv-libraries/bin/pytest $(PAIRED) tests/libraries
 
@@ -103,6 +114,11 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 .venv-torch/.ready: pyproject.toml constraints.txt tests/torch/requirements.txt
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/python -m pip install --quiet --requirement tests/torch/requirements.txt --editable '.[atari,chess,gym]'
+	@touch $@
+
+.venv-torch/rllib/.ready: tests/rllib/requirements.txt | .venv-torch/.ready $(VENV)/.dev
+	$(BIN)/uv pip install --quiet --system-certs --python .venv-torch --target $(@D) --no-deps \
+		--requirement tests/rllib/requirements.txt
 	@touch $@
 
 .venv-libraries/.ready: pyproject.toml constraints.txt tests/libraries/requirements.txt | $(VENV)/.dev

@@ -35,6 +35,8 @@ PUBLIC = {
     "openenv.bridges.pettingzoo_server": "*",
     "openenv.bridges.openspiel_server": "*",
     "openenv.adapters.sb3": "make_vec_env",
+    "openenv.adapters.torchrl": "make_env",
+    "openenv.adapters.rllib": "configure",
     "openenv.adapters.trl": "environment_factory",
     "openenv.core.containers.runtime": "*",
     "openenv.core.rubrics": "*",

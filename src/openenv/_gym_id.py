@@ -13,7 +13,13 @@ ENTRY_POINT = "openenv.adapters.gym_env:make"
 
 def _register(gymnasium: ModuleType) -> None:
     if SERVED_ID not in gymnasium.registry:
-        gymnasium.register(SERVED_ID, ENTRY_POINT, order_enforce=False, disable_env_checker=True)
+        gymnasium.register(
+            SERVED_ID,
+            "openenv.adapters.by_id:make",
+            vector_entry_point="openenv.adapters.vector_env:make_vec",
+            order_enforce=False,
+            disable_env_checker=True,
+        )
 
 
 class _RegisteringLoader(SourceFileLoader):

@@ -163,6 +163,21 @@ def test_the_spec_keeps_the_limits_and_survives_json(url, env):
         assert_same(again.reset(seed=0), by_id.reset(seed=0))
 
 
+def test_the_id_gives_gymnasiums_make_vec_one_vector(url):
+    with gymnasium.make_vec("openenv:openenv/Served-v0", 3, target=url, size=4) as envs:
+        assert type(envs).__name__ == "ServedVectorEnv" and len(envs.reset(seed=0)[0]) == 3
+
+
+def passes_its_keywords_on(**keywords):
+    return gymnasium.make("CartPole-v1", **keywords)
+
+
+@pytest.mark.parametrize("target", ["gym:CartPole-v1", passes_its_keywords_on])
+def test_the_id_refuses_frameskip_in_the_words_that_torchrl_retries_on(target):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
+        gymnasium.make("openenv:openenv/Served-v0", target=target, frameskip=1)
+
+
 def test_the_id_is_registered_whichever_is_imported_first():
     script = """
 import sys, openenv

@@ -10,7 +10,8 @@ from uv import find_uv_bin
 from tests.support.servers import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"dev"})
+#: TorchRL brings PyTorch, and RLlib pins Gymnasium. Their own suites run them at their bounds.
+EXTRAS = sorted(PROJECT["optional-dependencies"].keys() - {"dev", "rllib", "torchrl"})
 
 
 def run(*command, cwd=ROOT, **keywords):
