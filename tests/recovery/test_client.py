@@ -199,7 +199,8 @@ def test_with_no_export_a_replay_starts_at_the_latest_seeded_reset(served):
         assert env.state()["ran"] == 5
 
 
-def test_an_endless_episode_keeps_and_replays_a_bounded_number_of_steps(served):
+def test_an_endless_episode_keeps_and_replays_a_bounded_number_of_steps(served, monkeypatch):
+    monkeypatch.setattr(journal, "PLAY_PER_CHECKPOINT", 0)  # Or the machine's load would decide.
     with GenericEnvClient(served(EXPORTED), arrays=True, recover=True) as env:
         env.reset(seed=1)
         for _ in range(2100):

@@ -13,11 +13,12 @@ STEP = Request("step", 1, {"action": 0})
 
 @pytest.mark.parametrize(
     ("checkpoint_seconds", "steps"),
-    [(1 / 1024, 1000), (1 / 8, 6401), (3, 30 * 1024 + 1)],
+    [(1 / 1024, 1000), (1 / 8, 6401), (3, 150 * 1024 + 1)],
 )
 def test_a_slow_checkpoint_is_taken_less_often(monkeypatch, checkpoint_seconds, steps):
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(journal, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(journal.Journal, "_booked", 0.0)
     kept = journal.Journal()
     sent, received = codec.encode(STEP), codec.encode(Reply(1, bytes(1000)))
 
@@ -32,6 +33,24 @@ def test_a_slow_checkpoint_is_taken_less_often(monkeypatch, checkpoint_seconds, 
     clock.now += checkpoint_seconds
     kept.start_from([(0, "restore", b"state")], 2**20)
     assert steps_until_due() == steps
+
+
+@pytest.mark.parametrize("sessions", [1, 16])
+def test_the_sessions_of_a_vector_together_spend_a_fiftieth_on_checkpoints(monkeypatch, sessions):
+    clock = types.SimpleNamespace(now=0.0)
+    monkeypatch.setattr(journal, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(journal.Journal, "_booked", 0.0)
+    taken = {journal.Journal(): 0 for _ in range(sessions)}
+    sent, received = codec.encode(STEP), codec.encode(Reply(1, b""))
+    while clock.now < 4000:
+        clock.now += 1
+        for kept in taken:
+            if kept.add_step(STEP, sent, received):
+                clock.now += 1
+                kept.start_from([(0, "restore", b"state")], 2**20)
+                taken[kept] += 1
+    assert 70 <= sum(taken.values()) <= 4000 / 50 + sessions
+    assert max(taken.values()) - min(taken.values()) <= 1
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,11 @@ STEPS = frozenset({"step", "group_step"})
 CALLS_BETWEEN_CHECKPOINTS = 1000
 BYTES_BETWEEN_CHECKPOINTS = 8 * MIB
 SECONDS_BETWEEN_CHECKPOINTS = 30.0
-#: The calls count only once play has lasted this many times as long as the last checkpoint took.
+#: But play must last this many times as long as checkpoints take, unless it keeps 64 MiB of calls.
 PLAY_PER_CHECKPOINT = 50
+_BYTES_AT_ANY_COST = 64 * MIB
+#: A vector waits for its sessions' checkpoints in turn, so up to this many share that allowance.
+_SHARING = 64
 #: With no checkpoint or seeded reset to start from, a journal stops at this size.
 MAX_BYTES = 256 * MIB
 #: What Python spends on each call that is kept, beyond its bytes.
@@ -143,6 +146,9 @@ class Journal:
     The calls are a linked list, so a copy for a fork or a snapshot shares them.
     """
 
+    #: Until when this process's play has to last, to pay for the checkpoints so far.
+    _booked = 0.0
+
     def __init__(self) -> None:
         #: The steps since the latest reset.
         self.steps = 0
@@ -160,7 +166,7 @@ class Journal:
         self._layout: Request | None = None
         #: By member and name, the latest request that set or called an attribute.
         self._attributes: dict[tuple[int, str], Request] = {}
-        #: When the latest call was kept, and when the next checkpoint's calls start to count.
+        #: When the latest call was kept, and the earliest and the latest for the next checkpoint.
         self._kept_at = self._affordable = self._due = 0.0
         self._put_off(CALLS_BETWEEN_CHECKPOINTS)
 
@@ -221,7 +227,12 @@ class Journal:
             total, room = total + size, room - size
         self._restart([Entry(self.request_for(batch), None, self.steps) for batch in batches])
         self.exports, now = True, monotonic()
-        self._affordable = now + (now - self._kept_at) * PLAY_PER_CHECKPOINT
+        price = (now - self._kept_at) * PLAY_PER_CHECKPOINT
+        if self._calls_left > 0 and self._bytes <= self._bytes_due and now <= self._due:
+            self._affordable = now + price  # A reset asked for it, and it books no turn.
+        else:
+            self._affordable = min(max(now, Journal._booked) + price, now + price * _SHARING)
+            Journal._booked = max(Journal._booked, self._affordable)
         # One that is made of an episode's actions grows, and must then be taken less often.
         self._put_off(max(CALLS_BETWEEN_CHECKPOINTS, total // (64 * len(checkpoints))))
 
@@ -274,8 +285,10 @@ class Journal:
         self._calls_left -= 1
         self._bytes += len(sent) + size + _OVERHEAD
         now = self._kept_at = monotonic()
-        many = self._calls_left <= 0 and now > self._affordable
-        return many or self._bytes > self._bytes_due or now > self._due
+        if self._calls_left > 0 and self._bytes <= self._bytes_due:
+            return now > self._due
+        dear = self._bytes - self._bytes_due < _BYTES_AT_ANY_COST - BYTES_BETWEEN_CHECKPOINTS
+        return now > self._affordable or now > self._due or not dear
 
     def _note_shape(self, request: Request) -> None:
         if request.op == "group_call":
@@ -327,4 +340,4 @@ class Journal:
     def _put_off(self, calls: int) -> None:
         self._calls_left = calls
         self._bytes_due = self._bytes + BYTES_BETWEEN_CHECKPOINTS
-        self._due = monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+        self._due = max(monotonic() + SECONDS_BETWEEN_CHECKPOINTS, self._affordable)
