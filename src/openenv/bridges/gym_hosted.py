@@ -8,11 +8,13 @@ from openenv.bridges.gym_foreign import ForeignEnv, ForeignSource, RemoteAdapter
 from openenv.bridges.gym_recipe import Env, Recipe
 from openenv.bridges.gym_server import GymEnvironment
 from openenv.bridges.hosting import HostedState
-from openenv.core.env.description import Description
 
 
 class HostedGymEnvironment(HostedState, GymEnvironment):
     """The wrappers and the time limit run here, and the benchmark in a child."""
+
+    # Only a class that names these itself is taken to export all that it holds.
+    export_state, import_state = HostedState.export_state, HostedState.import_state
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe, recipe.settings_model())
@@ -21,18 +23,6 @@ class HostedGymEnvironment(HostedState, GymEnvironment):
         """Say what the next ``step_into`` will be given, so that one message steps a group."""
         if self._running and self._hosted and not self._recipe.wrappers:  # One may change it.
             self._hosted.queue_step(action)
-
-    def describe(self) -> Description:
-        """Return the same as for any Gymnasium environment, and the versions."""
-        return super().describe().model_copy(update={"versions": self._versions})
-
-    def export_state(self) -> dict[str, Any]:
-        """Return all that the wrappers and the benchmark can reach."""
-        return self._export_both(super().export_state)
-
-    def import_state(self, data: dict[str, Any]) -> list[str]:
-        """Go on from what ``export_state`` returned. If this raises, nothing has changed."""
-        return self._import_both(data, super().import_state, super().export_state)
 
     def _adopt(self) -> None:
         super()._adopt()

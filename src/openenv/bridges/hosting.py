@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from openenv import saving
 from openenv.bridges.child import Child, child_for, is_shared, own_children
+from openenv.core.env.description import Description
 from openenv.core.loading.own_python import OwnPython, version_warnings
 from openenv.errors import OpenEnvError, Unsupported
 from openenv.guest.serving import Held
@@ -185,27 +185,31 @@ class HostedState:
     def _versions(self) -> dict[str, str]:
         return {} if self._hosted is None else self._hosted.versions
 
-    def _export_both(self, export: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def describe(self) -> Description:
+        """Return what the bridge would, and the versions."""
+        described: Description = cast(Any, super()).describe()
+        return described.model_copy(update={"versions": self._versions})
+
+    def export_state(self) -> dict[str, Any]:
+        """Return all that the wrappers and the benchmark can reach."""
         if self._saved.replays:
             raise Unsaved("a wrapper holds native state, around a benchmark in its own Python.")
+        own: dict[str, Any] = cast(Any, super()).export_state()
         if self._hosted is None:
-            return export()
-        return {**export(), "hosted": self._hosted.export_state(), "versions": self._versions}
+            return own
+        return {**own, "hosted": self._hosted.export_state(), "versions": self._versions}
 
-    def _import_both(
-        self,
-        data: dict[str, Any],
-        load: Callable[[dict[str, Any]], object],
-        export: Callable[[], dict[str, Any]],
-    ) -> list[str]:
+    def import_state(self, data: dict[str, Any]) -> list[str]:
+        """Go on from what ``export_state`` returned. If this raises, nothing has changed."""
+        bridge: Any = super()
         state, earlier = data.get("hosted"), self._hosted
         if "env" not in data or (state is None and data["env"]["settings"] is not None):
             raise Refused("it was not made in a benchmark's own Python")
         with for_a_client(None):
-            before = export()
+            before = bridge.export_state()
         self._loading = state
         try:
-            load(data)
+            bridge.import_state(data)
         finally:
             self._loading = None
         if state is not None and earlier is not None and self._hosted is earlier:
@@ -213,7 +217,7 @@ class HostedState:
                 earlier.import_state(state)
             except Exception:
                 with for_a_client(None):
-                    load(before)
+                    bridge.import_state(before)
                 raise
         return version_warnings(data.get("versions"), self._versions)
 

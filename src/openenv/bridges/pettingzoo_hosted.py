@@ -10,7 +10,6 @@ from openenv.bridges.gym_foreign import space_from
 from openenv.bridges.hosting import HostedState, InChild
 from openenv.bridges.pettingzoo_games import Makers
 from openenv.bridges.pettingzoo_server import PettingZooEnvironment
-from openenv.core.env.description import Description
 from openenv.core.loading.own_python import OwnPython
 from openenv.saving.saver import shared_by
 from openenv.saving.shared import Shared
@@ -74,21 +73,12 @@ class _RemoteGame:
 class HostedPettingZooEnvironment(HostedState, PettingZooEnvironment):
     """A game that is played in a child."""
 
+    # Only a class that names these itself is taken to export all that it holds.
+    export_state, import_state = HostedState.export_state, HostedState.import_state
+
     def __init__(self, name: str, own: OwnPython) -> None:
         self._own = own
         super().__init__(name)
-
-    def describe(self) -> Description:
-        """Return the same as for any game, and the versions."""
-        return super().describe().model_copy(update={"versions": self._versions})
-
-    def export_state(self) -> dict[str, Any]:
-        """Return all that the game can reach."""
-        return self._export_both(super().export_state)
-
-    def import_state(self, data: dict[str, Any]) -> list[str]:
-        """Go on from what ``export_state`` returned. If this raises, nothing has changed."""
-        return self._import_both(data, super().import_state, super().export_state)
 
     def _find_game(self) -> tuple[Makers, Shared]:
         name, own, owner = self._name, self._own, id(self)
