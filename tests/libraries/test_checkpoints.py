@@ -100,19 +100,24 @@ def test_a_game_resumes_from_a_checkpoint_and_in_a_recovery(name, server_of):
         assert env.recoveries == 1
 
 
-def test_crafter_loads_with_all_its_state():
+def test_crafter_is_refused_unless_its_order_is_said_not_to_matter(monkeypatch):
     """It keeps its creatures in sets, in the order of their addresses, so no two runs agree."""
     import crafter
 
     from openenv.saving import SavedEnv
+    from openenv.saving.errors import Unsaved
     from openenv.saving.replay import first_difference
 
-    env, other = (SavedEnv(lambda _: crafter.Env(area=(24, 24))) for _ in range(2))
+    env, other = (SavedEnv(lambda _: crafter.Env(area=(24, 24), seed=0)) for _ in range(2))
     env.configure({})
     for _ in range(3):
         env.reset()
         for action in range(9):
             env.step(action)
+    with pytest.raises(Unsaved, match=r"env\._world\._chunks.* is a set.*__unordered__"):
+        env.export_state()
+    names = ("_chunks", "_mat_names", "_objects")
+    monkeypatch.setattr(crafter.engine.World, "__unordered__", names, raising=False)
     other.import_state(env.export_state())
     ours, theirs = (one.export_state()["state"]["nodes"] for one in (env, other))
     assert first_difference(ours, theirs) is None

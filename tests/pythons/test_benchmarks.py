@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.extended, pytest.mark.timeout(600)]
         (RETRO, 200, False),
         (MARIO, 40, True),
         # From its tenth step on, Crafter goes through sets that are ordered by address.
-        (CRAFTER, 9, True),
+        (CRAFTER, 9, False),
         (BSUITE, 20, True),
         (OLDEST, 200, True),
     ],

@@ -261,6 +261,22 @@ class ClassVariables:
 
 
 @place
+class Addresses:
+    """Nothing goes through its sets."""
+
+    def __init__(self):
+        self.links, self.seen, self.values = [Link(), Link()], {None, 1}, {}
+
+    def play(self, number):
+        self.links.append(Link())
+        link = self.links[number % len(self.links)]
+        self.values[id(link)] = self.values.get(id(link), 0) + number
+        known = link in self.seen
+        self.seen.add(link)
+        return known + len(self.seen) + self.values[id(link)]
+
+
+@place
 class ImportedLate:
     def play(self, number):
         from tests.state import imported_late

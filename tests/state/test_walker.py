@@ -168,6 +168,83 @@ def test_a_path_is_refused_wherever_it_is_within_reach_of_code_that_opens_files(
         saver_of(ChatWithLevels()).load(forged)
 
 
+class Copying:
+    """Each way moves `note` to where a file is opened."""
+
+    def __init__(self):
+        self.note, self.level, self.queue, self.log, self.config = None, None, [], [], {}
+
+    def say(self, text):
+        self.note = text
+        self.log.append(text)
+
+    def read(self):
+        return Path(self.level or self.queue[0] or self.config["next"]).read_text()
+
+
+class Assigns(Copying):
+    def move(self):
+        self.spare = self.note
+
+    def move_on(self):
+        text = f"{self.spare}"
+        self.level, self.spare = text, None
+
+
+class Appends(Copying):
+    def move(self):
+        waiting = self.queue
+        waiting.append(self.note)
+
+
+class Keys(Copying):
+    def move(self):
+        self.config["next"] = self.note
+
+
+class Calls(Copying):
+    def move(self):
+        self.choose(self.latest())
+
+    def latest(self):
+        return self.note
+
+    def choose(self, text):
+        self.level = text
+
+
+class Names:
+    def __init__(self):
+        self.note = self.map_file = None
+
+    def move(self):
+        self.map_file = self.note
+
+
+@pytest.mark.parametrize("cls", [Assigns, Appends, Keys, Calls, Names])
+def test_a_path_is_refused_where_code_would_copy_it_from(cls):
+    saver = saver_of(cls())
+    forged = with_attribute(saver.save(), "note", "passwd" if cls is Names else "/etc/passwd")
+    with for_a_client(()):
+        saver.load(with_attribute(saver.save(), "log", ["list", None, None, ["a/b.txt"], None]))
+        with pytest.raises(Refused, match="--expose note"):
+            saver.load(forged)
+
+
+def test_a_path_is_refused_where_a_checkpoint_would_join_two_lists():
+    class Logs(Copying):
+        def move(self):
+            self.log.append(self.note)
+
+    saver = saver_of(Logs())
+    forged = with_attribute(saver.save(), "note", "/etc/passwd")
+    with for_a_client(()):
+        saver.load(forged)
+        forged["nodes"][0][4]["log"] = forged["nodes"][0][4]["queue"]
+        with pytest.raises(Refused, match="--expose note"):
+            saver.load(forged)
+
+
 def test_a_frozenset_keeps_the_order_that_its_source_gave_it():
     chance = random.Random(0)
     first, second = Chat(), Chat()
@@ -181,11 +258,13 @@ def test_a_frozenset_keeps_the_order_that_its_source_gave_it():
     assert set(second.log) == set(first.log)
 
 
-def test_sets_of_text_are_not_loaded_in_another_order():
+def test_a_state_that_says_nothing_of_its_order_is_not_loaded_in_another():
     chat = Chat()
     saver = saver_of(chat)
     chat.log = {f"word {number}" for number in range(30)}
     state = saver.save()
+    del state["ordered"]
+    saver.load(state)
     items = next(node[3] for node in state["nodes"] if node[0] == "set")
     items[:-1] = items[-2::-1]  # As another PYTHONHASHSEED would have it.
     with pytest.raises(Refused, match="PYTHONHASHSEED"):

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from openenv.core.env.models import Settings
-from openenv.saving.guard import NAMES_A_PATH
+from openenv.saving.files import NAMES_A_PATH
 
 #: These mean something else to a reset, or to the model of the settings.
 _RESERVED = re.compile(r"_.*|model_.*|render_mode|seed|episode_id|options|merge|copy|json|schema")

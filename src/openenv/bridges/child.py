@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from openenv import errors
+from openenv.core._util.interpreters import with_fixed_hashes
 from openenv.core.loading.builds import in_use, interpreter_of, is_cached
 from openenv.core.loading.manifest import MANIFEST_NAME
 from openenv.core.loading.own_python import OwnPython
@@ -168,7 +169,7 @@ def _variables(python: Path) -> dict[str, str]:
     # uv compiles nothing, so each start would compile all that it imports.
     if is_cached(python) and variables.pop("PYTHONDONTWRITEBYTECODE", ""):
         variables["PYTHONPYCACHEPREFIX"] = str(python.parent.parent / "bytecode")
-    return variables
+    return with_fixed_hashes(variables)
 
 
 def _rebuilt(failure: dict[str, Any]) -> Exception:

@@ -297,9 +297,6 @@ def _agents(players: int) -> Agents:
 
 
 def _create_app(kind: str, name: str, own: OwnPython | None = None) -> FastAPI:
-    # Some questions and games follow the order of a set of strings, so a seed alone would give
-    # others on each server. Sessions start from a new interpreter, which reads this.
-    os.environ.setdefault("PYTHONHASHSEED", "0")
     target = f"{kind}:{name.strip()}"
     game = _Library(target, own)
     try:

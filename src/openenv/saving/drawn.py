@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import linecache
 import sys
 import types
@@ -10,31 +11,46 @@ from collections.abc import Callable, Iterator
 from importlib.util import resolve_name
 from typing import Any
 
-from .origins import all_names, named_by, package_of
+from .files import OPENS
+from .origins import all_names, is_framework, is_installed, named_by, package_of
 from .program import is_code
 
-_SOURCES = ("random", "_random", "secrets", "uuid", "time", "datetime")
+_SOURCES = ("random", "_random", "_ssl", "secrets", "uuid", "time", "datetime")
 #: The same, as members of other modules: NumPy's, SciPy's, PyTorch's and ``os``.
 _MEMBERS = frozenset(
     {"random", "urandom", "getrandom", "getpid", "rvs", "rand", "randn", "randint", "randperm"}
 )
+#: Any other library may draw, as Faker and `torch.nn` do. In Python's own, only these may.
+_MAY_DRAW = frozenset({"sample", "samples", "np_random", "times", "getppid", "get_ident"})
+_NEVER_DRAW = ("numpy", "openenv", "pydantic", "typing_extensions")
+#: What comes from files and from the environment's variables is the machine's own.
+_OUTSIDE = OPENS - {"make"} | {"environ", "getenv", "__file__"}
 
 
 class Drawn:
-    """Reads modules' top levels. To take too many variables only makes a checkpoint larger."""
+    """Reads modules' top levels. To take too many variables only makes a checkpoint larger.
 
-    def __init__(self, is_own: Callable[[object], bool]) -> None:
-        self._is_own = is_own
+    Args:
+        is_own: Whether a module is the environment's.
+        doubting: Also take what a library returned of which nothing is known.
+    """
+
+    def __init__(self, is_own: Callable[[object], bool], doubting: bool = False) -> None:
+        self._is_own, self._doubting = is_own, doubting
         self._found: dict[int, set[str]] = {}
 
     def names_in(self, namespace: dict[str, Any]) -> set[str]:
         """Return such variables of a module, and of its classes and functions."""
         if id(namespace) not in self._found:
             found = self._found[id(namespace)] = set()
-            source = "".join(linecache.getlines(namespace.get("__file__") or "", namespace))
-            for statement in _statements(ast.parse(source).body, namespace):
+            for statement in _statements(_parsed(_source(namespace)), namespace):
                 found |= self._drawn_by(statement, namespace)
         return self._found[id(namespace)]
+
+    def may_draw(self, function: types.FunctionType) -> bool:
+        """Whether a function draws, by itself or through those that it calls."""
+        names = all_names(function.__code__)
+        return "np_random" in names or self._draws(names, function.__globals__, set())
 
     def _drawn_by(self, statement: ast.AST, namespace: dict[str, Any]) -> set[str]:
         if isinstance(statement, ast.ImportFrom):
@@ -54,6 +70,11 @@ class Drawn:
         if not self._draws(_names(statement), namespace, reached):
             return set()
         called = [one for one in reached if type(one) is types.CodeType]
+        if self._doubting:
+            names = _names(statement).union(*map(all_names, called))
+            calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+            if not _OUTSIDE.isdisjoint(names) or not (calls or names & self.names_in(namespace)):
+                return set()
         changed = {name for one in called for name in named_by(one, "STORE_GLOBAL")}
         for node in ast.walk(statement):
             if isinstance(node, ast.Expr):  # A call for its effect, such as a shuffle.
@@ -73,6 +94,7 @@ class Drawn:
     def _draws(self, names: set[str], namespace: dict[str, Any], reached: set[Any]) -> bool:
         """Whether code with these names may draw. Add the functions that it may call."""
         draws = not names.isdisjoint(_MEMBERS) or not names.isdisjoint(self.names_in(namespace))
+        draws |= self._doubting and not names.isdisjoint(_MAY_DRAW)
         for value in [namespace[name] for name in names if name in namespace]:
             if isinstance(value, types.ModuleType):
                 module = value.__name__
@@ -90,12 +112,36 @@ class Drawn:
                 module = owner.__name__ if isinstance(owner, types.ModuleType) else module
                 draws |= type(value) is types.BuiltinFunctionType and value.__name__ in _MEMBERS
             draws |= package_of(module) in _SOURCES or str(module).startswith("numpy.random")
+            draws |= self._doubting and _is_another_library(module, namespace)
             for function in _called_through(value, names):
                 code, theirs = function.__code__, function.__globals__
                 if code not in reached and self._is_own(theirs.get("__name__")):
                     reached.add(code)
                     draws |= self._draws(all_names(code), theirs, reached)
         return draws
+
+
+def _source(namespace: dict[str, Any]) -> str:
+    name = str(namespace.get("__file__") or "")
+    return "" if name.endswith((".pyc", ".so")) else "".join(linecache.getlines(name, namespace))
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(source: str) -> list[ast.stmt]:
+    return ast.parse(source).body
+
+
+def has_source(namespace: dict[str, Any]) -> bool:
+    """A notebook has none. Nor has the copy of a script's variables that a factory brings."""
+    module = sys.modules.get(str(namespace.get("__name__")))
+    return getattr(module, "__dict__", None) is namespace and bool(_source(namespace))
+
+
+def _is_another_library(module: object, namespace: dict[str, Any]) -> bool:
+    package = package_of(module)
+    if package in _NEVER_DRAW or package == package_of(namespace.get("__name__")):
+        return False
+    return is_installed(package) and not is_framework(module)
 
 
 def _called_through(value: Any, names: set[str]) -> list[types.FunctionType]:

@@ -2,27 +2,71 @@
 
 from __future__ import annotations
 
+import collections
 import dis
+import functools
+import re
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from .origins import all_names, imports_of, is_framework, nested, package_of
 from .program import Program, texts_in
+from .statements import LOCAL, Statement, all_statements, sources
 
-#: Nothing in these takes a file's name, apart from what `_OPENS` lists. Any other library may.
+NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
+#: Nothing in these takes a file's name, apart from what `OPENS` lists. Any other library may.
 _COMPUTES = frozenset(
     """abc bisect builtins collections contextlib copy dataclasses decimal enum fractions functools
     heapq itertools json math numbers numpy operator random re statistics string textwrap time
     types typing _bisect _collections _functools _heapq _operator _random""".split()  # noqa: SIM905
 )
-_OPENS = frozenset(
+OPENS = frozenset(
     """open exec eval __import__ import_module make load save savez savez_compressed loadtxt savetxt
     genfromtxt fromfile fromregex tofile dump memmap open_memmap DataSource read_text read_bytes
     write_text write_bytes joinpath with_name""".split()  # noqa: SIM905
 )
 
 
-def names_near_files(program: Program) -> set[str]:
+class Reach:
+    """Worked out when it is first needed, and again once more code is known."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.functions = program, len(program.functions)
+
+    @functools.cached_property
+    def near(self) -> set[str]:
+        """The names whose text may get to a function that opens files. Empty if none may."""
+        direct = _names_near_files(self._program)
+        return self.sources(direct) if direct else direct
+
+    @functools.cached_property
+    def named(self) -> set[str]:
+        """The names whose text may be copied to one such as ``map_file``."""
+        program = self._program
+        names = [one for one in program.stored | program.assigned if names_a_path(one)]
+        names += [one for one in program.texts if one.isidentifier() and names_a_path(one)]
+        users = [code for code, _ in program.functions if all_names(code).intersection(names)]
+        every = [one for code in users for one in all_statements(code)]
+        numbers = {name for one in every for name in one.numbered()}  # As `agent_dir` is.
+        return self.sources(set(names) - numbers) if set(names) - numbers else set()
+
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """Return these names, and all whose text may be copied to them."""
+        return sources(names, self._flows)
+
+    @functools.cached_property
+    def _flows(self) -> dict[str, set[str]]:
+        return _flows_in(self._program)
+
+
+@functools.lru_cache(maxsize=4096)
+def names_a_path(name: str) -> bool:
+    """Whether a name says that its value is a path."""
+    return bool(NAMES_A_PATH.search(name.lower()))
+
+
+def _names_near_files(program: Program) -> set[str]:
     """Return the names and keys in the functions that may open files, and in those that feed them.
 
     It is empty if no function may.
@@ -67,10 +111,64 @@ def _opens(program: Program, code: types.CodeType, names: set[str], space: dict[
             modules.add(value.__module__ or "builtins")
         else:
             modules.add(type(value).__module__)
-    return not _OPENS.isdisjoint(names) or not all(
+    return not OPENS.isdisjoint(names) or not all(
         package_of(one) in _COMPUTES or program.is_own(one) or _is_interface(one) for one in modules
     )
 
 
 def _is_interface(module: str) -> bool:
     return module.startswith("openenv.core.env") or is_framework(module)
+
+
+def _flows_in(program: Program) -> dict[str, set[str]]:
+    """Return, for each attribute, variable, key and function, those that may flow into it."""
+    flows: dict[str, set[str]] = collections.defaultdict(set)
+    parameters: dict[str, set[str]] = collections.defaultdict(set)
+    variables = {name for scope in program.scopes.values() for name in scope.first}
+    data, changed, copies = program.stored | program.assigned | variables, set(), []
+    for at, (code, namespace) in enumerate(program.functions):
+        count = (
+            code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & _TAKES_ANY).count("1")
+        )
+        given = _own({LOCAL + name for name in code.co_varnames[:count] if name != "self"}, at)
+        for name in _known_as(code, namespace):
+            parameters[name] |= given
+    for at, (code, _) in enumerate(program.functions):
+        for one in all_statements(code):
+            keys = {text for text in one.texts if text.isidentifier()}
+            reads, stores = _own(one.reads, at) | keys, _own(one.stores, at)
+            held = {name for name in reads if name in data or name[0] == LOCAL}
+            if "setattr" in reads or not one.ops.isdisjoint(("STORE_SUBSCR", "BUILD_MAP", _KEYED)):
+                stores |= keys
+            filled = _own(_filled_by(one), at) & held
+            changed |= filled
+            copies += [(target, held) for target in stores]
+            for target in stores | filled | ({code.co_name} if one.returns else set()):
+                flows[target] |= reads
+            for called in one.reads:
+                for parameter in parameters.get(called, ()):
+                    flows[parameter] |= reads - {called}
+        for inner in nested(code):  # Its locals go by the same names as the outer function's.
+            calls = [one for one in all_statements(code) if LOCAL + inner.co_name in one.reads]
+            for name in _own({LOCAL + one for one in inner.co_varnames[: inner.co_argcount]}, at):
+                flows[name].update(*(_own(one.reads, at) for one in calls))
+    for alias, originals in copies:  # What is put in a container is also in it by its other names.
+        for name in originals if alias in changed else ():
+            flows[name].add(alias)
+    return dict(flows)
+
+
+_KEYED = "BUILD_CONST_KEY_MAP"
+_FILLS = frozenset("append appendleft add extend insert put setdefault update write".split())  # noqa: SIM905
+
+
+def _filled_by(statement: Statement) -> set[str]:
+    steps = statement.steps
+    if "STORE_SUBSCR" in statement.ops or {"heappush", "insort"} & statement.reads:
+        return statement.reads
+    last = max((at for at, one in enumerate(steps) if one.loads in _FILLS), default=0)
+    return {one.loads for one in steps[:last] if one.loads} & statement.reads
+
+
+def _own(names: set[str], function: int) -> set[str]:
+    return {f"{name} {function}" if name[0] == LOCAL else name for name in names}

@@ -5,19 +5,17 @@ The same check runs when saving, so that what a server has saved it also loads.
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from .files import names_near_files
+from .files import Reach, names_a_path
 from .origins import is_literal
 from .shared import Shared
 from .writing import ANCHOR, ATTRIBUTES, DETAIL, ITEMS, NESTED, SCALARS, TAG
 
-NAMES_A_PATH = re.compile(r"(^|_)(file|filename|path|dir|directory|folder)s?($|_)")
 #: An environment's own text is often prose, a board or a fraction. None of those is a path.
 _IS_A_PATH = re.compile(
     r"^(\.{0,2}|~\w*|[A-Za-z]:)[/\\]+[\w.]|\.\.[/\\]|^~\w*$|^\.[A-Za-z][\w-]*$"
@@ -73,6 +71,8 @@ def objection(
         return why
     drawn = {(scope.key, name) for scope, name in shared.drawn()}
     for key, name, _ in state["variables"]:
+        if (key, name) in shared.doubtful_text and name not in exposed:  # It could be a secret.
+            return _allow(name, f"sets {key}.{name}, text that its import may have drawn")
         if not program.assigns(name) and name not in exposed and (key, name) not in drawn:
             return _allow(name, f"sets the constant {key[:80]}.{name[:80]}")
     for node in nodes:
@@ -90,27 +90,41 @@ def _path_among(
     nodes: list[Any], built: Built, shared: Shared, exposed: Collection[str]
 ) -> str | None:
     """Text that only looks like a path is refused where it could be taken for one."""
-    program, suspects = shared.program, set()
+    program, unknown = shared.program, set()
     for name, text, named in _texts(nodes):
-        if name in exposed or text in program.texts or text in shared.texts:
+        if text in program.texts or text in shared.texts:
             continue
-        if named and (name, text) not in built.named:
+        if named and name not in exposed and (name, text) not in built.named:
             return _sets_a_path(name, text)
-        if not named and text not in built.texts and _is_path(text):
-            suspects.add(text)
-    if not suspects:
+        if text not in built.texts:
+            unknown.add(text)
+    if not unknown:
         return None
-    if shared.near_files[0] != len(program.functions):
-        shared.near_files = len(program.functions), names_near_files(program)
-    near = shared.near_files[1]
+    if shared.reach.functions != len(program.functions):
+        shared.reach = Reach(program)
+    suspects, named_so = set(filter(_is_path, unknown)), shared.reach.named
+    near = shared.reach.near if suspects else set()
     settings = {name for name, _ in built.named if near or name not in program.stored}
-    for node in nodes:
-        for name, one in _named(node):
-            if name not in exposed and (name in near or name in settings):
-                for text in _within(nodes, one, keys=True):
-                    if text in suspects:
-                        return _sets_a_path(name, text)
+    pairs = [pair for node in nodes for pair in _named(node)] if suspects or named_so else []
+    if aliases := _aliases(nodes, pairs, near):
+        near = near | (shared.reach.sources(aliases) - aliases)
+    for name, one in pairs:
+        if name not in exposed and (name in near or name in named_so or name in settings):
+            refused = unknown if name in named_so else suspects
+            for text in _within(nodes, one, keys=True) if refused else ():
+                if text in refused:
+                    return _sets_a_path(name, text)
     return None
+
+
+def _aliases(nodes: list[Any], pairs: list[tuple[str, Any]], names: set[str]) -> set[str]:
+    """A checkpoint can give a container a second name, and so bring what fills one to the other."""
+    found = [one[0] for name, one in pairs if type(one) is list and name in names]
+    within = set(found)
+    for index in found:
+        found += (new := {one[0] for one in nodes[index][ITEMS] if type(one) is list} - within)
+        within |= new
+    return {name for name, one in pairs if type(one) is list and one[0] in within} - names
 
 
 def _sets_a_path(name: str, text: str) -> str:
@@ -144,7 +158,7 @@ def _texts(nodes: list[Any]) -> Iterator[tuple[str, str, bool]]:
                 names.setdefault(one[0], name)
             elif type(one) not in (str, bytes):
                 continue
-            named = _names_a_path(name)
+            named = names_a_path(name)
             if named or type(one) is not list:
                 yield from ((name, text, named) for text in _within(nodes, one))
         is_path = node[DETAIL] == "pathlib.PurePath"
@@ -153,11 +167,6 @@ def _texts(nodes: list[Any]) -> Iterator[tuple[str, str, bool]]:
                 names.setdefault(one[0], own)
             elif type(one) is str or (type(one) is bytes and node[TAG] not in ("scalar", "random")):
                 yield from ((own, text, is_path) for text in _within(nodes, one))
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_a_path(name: str) -> bool:
-    return bool(NAMES_A_PATH.search(name.lower()))
 
 
 def _within(nodes: list[Any], item: Any, keys: bool = False) -> Iterator[str]:

@@ -21,6 +21,8 @@ from .kinds import full_name, unsaved_names, unsaved_variables
 from .origins import is_framework, is_general, nested, package_of
 
 MISSING: Any = type("Missing", (), {})()
+#: The scope of what an environment's constructor is given.
+ARGUMENTS = "(arguments)"
 #: Classes of Python's own that are data and nothing else.
 _PLAIN = frozenset(
     [
@@ -148,6 +150,8 @@ class Program:
         self.foreign: set[type] = set()
         #: The code of the environment's own functions, and their globals.
         self.functions: list[tuple[types.CodeType, dict[str, Any]]] = []
+        #: Those of its functions that `functools.lru_cache` wraps.
+        self.remembering: dict[int, Any] = {}
         self._own: set[str] = set()
         self._used: set[str] = set()
         self._imports: set[str] = set()
@@ -170,7 +174,7 @@ class Program:
         for maker in makers:
             if is_code(maker):
                 self.admit_class(maker)
-        self._watch({f"given{at}": one for at, one in enumerate(makers)}, "(arguments)", None)
+        self._watch({f"given{at}": one for at, one in enumerate(makers)}, ARGUMENTS, None)
         self._learn(None)
 
     # What the writer asks
@@ -320,6 +324,14 @@ class Program:
                 self._watch(value, self._name(value), None)
             elif type(value) is not types.FunctionType:
                 self._queue += _functions_in(value)
+                self._note_caches([value] * self.is_own(module))
+
+    def _note_caches(self, members: Iterable[Any]) -> None:
+        for member in members:
+            one = member.__func__ if type(member) in (staticmethod, classmethod) else member
+            one = one.fget if type(one) is property else one
+            if type(one).__name__ == "_lru_cache_wrapper":
+                self.remembering[id(one)] = one
 
     def _pass_over(self, module: str, again: Callable[..., object], *arguments: Any) -> None:
         if not is_general(package := package_of(module)) and package not in self._own:
@@ -337,6 +349,7 @@ class Program:
                 self._note_names(getattr(function, "__code__", None))
         elif self.is_own(cls.__module__):
             self._queue += functions
+            self._note_caches(vars(cls).values())
             if any(map(_calls_a_library, functions)):
                 self.foreign.add(cls)
             if not issubclass(cls, enum.Enum):

@@ -187,6 +187,9 @@ class Reader:
     def _long(self, index: int, node: list[Any], present: Any) -> Any:
         return int(node[DETAIL], 16)
 
+    def _address(self, index: int, node: list[Any], present: Any) -> Any:
+        return id(self.value(node[ITEMS][0]))
+
     def _code(self, index: int, node: list[Any], present: Any) -> Any:
         return self._program.find(node[DETAIL], called=True)
 
@@ -326,6 +329,7 @@ _MAKERS: dict[str, Callable[[Reader, int, list[Any], Any], Any]] = {
     "kept": Reader._kept,
     "opaque": Reader._kept,
     "long": Reader._long,
+    "address": Reader._address,
     "code": Reader._code,
     "member": Reader._member,
     "function": Reader._function,

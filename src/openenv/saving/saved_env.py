@@ -213,7 +213,7 @@ class SavedEnv:
         """Start a stretch of calls. A later one may turn out to decide all by itself."""
         try:
             with for_a_client(None):
-                start = self._saver.save(partly=True)
+                start = self._saver.save(partly=True, judged=False)
         except Exception as error:
             self._stretches, self._gap = [], f"as its episode began, {str(error).rstrip('.')}"
             return

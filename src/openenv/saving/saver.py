@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
+import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -25,6 +26,8 @@ VERSION = 2
 _EXPOSED: contextvars.ContextVar[Collection[str] | None] = contextvars.ContextVar(
     "exposed", default=None
 )
+#: Whether the state at hand is for another process.
+_LEAVING = contextvars.ContextVar("leaving", default=False)
 _ALONE = (
     "and it shares its process with other environments, which draw on the same. Give each a "
     "process of its own, with as many workers as members, or keep that state in the environment. "
@@ -40,6 +43,16 @@ def for_a_client(exposed: Collection[str] | None) -> Iterator[None]:
         yield
     finally:
         _EXPOSED.reset(token)
+
+
+@contextlib.contextmanager
+def for_another_process() -> Iterator[None]:
+    """Refuse to save, in this block, what would load only in this process."""
+    token = _LEAVING.set(True)
+    try:
+        yield
+    finally:
+        _LEAVING.reset(token)
 
 
 def exposed_names() -> Collection[str] | None:
@@ -176,11 +189,12 @@ class Saver:
             return [writer.objects[index] for index in writer.opaque]
         return []
 
-    def save(self, partly: bool = False) -> dict[str, Any]:
+    def save(self, partly: bool = False, judged: bool = True) -> dict[str, Any]:
         """Return the state as lists, dicts, numbers, text, bytes and arrays.
 
         Args:
             partly: Leave out the native objects, which a replay will rebuild.
+            judged: Whether to look into the order of its sets. A replay's end speaks for its start.
 
         Raises:
             Unsaved: It would not load, or would not go on as this environment does.
@@ -213,10 +227,21 @@ class Saver:
         writer = self._walk(start)
         if shared.unsaved:
             raise Unsaved(shared.unsaved)
+        shared.check_caches()
         self.opaque = [writer.objects[index] for index in writer.opaque]
         self.complaint = writer.complaint(next(iter(writer.opaque))) if writer.opaque else ""
         for index in writer.outside or (() if partly else writer.opaque):
             raise Unsaved(f"{writer.complaint(index)}. {HOW_TO_SAVE}")
+        by_address, by_text = shared.orders.check(writer) if judged else (None, None)
+        if by_address:
+            raise Unsaved(f"{by_address}.")
+        if by_text and sys.flags.hash_randomization and _LEAVING.get():
+            raise Unsaved(
+                f"its code {by_text}, and this process hashes text as no other would. Start it "
+                "with PYTHONHASHSEED=0, or leave out --isolation none."
+            )
+        if "id" in self._program.names:
+            writer.link_addresses()
         if writer.opaque:
             _leave_out(writer)
         generators = {name: contents(one) for name, one in global_generators().items()}
@@ -233,8 +258,11 @@ class Saver:
             constructed=constructed,
             hashes=sets.HASHES,
             drawn=self._checksum_of_drawn(),
+            given=shared.given(writer.nodes),
             paths=self._paths_kept(writer),
         )
+        if judged:
+            state["ordered"] = by_text is not None
         if (exposed := _EXPOSED.get()) is not None and (
             why := objection(state, self._built, shared, exposed)
         ):
@@ -273,6 +301,10 @@ class Saver:
         ):
             raise Refused(f"it {why}")
         shared = self._shared
+        for key, total in shared.given(nodes).items():
+            if state.get("given", {}).get(key, total) != total:
+                argument = key.partition(".given")[2].lstrip("0123456789")
+                raise Refused(f"it was saved with another value for the argument {argument}")
         last, loaders = shared.loaded
         if state["drawn"] != last and loaders and self not in loaders and PROCESS.is_shared(True):
             raise Refused(f"its import drew other values than its neighbours' did, {_ALONE}")
@@ -285,10 +317,12 @@ class Saver:
             reader.run()
             if reader.value([0]) is not self._root:
                 raise Refused("it is of an environment with other wrappers")
-            if state["hashes"] != sets.HASHES and not reader.kept_order():
+            if state["hashes"] != sets.HASHES and (
+                state["ordered"] if "ordered" in state else not reader.kept_order()
+            ):
                 raise Refused(
-                    "its sets would be in another order here. Give this server the PYTHONHASHSEED "
-                    "and the version of Python that it was saved with"
+                    "its sets would be in another order here. Use the version of Python that it "
+                    "was saved with, and with --isolation none its PYTHONHASHSEED, usually 0"
                 )
             for scope, (_, name, item) in zip(scopes, state["variables"]):
                 if name.startswith(("__", "(")) and (scope, name) not in shared.drawn():
@@ -301,6 +335,9 @@ class Saver:
             for undo in reader.undo[::-1]:
                 undo()
             raise
+        if "cache_clear" in self._program.names:  # Its results then depend on the state.
+            for function in self._program.remembering.values():
+                function.cache_clear()
         for cache, entries in cached:  # The other environments here may count on theirs.
             cache.update({key: one for key, one in entries.items() if key not in cache})
         if state["drawn"] is not None and not changes:

@@ -5,19 +5,24 @@ from __future__ import annotations
 import gc
 import operator
 import os
+import pathlib
 import random
 import re
 import sys
+import types
 import weakref
 from typing import Any
 
 import numpy as np
 
 from .contents import MUTABLE, held_by, put_back, same
-from .drawn import Drawn
+from .drawn import Drawn, has_source
 from .errors import HOW_TO_SAVE, Unsaved
+from .files import Reach
 from .kinds import cache_names, native_of
-from .program import MISSING, Program, Scope, is_code
+from .orders import Orders
+from .program import ARGUMENTS, MISSING, Program, Scope, is_code
+from .replay import checksum
 from .writing import TAG, Anchors, Writer, parents_of
 
 #: What is found only after the environment's code has run is saved whole, up to this many objects.
@@ -95,11 +100,16 @@ class Shared:
         self.constructed: int | None = None
         #: By id, the dicts that environments may share, since a load only adds to them.
         self.caches: dict[int, dict[Any, Any]] = {}
-        #: How many functions were known, and what `names_near_files` found in them.
-        self.near_files: tuple[int, set[str]] = 0, set()
+        self.reach, self.orders = Reach(self.program), Orders(self.program)
         self._analysis = Drawn(self.program.is_own)
+        self._doubts = Drawn(self.program.is_own, doubting=True)
+        #: The drawn variables of which that is only possible, and which hold text.
+        self.doubtful_text: set[tuple[str, str]] = set()
+        #: By anchor, each of the constructor's arguments, and its checksum once that is wanted.
+        self._given: dict[str, int | None] = {}
+        self._cache_draws: dict[int, bool] = {}
         #: Each variable and what it led to: those that are yet to be sorted, and the drawn ones.
-        self._unsorted: list[tuple[Scope, str, list[Any]]] = []
+        self._unsorted: list[tuple[Scope, str, Writer]] = []
         self._drawn: dict[tuple[Scope, str], list[Any]] = {}
         #: A checksum of the drawn values that were last loaded, and the savers that loaded them.
         self.loaded: tuple[int | None, weakref.WeakSet[Any]] = None, weakref.WeakSet()
@@ -130,12 +140,13 @@ class Shared:
         except Unsaved as why:
             self.unsaved = f"its code uses {label}, and {why}"
             return
+        self.orders.note(name, writer)
         if type(value) is str:
             self.texts.add(value)
         if isinstance(value, dict) and name in cache_names(scope.variables()):
             self.caches[id(value)] = value
-        if not (type(value) is str and os.path.isabs(value)):  # Another machine has its own.
-            self._unsorted.append((scope, name, writer.objects))
+        if scope.key != ARGUMENTS and not _is_place(value):
+            self._unsorted.append((scope, name, writer))
         parents, keys = parents_of(writer.nodes), {0: label}
         size = sum(1 + len(node[3]) for node in writer.nodes)
         size += sum(one.size // 64 for one in writer.objects if type(one) is np.ndarray)
@@ -154,6 +165,8 @@ class Shared:
             if not self.anchors.add(keys[index], one):
                 continue
             self.constant.add(id(one))
+            if scope.key == ARGUMENTS:
+                self._given[keys[index]] = None
             native = native_of(type(one))
             if node[TAG] in _WATCHED and (not native or native.load or _moves(one)):
                 generator = node[TAG] == "random" or bool(native and native.load)
@@ -177,12 +190,59 @@ class Shared:
     def drawn(self) -> dict[tuple[Scope, str], list[Any]]:
         """Return the variables that an import may have drawn, and the objects in them."""
         while self._unsorted:  # Only now, since it reads source, and most sessions never save.
-            scope, name, objects = self._unsorted[0]
-            names = self._analysis.names_in(scope.namespace())
-            if (f"{scope.owner.__name__}()" if name[0] == "(" else name) in names:
-                self._drawn[scope, name] = objects
+            scope, name, survey = self._unsorted[0]
+            space, label = (
+                scope.namespace(),
+                f"{scope.owner.__name__}()" if name[0] == "(" else name,
+            )
+            if label in self._analysis.names_in(space):
+                self._drawn[scope, name] = survey.objects
+            elif not has_source(space) or label in self._doubts.names_in(space):
+                self._doubt(scope, name, survey)
             del self._unsorted[0]
         return self._drawn
+
+    def _doubt(self, scope: Scope, name: str, survey: Writer) -> None:
+        """Take a variable for a drawn one, if it is data that means the same on any machine."""
+        held = [scope.first[name], *survey.objects]
+        held += [one for node in survey.nodes for one in (*node[3], *(node[4] or {}).values())]
+        if not (survey.opaque or id(held[0]) in self.caches or any(map(_is_place, held))):
+            self._drawn[scope, name] = survey.objects
+            if name[0] != "(" and any(type(one) is str for one in held):
+                self.doubtful_text.add((scope.key, name))
+
+    def given(self, nodes: list[Any]) -> dict[str, int]:
+        """Return a checksum of each of the constructor's arguments that a state only refers to."""
+        keys = [node[1] for node in nodes if node[TAG] == "same" and node[1] in self._given]
+        for key in keys:
+            if self._given[key] is None:
+                self._given[key] = checksum(self._as_given(self.anchors.objects[key], set()))
+        return {key: self._given[key] or 0 for key in keys}
+
+    def _as_given(self, value: Any, seen: set[int]) -> Any:
+        if id(value) in seen or is_code(value) or _is_place(value):
+            return None
+        if id(value) in self._watched and not native_of(type(value)):
+            held = self._watched[id(value)][1]
+        elif isinstance(value, tuple):
+            held = list(value)
+        else:
+            return value
+        seen.add(id(value))
+        return None if isinstance(value, set) else [self._as_given(one, seen) for one in held]
+
+    def check_caches(self) -> None:
+        """Raise ``Unsaved`` if a function remembers what it drew. Nothing can fill its cache."""
+        for key, wrapper in self.program.remembering.items():
+            function = wrapper.__wrapped__
+            if type(function) is types.FunctionType and wrapper.cache_info().currsize:
+                if key not in self._cache_draws:
+                    self._cache_draws[key] = self._analysis.may_draw(function)
+                if self._cache_draws[key]:
+                    raise Unsaved(
+                        f"{function.__qualname__}() keeps what it drew in a functools cache, "
+                        "which cannot be loaded. Keep its results in a dict."
+                    )
 
     def adopt_drawn(self) -> None:
         """Take the drawn values that were loaded for those that the import gave."""
@@ -221,6 +281,11 @@ class Shared:
 
 #: Native globals that only describe: loaded libraries, and the templates of Box2D's bodies.
 _HOLDS_NO_STATE = re.compile(r"CDLL|_FuncPtr|Lib|FFI|b2\w+(Def|Shape)|Struct")
+
+
+def _is_place(value: Any) -> bool:
+    """Another machine has its own."""
+    return isinstance(value, (str, pathlib.PurePath)) and os.path.isabs(value)
 
 
 def _moves(value: Any) -> bool:

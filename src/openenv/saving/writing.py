@@ -119,6 +119,16 @@ class Writer:
                 example = self.path(len(nodes) - 1)
                 raise Unsaved(f"it has over {MOST_OBJECTS:,} objects, as {example}. {HOW_TO_SAVE}")
 
+    def link_addresses(self) -> None:
+        """Have each number that is a saved object's ``id`` stand for the loaded one's."""
+        nodes, indices = self.nodes, self._indices
+        for node in [one for one in nodes if one[DETAIL] != NESTED]:
+            for held in (node[ITEMS], node[ATTRIBUTES] or {}):
+                for at, one in held.items() if type(held) is dict else enumerate(held):
+                    if type(one) is int and one in indices:
+                        held[at] = [len(nodes)]
+                        nodes.append(["address", None, None, [[indices[one]]], None])
+
     def path(self, index: int, root: str = "env") -> str:
         """Return how a person would reach an object."""
         parents, parts = parents_of(self.nodes), []

@@ -10,7 +10,7 @@ from typing import Any
 
 def with_fixed_hashes(env: Mapping[str, str]) -> dict[str, str]:
     """Have sets of text take one order in all environments' processes, as replays need."""
-    return {**env, "PYTHONHASHSEED": env.get("PYTHONHASHSEED") or "0"}
+    return {**env, "PYTHONHASHSEED": "0"}
 
 
 def start_python(

@@ -19,7 +19,7 @@ from openenv.core.worker.session.latest import LatestResult
 from openenv.core.worker.session.options import ResetOptions
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.saving.errors import Diverged, Refused, Unsaved
-from openenv.saving.saver import for_a_client
+from openenv.saving.saver import for_a_client, for_another_process
 from openenv.saving.shared import PROCESS
 
 logger = logging.getLogger("openenv")
@@ -128,7 +128,7 @@ class Exports:
             Unsupported: The environment has no checkpoints, or this one would be too large.
         """
         self.check_exports()
-        with for_a_client(self._exposed):
+        with for_a_client(self._exposed), for_another_process():
             state = self._export()
         _marked(state, "state")
         data = checkpoint.write(

@@ -132,7 +132,7 @@ def after_import() -> Iterator[None]:
     """Make the copy once the block has imported the app, if it would equal a fresh interpreter."""
     # With standard input closed, one of the copy's sockets would take its number.
     can_fork = sys.platform == "linux" and sys.stdin is not None and _can_rename()
-    if not can_fork or not os.environ.get("PYTHONHASHSEED"):  # A fresh interpreter is given one.
+    if not can_fork or os.environ.get("PYTHONHASHSEED") != "0":  # A fresh one is given that.
         yield
         return
     variables = _variables()
