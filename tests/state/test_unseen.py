@@ -13,7 +13,7 @@ from openenv.errors import Unsupported
 from openenv.saving.errors import Refused, Unsaved
 from openenv.saving.saver import Saver, for_a_client, shared_by
 from tests.state import places
-from tests.state.playing import same, session
+from tests.state.playing import FIXTURES, same, session
 from tests.state.test_walker import saver_of
 from tests.support.servers import ROOT, running_server
 
@@ -310,3 +310,10 @@ def test_a_cache_of_draws_is_refused_and_one_of_the_state_is_emptied():
     assert paths.length() == 1
     savers[1].load(state)
     assert paths.length() == 0
+
+
+def test_a_kept_checkpoint_of_version_2_goes_on_with_what_its_import_drew(url_of):
+    with session(url_of("gym:tests.state.sharing:Sharing")) as env:
+        env.restore((FIXTURES / "sharing-v2.checkpoint").read_bytes())
+        rewards = [env.step({"action": 0}).reward for _ in range(2)]
+    assert rewards == [2.6428166113376896, 2.9743854713815407]
