@@ -106,8 +106,8 @@ def test_a_state_saved_while_recording_has_the_same_future(url, tmp_path):
         assert_same([envs.step([1, 1]) for _ in range(12)], expected)
 
 
-@pytest.mark.parametrize("reward", [1.0, -0.0, 0.1, 1e-30, 1e15, 1e300, float("nan")])
-@pytest.mark.parametrize("name", ["screen", "$odd", 'a "{name}" é'])
+@pytest.mark.parametrize("reward", [1.0, 0.0, -0.0, -2.0, 0.1, 1e-30, 1e15, 1e300, float("nan")])
+@pytest.mark.parametrize("name", ["screen", "$odd", 'a "{name}" é', "%s 5%"])
 def test_a_steps_form_gives_the_same_line_as_its_row(name, reward):
     columns = {"call": 9, "episode": 2, "step": 7, "action": {name: 3}, "reward": reward}
     columns |= {"done": True, "truncated": False, "digests": {name: "12ab", "at": "ef"}}

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import math
+import operator
 import re
+from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, Unsupported
-from openenv.recording._values import Unpacker, canonical_text, digest, to_stored
+from openenv.recording._values import EXACT_INTEGERS, Unpacker, canonical_text, digest, to_stored
 
 FORMAT = "openenv-recording"
 #: Raised only by a change that an older reader would misread. Readers ignore unknown keys.
@@ -163,35 +164,44 @@ def write_step(
     observation: dict[str, Any] | None = None,
 ) -> bytes:
     """Return what ``write_row`` would for a step. If its action is a number, fill in a form."""
-    if (
-        observation
-        or list(map(type, action.values())) != [int]
-        or not abs(reward) < _WRITTEN_IN_FULL
-    ):
+    forms = None
+    if not observation and len(action) == 1 and -_WRITTEN_IN_FULL < reward < _WRITTEN_IN_FULL:
+        ((field, number),) = action.items()
+        if type(number) is int and -EXACT_INTEGERS < number < EXACT_INTEGERS:
+            forms = _step_forms(field, done, truncated, *digests)
+    if forms is None:
         place = {"call": call, "episode": episode, "step": step, "action": action}
         outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
         return write_columns({"op": "step", **place, **outcome, "observation": observation})
-    line, checked = _step_forms(*action.items(), done, truncated, *digests)
-    shown, whole = repr(reward), reward.is_integer()
-    exact = "" if whole else f',"exact":"{{\\"reward\\":{shown}}}"'
-    parts = call, episode, step, *digests.values()
-    text = checked.format(*parts, reward=int(reward) if whole else shown)
-    check = hashlib.sha256(text.encode()).hexdigest()[:8]
-    return line.format(*parts, reward=shown, exact=exact, check=check).encode()
+    line, for_line, checked, for_check = forms
+    rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
+    gaps = (call, episode, step, number, *rewards, *digests.values())
+    check = sha256((checked % for_check(gaps)).encode()).hexdigest()[:8]
+    return (line % for_line((*gaps, check))).encode()
 
 
-@functools.lru_cache(maxsize=4096)
-def _step_forms(action: tuple[str, int], done: bool, truncated: bool, *names: str) -> list[str]:
-    """Return a step's line and the text of its check, with gaps for what changes at each step."""
+@functools.lru_cache(maxsize=256)
+def _rewards(reward: float) -> tuple[str, str, str]:
+    """Return a reward as a line shows it, as its check does, and the line's ``exact`` column."""
+    if reward.is_integer():
+        return repr(reward), str(int(reward)), ""
+    return repr(reward), repr(reward), f',"exact":"{{\\"reward\\":{reward!r}}}"'
+
+
+@functools.lru_cache(maxsize=256)
+def _step_forms(field: str, done: bool, truncated: bool, *names: str) -> list[Any]:
+    """Return a step's line and the text of its check, each with what picks its gaps' values."""
     columns = dict.fromkeys(_CHECKED) | {"call": "\0<0", "episode": "\0<1", "step": "\0<2"}
-    columns |= {"op": "step", "action": dict([action]), "reward": "\0<reward"}
+    columns |= {"op": "step", "action": {field: "\0<3"}, "reward": "\0<4"}
     columns |= {"done": done, "truncated": truncated}
-    columns["digests"] = {name: f"\0>{at}\0" for at, name in enumerate(names, 3)}
+    columns["digests"] = {name: f"\0>{at}\0" for at, name in enumerate(names, 7)}
     stored = {name: to_stored(one) for name, one in columns.items() if one is not None}
-    line = _to_json(stored)[:-1] + '"\\u0000<exact","check":"#\\u0000>check\\u0000"}\n'
-    texts = (line, canonical_text(columns))
-    escaped = [text.replace("{", "{{").replace("}", "}}") for text in texts]
-    return [_GAP.sub(r"{\1\2}", text) for text in escaped]
+    line = _to_json(stored)[:-1] + f'"\\u0000<6","check":"#\\u0000>{7 + len(names)}\\u0000"}}\n'
+    forms: list[Any] = []
+    for text in (line, canonical_text(columns | {"reward": "\0<5"})):
+        places = [int(whole or part) for whole, part in _GAP.findall(text)]
+        forms += _GAP.sub("%s", text.replace("%", "%%")), operator.itemgetter(*places)
+    return forms
 
 
 def read_row(stored: Any) -> Row:

@@ -29,6 +29,7 @@ class TrainerView:
         self.spaces = read_spaces(stored["spaces"])
         self.game = self.spaces if isinstance(self.spaces, GameSpaces) else None
         self._reader, self._fields = FieldReader(self.spaces), frozenset(stored["fields"])
+        self._shown = self.spaces.observation_field or ""
         self._bare = [self.digests(self._with_rest({}, {}, one)) for one in (False, True)]
 
     @staticmethod
@@ -55,7 +56,7 @@ class TrainerView:
     def digests_with(self, shown: str, info: Mapping[str, Any], truncated: bool) -> dict[str, str]:
         """Return the same, given the digest of an observation that is one field."""
         rest = self.digests(self._with_rest({}, info, truncated)) if info else self._bare[truncated]
-        return {self.spaces.observation_field or "": shown, **rest}
+        return {self._shown: shown, **rest}
 
     def _with_rest(
         self, fields: dict[str, Any], info: Mapping[str, Any], truncated: bool

@@ -29,6 +29,8 @@ class _Track:
 
     writer: Writer
     view: TrainerView
+    #: The field that holds an action, where one does.
+    field: str | None
     episodes: int = 0
     episode: int = 0
     step: int = 0
@@ -55,7 +57,9 @@ class PoolTap:
             header.environment = member.layout.description.name
             header.versions = member.layout.description.versions
             header.version, header.trainer_view = TRAINER_VERSION, view.stored
-            self._tracks.append(_Track(writer, view))
+            self._tracks.append(
+                _Track(writer, view, None if view.game else view.spaces.action_field)
+            )
         #: By their first member, the requests that have been sent and not answered.
         self._sent: dict[int, tuple[Sequence[int], dict[str, Any]]] = {}
         self._all_begun, self._unwritable = False, list[Writer]()
@@ -109,11 +113,18 @@ class PoolTap:
         if type(actions) is np.ndarray and actions.ndim == 1:
             actions = actions.tolist()
         shown = self._array_digests(answer) if answer and resets is None else None
+        # With no `info`, a row is just the reward and the endings.
+        bare = shown and answer and not (answer.noted or answer.form.format.cells)
+        rows = list(answer.form.format.packer.iter_unpack(answer.rows)) if answer and bare else ()
+        phases, tracks = orders.get("phases", b""), self._tracks
         for at, index in enumerate(ids):
-            fault, track = faults.get(index), self._tracks[index]
+            fault, track = faults.get(index), tracks[index]
             try:
-                if shown and answer and not (fault or orders["phases"][at] or at in answer.finals):
-                    _, reward, terminated, truncated, info, _ = answer.unpack(at, observed=False)
+                if shown and answer and not (fault or phases[at] or at in answer.finals):
+                    if rows:
+                        (reward, terminated, truncated), info = rows[at], {}
+                    else:
+                        _, reward, terminated, truncated, info, _ = answer.unpack(at, False)
                     digests = track.view.digests_with(shown[at], info, truncated)
                     self._write_step(track, actions[at], reward, terminated, truncated, digests)
                     continue
@@ -121,7 +132,7 @@ class PoolTap:
                 if resets is not None:
                     self._reset(index, resets[at], result, fault)
                     continue
-                if orders["phases"][at] != ENDED:
+                if phases[at] != ENDED:
                     last = fault.last if fault else result
                     if last and last.final:
                         last = last.showing(last.final)
@@ -170,9 +181,11 @@ class PoolTap:
         observation: dict[str, Any] | None = None,
     ) -> None:
         writer, step, done = track.writer, track.step + 1, terminated or truncated
-        place = writer.calls + 1, track.episode, step, _fields(track, action)
+        field, limited = track.field, done and not terminated
+        sent = {field: action} if field and type(action) is int else _fields(track, action)
+        call, episode = writer.calls + 1, track.episode
         writer.append(
-            write_step(*place, reward, done, done and not terminated, digests, observation)
+            write_step(call, episode, step, sent, reward, done, limited, digests, observation)
         )
         track.step, self.has_stepped = step, True
 
@@ -214,5 +227,4 @@ def _fields(track: _Track, action: Any) -> Any:
     sent = action if type(action) is int else as_sent(Request("step", 0, action))
     if game := track.view.game:
         return {"actions": {}} if sent is None else game.actions(sent, track.to_act)
-    field = track.view.spaces.action_field
-    return sent if field is None else {field: sent}
+    return sent if track.field is None else {track.field: sent}

@@ -21,8 +21,9 @@ import numpy as np
 from openenv.core.env.arrays import NUMERIC_KINDS, NDArray
 
 #: JavaScript, and a pandas column with gaps, hold every number in a double.
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 _DTYPE = re.compile(rf"[<>|][{NUMERIC_KINDS}]\d{{1,2}}")
+_AS_THEY_ARE = frozenset({type(None), str, bool})
 _SCALARS = (bool, int, float)
 MAX_ARRAY_BYTES = 512 * 2**20
 
@@ -31,7 +32,18 @@ _canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_
 
 def to_stored(value: Any, *, canonical: bool = False) -> Any:
     """Tag what JSON cannot hold. The canonical form is only for digests, and loses detail."""
-    if value is None or isinstance(value, str | bool):
+    kind = type(value)
+    if kind in _AS_THEY_ARE or (kind is int and -EXACT_INTEGERS < value < EXACT_INTEGERS):
+        return value
+    if isinstance(value, dict):
+        if all([isinstance(key, str) and key[:1] != "$" for key in value]):  # noqa: C419
+            return {
+                key: item if type(item) in _AS_THEY_ARE else to_stored(item, canonical=canonical)
+                for key, item in value.items()
+            }
+        pairs = to_stored(list(map(list, value.items())), canonical=canonical)
+        return {"$dict": sorted(pairs, key=_canonical_json) if canonical else pairs}
+    if isinstance(value, str):
         return value
     if isinstance(value, float):
         if not math.isfinite(value):
@@ -41,7 +53,7 @@ def to_stored(value: Any, *, canonical: bool = False) -> Any:
             return value
         value = int(value)
     if isinstance(value, int):
-        return value if abs(value) < _EXACT_INTEGERS else {"$int": hex(value)}
+        return value if abs(value) < EXACT_INTEGERS else {"$int": hex(value)}
     if isinstance(value, list | tuple):
         items = [to_stored(item, canonical=canonical) for item in value]
         return items if canonical or isinstance(value, list) else {"$tuple": items}
@@ -50,11 +62,6 @@ def to_stored(value: Any, *, canonical: bool = False) -> Any:
         return {"$set" if isinstance(value, set) else "$frozenset": items}
     if isinstance(value, complex):
         return {"$complex": to_stored([value.real, value.imag], canonical=canonical)}
-    if isinstance(value, dict):
-        if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: to_stored(item, canonical=canonical) for key, item in value.items()}
-        pairs = to_stored(list(map(list, value.items())), canonical=canonical)
-        return {"$dict": sorted(pairs, key=_canonical_json) if canonical else pairs}
     if isinstance(value, np.ndarray):
         return {"$array": _summarise_array(value) if canonical else _pack_array(value)}
     if isinstance(value, bytes | bytearray):
@@ -80,8 +87,10 @@ def row_digests(batch: NDArray) -> list[str]:
     form, sha256 = _array_form(batch.dtype, batch.shape[1:]), hashlib.sha256
     data = _canonical_numbers(batch).view(np.uint8).data
     size = len(data) // len(batch)
-    inner = [sha256(data[at * size : (at + 1) * size]).hexdigest() for at in range(len(batch))]
-    return [sha256((form % one).encode()).hexdigest()[:16] for one in inner]
+    return [
+        sha256((form % sha256(data[at : at + size]).hexdigest()).encode()).hexdigest()[:16]
+        for at in (range(0, len(data), size) if size else [0] * len(batch))
+    ]
 
 
 def _text_digest(value: Any) -> str:
