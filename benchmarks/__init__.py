@@ -1,1 +1,1 @@
-"""What `make bench` runs. docs/performance.md has the method and the figures."""
+"""What `make bench` runs. docs/reference/performance.md has the method and the figures."""

@@ -49,7 +49,7 @@ def test_make_run():
 
 
 def test_the_playgrounds_app_serves_its_view(tmp_path):
-    page = ROOT / "docs/playground.md"
+    page = ROOT / "docs/reference/playground.md"
     (script,) = [block.code for block in manual.blocks(page) if block.language == "js"]
     (tmp_path / "view").mkdir()
     (tmp_path / "view/view.js").write_text(script)
@@ -82,24 +82,24 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = README.read_text()
-    assert [page.name for page in TOPICS if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in TOPICS if str(page.relative_to(ROOT)) not in readme] == []
 
 
 @pytest.mark.parametrize(
     ("command", "topic"),
     [
-        ("run", "serving"),
-        ("eval", "evaluating"),
-        ("export", "results"),
-        ("compare", "results"),
-        ("serve", "serving"),
-        ("init", "environments"),
-        ("validate", "environments"),
-        ("build", "deploying"),
-        ("clean", "deploying"),
-        ("push", "publishing"),
-        ("replay", "recordings"),
-        ("view", "recordings"),
+        ("run", "reference/serving"),
+        ("eval", "reference/evaluating"),
+        ("export", "reference/results"),
+        ("compare", "reference/results"),
+        ("serve", "reference/serving"),
+        ("init", "reference/environments"),
+        ("validate", "reference/environments"),
+        ("build", "reference/deploying"),
+        ("clean", "reference/deploying"),
+        ("push", "guides/publish"),
+        ("replay", "reference/recordings"),
+        ("view", "reference/recordings"),
     ],
 )
 def test_every_flag_is_documented(command, topic, capsys):
@@ -118,7 +118,7 @@ def test_the_layout_lists_the_layers_that_lint_checks():
         for name in ("packages", "core")
         for line in contracts[f"importlinter:contract:{name}"]["layers"].strip().splitlines()
     ]
-    layout = (ROOT / "docs/architecture.md").read_text().partition("## Layout")[2]
+    layout = (ROOT / "docs/design/architecture.md").read_text().partition("## Layout")[2]
     listed = [re.findall(r"`(\w+)`", cell) for cell in re.findall(r"(?m)^\| (`[^|]*)", layout)]
     assert listed == checked
 

@@ -17,7 +17,7 @@ ObsType = Literal["rgb", "grayscale", "ram"]
 _Width = Annotated[int, Field(ge=1, le=160)]
 _Height = Annotated[int, Field(ge=1, le=210)]
 
-#: What each preset changes from the defaults. docs/atari.md gives each value's source.
+#: What each preset changes from the defaults. docs/reference/atari.md gives each value's source.
 PRESETS: dict[str, dict[str, Any]] = {
     "v5": {"repeat_action_probability": 0.25},
     "dqn": {

@@ -1,4 +1,4 @@
-// An environment on the JSON wire of docs/protocol.md: `node server.mjs [PORT]`.
+// An environment on the JSON wire of docs/reference/protocol.md: `node server.mjs [PORT]`.
 
 import { createServer } from "node:http";
 import { description, metadata, Nim, Refusal, schemas } from "./nim.mjs";

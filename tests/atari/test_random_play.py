@@ -1,4 +1,4 @@
-"""Random play against the published scores. With -s it prints the figures in docs/atari.md."""
+"""Random play against the published scores. With -s it prints the manual's figures."""
 
 import random
 

@@ -12,7 +12,7 @@ from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.extended
 
-PAGE = (ROOT / "docs/wrapping-a-benchmark.md").read_text()
+PAGE = (ROOT / "docs/tutorial.md").read_text()
 FILES = dict(re.findall(r"(?s)saves it as (\S+) -->\n```python\n(.*?)```", PAGE))
 COMMANDS = {line.split()[0]: shlex.split(line) for line in re.findall(r"(?m)^openenv (.*)", PAGE)}
 
@@ -63,7 +63,9 @@ def test_the_guide_ends_in_a_player_that_has_learned(folder):
 
 @pytest.mark.slow
 def test_the_references_examples_validate(folder):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/environments.md").read_text())
+    blocks = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/environments.md").read_text()
+    )
     write(folder, {"walk.py": "".join(blocks) + "hooked = create_app(WithEngine, Move, View)"})
     for app in ("app", "hooked"):
         assert openenv("validate", f"walk:{app}").out.endswith("14 passed\n")

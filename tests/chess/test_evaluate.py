@@ -103,7 +103,9 @@ def test_every_flag_is_documented(capsys):
     with pytest.raises(SystemExit):
         main(["--help"])
     flags = set(re.findall(r"--[\w-]+\w", capsys.readouterr().out))
-    assert flags - set(re.findall(r"--[\w-]+", (ROOT / "docs/chess.md").read_text())) == {"--help"}
+    assert flags - set(re.findall(r"--[\w-]+", (ROOT / "docs/reference/chess.md").read_text())) == {
+        "--help"
+    }
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from openenv.errors import ProviderError, SessionLost
 from tests.containers import engines
 from tests.providers.support import ask, eventually, start_probe, where
 
-# The rules that docs/deploying.md lists.
+# The rules that docs/reference/deploying.md lists.
 RULES = [
     {"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["create", "list", "delete"]},
     {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create", "delete"]},

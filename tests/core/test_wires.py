@@ -1,4 +1,4 @@
-"""Both wires as docs/protocol.md states them, spoken by the ``websockets`` library."""
+"""Both wires as docs/reference/protocol.md states them, spoken by the ``websockets`` library."""
 
 import json
 import struct

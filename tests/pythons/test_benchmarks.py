@@ -94,7 +94,9 @@ def test_procgen_is_stepped_as_its_wrappers_would_across_endings():
     assert repr(ours) == alone.splitlines()[-1]
 
 
-LINES = re.findall(r'(?m)^\| ([\w-]+) \| `(".*)` \|$', (ROOT / "docs/own-python.md").read_text())
+LINES = re.findall(
+    r'(?m)^\| ([\w-]+) \| `(".*)` \|$', (ROOT / "docs/reference/own-python.md").read_text()
+)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from tests.support import manual
 from tests.support.endpoint import running_endpoint, says
 from tests.support.servers import ROOT, running_server
 
-PAGE = ROOT / "docs/other-trainers.md"
+PAGE = ROOT / "docs/guides/llm-trainers.md"
 
 
 def completion(request):

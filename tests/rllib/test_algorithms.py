@@ -63,5 +63,7 @@ def test_ppo_learns_as_it_does_in_process(cluster):
 
 def test_the_guide_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    manual.run_python(manual.code(ROOT / "docs/torchrl-and-rllib.md", "python", __file__), tmp_path)
+    manual.run_python(
+        manual.code(ROOT / "docs/guides/torchrl-and-rllib.md", "python", __file__), tmp_path
+    )
     assert (tmp_path / "checkpoint/env_runner").is_dir()

@@ -123,5 +123,5 @@ def test_a_benchmark_with_only_a_test_split_validates(tmp_path, needs_a_task):
 
 @pytest.mark.extended
 def test_the_manuals_group_of_rollouts(package):
-    example = manual.code(ROOT / "docs/sandbox.md", "python", __file__)
+    example = manual.code(ROOT / "docs/reference/sandbox.md", "python", __file__)
     assert python("-c", example, cwd=package.parent) == "1.0\n0.0\n"

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tests.support.servers import ROOT, running_command
 
 README = ROOT / "README.md"
-TOPICS = sorted((ROOT / "docs").glob("*.md"))
+TOPICS = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [README, *TOPICS, ROOT / "examples/node_server/README.md"]
 
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)

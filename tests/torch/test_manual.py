@@ -8,7 +8,7 @@ from tests.support import manual
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.slow
-PAGE = ROOT / "docs/training.md"
+PAGE = ROOT / "docs/reference/training.md"
 
 
 def test_the_code_runs(tmp_path):

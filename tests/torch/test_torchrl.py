@@ -255,7 +255,7 @@ def test_torchrls_own_wrappers_take_the_id_and_a_chess_vector(chess):
 
 
 def test_the_guide_runs_and_exits_with_nothing_closed(tmp_path):
-    script = manual.code(ROOT / "docs/torchrl-and-rllib.md", "python", __file__)
+    script = manual.code(ROOT / "docs/guides/torchrl-and-rllib.md", "python", __file__)
     assert "load_state_dict" in script and "shutdown" not in script
     manual.run_python(script, tmp_path)
 

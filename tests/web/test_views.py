@@ -15,7 +15,7 @@ from tests.web.showcase import TARGET, Showcase, ShowcaseAction, ShowcaseObserva
 
 
 def test_the_documented_view_and_a_broken_one(visitor, tmp_path):
-    manual = (ROOT / "docs/playground.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/playground.md").read_text(encoding="utf-8")
     script = tmp_path / "view.js"
     script.write_text(re.search(r"```js\n(.*?)```", manual, re.S)[1], encoding="utf-8")
     (tmp_path / "view.css").write_text("output { font-size: 50px; }")

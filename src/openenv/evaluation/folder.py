@@ -1,6 +1,6 @@
 """An evaluation's folder, which a kill at any moment leaves fit to resume.
 
-docs/evaluating.md defines the format.
+docs/reference/evaluating.md defines the format.
 """
 
 from __future__ import annotations

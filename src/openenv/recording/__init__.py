@@ -1,4 +1,4 @@
-"""Record episodes, play them again, and film them. docs/recordings.md defines the format."""
+"""Record episodes, replay them, and film them. docs/reference/recordings.md has the format."""
 
 from openenv.recording._comparing import Difference
 from openenv.recording._reading import Recording

@@ -1,4 +1,4 @@
-"""The format of a checkpoint, as docs/protocol.md specifies it."""
+"""The format of a checkpoint, as docs/reference/protocol.md specifies it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The envelopes and names of our wire, as docs/protocol.md specifies them."""
+"""The envelopes and names of our wire, as docs/reference/protocol.md specifies them."""
 
 from __future__ import annotations
 

@@ -39,7 +39,7 @@ _STALE = "Its handle is stale. It was released, or lost with its worker, or is a
 
 
 class Search(msgspec.Struct):
-    """The data of each operation on nodes, as docs/protocol.md specifies it."""
+    """The data of each operation on nodes, as docs/reference/protocol.md specifies it."""
 
     nodes: Any = None
     #: The number of the first new node. The others follow at intervals of ``stride``.

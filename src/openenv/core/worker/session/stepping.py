@@ -44,7 +44,7 @@ class Host(Protocol):
 
 
 class Layout(msgspec.Struct):
-    """The data of ``group_layout``, as docs/protocol.md specifies it."""
+    """The data of ``group_layout``, as docs/reference/protocol.md specifies it."""
 
     spaces: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=1)]
     members: list[tuple[Index, dict[str, Any]]]

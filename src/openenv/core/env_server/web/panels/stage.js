@@ -23,7 +23,7 @@ function loadStyle() {
   });
 }
 
-/** All that a view may use. docs/playground.md promises each of these. */
+/** All that a view may use. docs/reference/playground.md promises each of these. */
 function viewInterface(player, newEpisode) {
   return Object.freeze({
     get description() {
