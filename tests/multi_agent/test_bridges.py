@@ -161,3 +161,27 @@ def test_a_constructors_missing_library_ends_the_server_without_a_traceback(tmp_
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=90)
     assert done.returncode and "'an_absent_engine'. Install it." in done.stderr
     assert "Traceback" not in done.stderr
+
+
+WORDY = """
+import gymnasium, pettingzoo
+class Wordy(pettingzoo.ParallelEnv):
+    metadata, possible_agents, render_mode = {}, ["a", "b"], None
+    def observation_space(self, agent):
+        return gymnasium.spaces.Dict({"place": gymnasium.spaces.Discrete(3)})
+    def action_space(self, agent):
+        return gymnasium.spaces.Discrete(2)
+    def reset(self, seed=None, options=None):
+        self.agents = ["a", "b"]
+        return {one: {"place": 0, "hint": one} for one in "ab"}, {"a": {}, "b": {}}
+def parallel_env(): return Wordy()
+def env(): return pettingzoo.utils.parallel_to_aec(Wordy())
+"""
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_what_a_space_leaves_out_is_in_that_agents_info(tmp_path, monkeypatch, parallel):
+    (tmp_path / "wordy_game.py").write_text(WORDY)
+    monkeypatch.syspath_prepend(tmp_path)
+    seen = PettingZooEnvironment("wordy_game").reset(parallel=parallel)
+    assert [one.info for one in seen.agents.values()] == [{"undeclared": {"hint": n}} for n in "ab"]

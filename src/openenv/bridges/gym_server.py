@@ -22,7 +22,7 @@ from openenv.bridges.gym_registry import (
     missing_library,
     render_fps,
 )
-from openenv.bridges.gym_spaces import from_gym
+from openenv.bridges.gym_spaces import from_gym, with_undeclared
 from openenv.core.env.arrays import NDArray, equal
 from openenv.core.env.bridge import AttributeHolder, Bridge
 from openenv.core.env.description import Description, Limits
@@ -142,7 +142,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             raise InvalidRequest(f"Invalid action: {error}") from None
         observation, reward, terminated, truncated, info = self._saved.step(chosen)
         if self._keyed is not None:
-            info = _with_undeclared(self._keyed, observation, info)
+            info = with_undeclared(self._keyed, observation, info)
         self._steps += 1
         self._running = not (terminated or truncated)
         number = np.asarray(reward, float).item()
@@ -161,7 +161,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             raise InvalidRequest("No episode is running. Call reset first.")
         observation, reward, terminated, truncated, info = self._saved.step(action)
         if self._keyed is not None:
-            info = _with_undeclared(self._keyed, observation, info)
+            info = with_undeclared(self._keyed, observation, info)
         self._steps += 1
         if terminated or truncated:
             self._running = False
@@ -271,7 +271,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         self._running = False
         observation, info = self._saved.reset(seed=seed, options=options)
         if self._keyed is not None:
-            info = _with_undeclared(self._keyed, observation, info)
+            info = with_undeclared(self._keyed, observation, info)
         self._episode_id, self._unnamed = episode_id, episode_id is None
         self._steps, self._running = 0, True
         return observation, info
@@ -356,23 +356,6 @@ def _with_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _with_lists(one) for key, one in value.items()}
     return [_with_lists(one) for one in value] if isinstance(value, list | tuple) else value
-
-
-def _with_undeclared(space: Any, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-    """Keep in ``info`` what the space leaves out, as old MiniGrid's does its mission."""
-    rest = _undeclared(space, observation)
-    return {**info, "undeclared": rest} if rest else info
-
-
-def _undeclared(space: Any, observation: Any) -> dict[Any, Any]:
-    rest: dict[Any, Any] = {}
-    if isinstance(observation, dict) and isinstance(space, gymnasium.spaces.Dict):
-        for key, one in observation.items():
-            if key not in space.spaces:
-                rest[key] = one
-            elif isinstance(one, dict) and (inner := _undeclared(space.spaces[key], one)):
-                rest[key] = inner
-    return rest
 
 
 def _sendable_info(info: Mapping[Any, Any]) -> dict[str, Any]:

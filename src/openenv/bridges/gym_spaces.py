@@ -11,7 +11,7 @@ import numpy as np
 
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.env import spaces
-from openenv.core.env.plain_data import other_objects
+from openenv.core.env.plain_data import other_objects, to_data
 from openenv.errors import Unsupported
 
 _EXAMPLES = 16
@@ -153,3 +153,20 @@ def _box(space: spaces.Box) -> gymnasium.spaces.Box:
         box.bounded_below &= np.isfinite(np.resize(np.array(space.low, float), space.shape))
         box.bounded_above &= np.isfinite(np.resize(np.array(space.high, float), space.shape))
     return box
+
+
+def with_undeclared(space: Any, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+    """Keep in ``info`` what the space leaves out, as old MiniGrid's does its mission."""
+    rest = _undeclared(space, observation)
+    return {**info, "undeclared": to_data(rest, repr)} if rest else info
+
+
+def _undeclared(space: Any, observation: Any) -> dict[Any, Any]:
+    rest: dict[Any, Any] = {}
+    if isinstance(observation, dict) and isinstance(space, gymnasium.spaces.Dict):
+        for key, one in observation.items():
+            if key not in space.spaces:
+                rest[key] = one
+            elif isinstance(one, dict) and (inner := _undeclared(space.spaces[key], one)):
+                rest[key] = inner
+    return rest

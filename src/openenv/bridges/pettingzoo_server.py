@@ -14,7 +14,7 @@ from pydantic import Field
 from openenv.bridges import version_1
 from openenv.bridges.arguments import is_plain, is_withheld, mentions_a_path
 from openenv.bridges.gym_registry import draws, render_fps
-from openenv.bridges.gym_spaces import from_gym
+from openenv.bridges.gym_spaces import from_gym, with_undeclared
 from openenv.bridges.multi_agent import PARALLEL_VALUES, GameEnvironment, settings_model
 from openenv.bridges.pettingzoo_games import Makers, find_game, missing_library
 from openenv.bridges.pettingzoo_import import pettingzoo
@@ -232,6 +232,8 @@ class PettingZooEnvironment(GameEnvironment):
         if self._saved.env is not self._env:
             self._env, self._agents = self._saved.env, self._built_agents
             self._changes = self._saved.settings or {}
+            env = self._env
+            self._observed = {str(one): env.observation_space(one) for one in env.possible_agents}
 
     def _checked_build(self, changes: dict[str, Any]) -> Any:
         """Make the game, under settings that a reset or a checkpoint has brought."""
@@ -301,7 +303,9 @@ class PettingZooEnvironment(GameEnvironment):
     ) -> MultiAgentObservation[Any]:
         parts = {
             str(agent): _part(
-                observation, *_outcome(agent, rewards, terminations, truncations, infos)
+                self._observed[str(agent)],
+                observation,
+                *_outcome(agent, rewards, terminations, truncations, infos),
             )
             for agent, observation in observations.items()
             if str(agent) in self._agents.spaces
@@ -327,7 +331,11 @@ class PettingZooEnvironment(GameEnvironment):
             last_seen[agent] = copy.deepcopy(observe(agent))
             saved.step(None)
         parts = {
-            str(agent): _part(last_seen[agent] if agent in last_seen else observe(agent), *rest)
+            str(agent): _part(
+                self._observed[str(agent)],
+                last_seen[agent] if agent in last_seen else observe(agent),
+                *rest,
+            )
             for agent, rest in outcomes.items()
             if agent in last_seen or agent in env.agents
         }
@@ -358,7 +366,12 @@ def _outcome(
 
 
 def _part(
-    observation: Any, reward: float, terminated: bool, truncated: bool, info: dict[str, Any]
+    space: Any,
+    observation: Any,
+    reward: float,
+    terminated: bool,
+    truncated: bool,
+    info: dict[str, Any],
 ) -> AgentObservation[Any]:
     # PettingZoo's games keep the mask in either place.
     mask = observation.get("action_mask") if isinstance(observation, Mapping) else None
@@ -370,7 +383,7 @@ def _part(
         reward=reward,
         terminated=terminated,
         truncated=truncated,
-        info=info,
+        info=with_undeclared(space, observation, info) if type(observation) is dict else info,
     )
 
 
