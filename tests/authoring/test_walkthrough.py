@@ -3,18 +3,15 @@
 import contextlib
 import json
 import re
-import shlex
 
 import pytest
 
+from tests.authoring import tutorial
 from tests.authoring.support import openenv, python, write
+from tests.authoring.tutorial import COMMANDS, FILES, PAGE
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.extended
-
-PAGE = (ROOT / "docs/tutorial.md").read_text()
-FILES = dict(re.findall(r"(?s)saves it as (\S+) -->\n```python\n(.*?)```", PAGE))
-COMMANDS = {line.split()[0]: shlex.split(line) for line in re.findall(r"(?m)^openenv (.*)", PAGE)}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -43,9 +40,7 @@ def test_catch_is_won_or_lost_in_nine_steps():
 
 
 def test_the_build_context_asks_for_the_benchmark(folder, tmp_path):
-    project = folder / "spiel_env/pyproject.toml"
-    listed = re.search(r"(?s)```toml\n(.*?)\n```", PAGE)[1]
-    project.write_text(re.sub(r"(?s)dependencies = \[.*?\]", listed, project.read_text()))
+    tutorial.list_the_benchmark(folder)
     assert openenv(*COMMANDS["build"], "--export", tmp_path / "context").status == 0
     assert "\nopen-spiel\n" in (tmp_path / "context/.openenv/requirements.txt").read_text()
 
@@ -57,8 +52,11 @@ def test_the_client_plays_2048(folder):
     assert label == "score" and float(score) > 0
 
 
-def test_the_guide_ends_in_a_player_that_has_learned(folder):
-    assert python("train.py", cwd=folder).strip() == "caught 16 of 16"
+def test_the_player_learns_as_the_tutorial_shows(folder):
+    printed = python(*tutorial.TRAIN_HERE, cwd=folder)
+    assert printed == tutorial.LESSONS
+    scores = [float(line.split()[-1]) for line in printed.splitlines()]
+    assert scores == sorted(scores) and scores[0] < 0 and scores[-1] == 1
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from atari_env import AtariAction, AtariEnv
 from chess_env import ChessAction, ChessEnv
 from openenv.core import GenericEnvClient
 from openenv.core.containers.runtime import LocalDockerProvider, UVProvider
+from tests.authoring import tutorial
+from tests.authoring.support import python
 from tests.containers import engines
 from tests.providers.support import PROBE, ROOT, ask, eventually, openenv, start_probe, write_files
 
@@ -103,6 +105,14 @@ def test_docker_runs_a_fresh_scaffold(tmp_path):
     assert "openenv" not in packages("fresh-env:latest")
     with start_probe(LocalDockerProvider(), "fresh-env:latest") as env:
         openenv("validate", "--url", env.base_url)
+
+
+def test_the_tutorial_trains_in_a_container(tmp_path):
+    openenv(*tutorial.COMMANDS["init"], cwd=tmp_path)
+    write_files(tmp_path, tutorial.FILES)
+    tutorial.list_the_benchmark(tmp_path)
+    assert engines.build(*tutorial.COMMANDS["build"][1:], cwd=tmp_path) == "spiel-env:latest"
+    assert python(*tutorial.TRAIN_IN_A_CONTAINER, cwd=tmp_path).startswith(tutorial.LESSONS)
 
 
 def assert_is_their_echo_on_our_runtime(env):

@@ -48,7 +48,7 @@ fetch_debian() {
 # attempt to fetch it fails.
 fetch_wheels() {
     local pip=("$PYTHON" -m pip download -q -d "$1" -c "$root/constraints.txt")
-    "${pip[@]}" "$root[atari,gym,kubernetes]" dumb-init hatchling setuptools six &&
+    "${pip[@]}" "$root[atari,gym,kubernetes,openspiel]" dumb-init hatchling setuptools six &&
         # For a benchmark's own Python, to which our pins do not apply.
         "$PYTHON" -m pip wheel -q -w "$1" crafter==1.8.3 'numpy<2' 'setuptools<81' &&
         "${pip[@]}" --no-deps -r "$root/envs/chess_env/requirements.txt" &&
