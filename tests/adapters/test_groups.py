@@ -418,4 +418,4 @@ def test_wherever_ctrl_c_strikes_no_step_of_a_group_goes_missing(clocks):
 )
 def test_a_malformed_group_request_is_refused(tallies, op, data, words):
     with GenericEnvClient(tallies.url) as client, pytest.raises(InvalidRequest, match=words):
-        flow.run(ClientFlows(client).call(Request(op, data=data)))
+        flow.run(ClientFlows(client).connection.call(Request(op, data=data)))

@@ -16,7 +16,6 @@ from openenv.core import GenericEnvClient
 from openenv.core.client import flow
 from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol import rows
-from openenv.core.protocol.messages import Request
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost
 from tests.adapters.compare import assert_same
 from tests.adapters.numbered_game import SEEN
@@ -185,7 +184,7 @@ def test_too_many_members_for_their_groups_are_refused_before_anything_starts():
 def test_a_client_and_a_server_of_other_releases_name_the_older(served, monkeypatch):
     url = served("gym:CartPole-v1")
     with GenericEnvClient(url) as client, pytest.raises(OpenEnvError) as raised:
-        flow.run(ClientFlows(client).call(Request("group_info")))  # As the first release asks.
+        flow.run(ClientFlows(client).ask("group_info"))  # As the first release asks.
     assert "the client is of an earlier release. Upgrade" in str(raised.value)
     assert not isinstance(raised.value, InvalidRequest)  # That release would pass over one.
     monkeypatch.setattr(rows, "VERSION", rows.VERSION + 1)

@@ -10,7 +10,7 @@ import trustme
 
 from openenv import GenericEnvClient
 from openenv.core.client.dialing import proxy_for
-from openenv.core.client.route import Route
+from openenv.core.client.options import Route
 from openenv.core.client.stream import Address
 from openenv.core.client.tls import tls_context
 from openenv.errors import InvalidRequest

@@ -189,6 +189,17 @@ def test_a_closed_session_is_not_recovered(pair):
     assert ours.recoveries == 0
 
 
+def test_a_session_that_was_opened_after_a_loss_takes_no_step_before_a_reset(pair):
+    reset_both(pair, seed=1)
+    for env in pair:
+        env.disconnect()
+        env.describe()  # It needs no episode, and opens a session.
+        with pytest.raises(SessionLost, match=r"closed its session. Call reset"):
+            env.step({"move": 1})
+    reset_both(pair, seed=1)
+    agree(pair, 1)
+
+
 def test_with_no_export_a_replay_starts_at_the_latest_seeded_reset(served):
     with GenericEnvClient(served(REPLAYED), recover=True) as env:
         for seed in range(3):

@@ -2,60 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
-from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow
 from openenv.core.client.opening import Session
 from openenv.core.client.pending import finish
-from openenv.core.client.recovery import RecoveringTransport
-from openenv.core.client.transport import TransportWrapper
 from openenv.core.client_types import StepResult
-from openenv.core.env.description import ServedDescription
 from openenv.core.env_client import EnvClient
-from openenv.core.protocol.messages import Request
 from openenv.core.sync_client import SyncEnvClient
 
 ClientT = TypeVar("ClientT", bound=EnvClient[Any, Any, Any])
-WrapperT = TypeVar("WrapperT", bound=TransportWrapper)
 
 
 class ClientFlows(Generic[ClientT]):
-    """A client's calls as flows, for ``flow.run`` or a ``Batch``, and its stack of transports.
+    """A client's calls as flows, for ``flow.run`` or a ``Batch``, and its ``connection``.
 
     The flows raise what the client's own methods raise. This object keeps the client alive, so a
     transport must not hold one: a client that is dropped would then keep its session.
     """
 
     def __init__(self, client: ClientT) -> None:
-        self.client = client
+        self.client, self.connection = client, client._connection
 
     @property
     def session(self) -> Session | None:
         """The open session, with its address and options, if there is one."""
-        return self.client._connection.session
-
-    @property
-    def connection(self) -> Connection:
-        """The client's lock and transports, for the short path."""
-        return self.client._connection
-
-    @property
-    def recovery(self) -> RecoveringTransport | None:
-        """What rebuilds the client's session, if it was asked to recover."""
-        return self.client._connection.recovery
-
-    @property
-    def identity(self) -> object:
-        """Changes when the environment is a new one, and not when a session is recovered."""
-        recovery = self.recovery
-        return self.session if recovery is None else recovery.identity
-
-    def recover_on(self, others: Iterable[ClientFlows[Any]]) -> None:
-        """If the client recovers, let it do so on these clients' servers too."""
-        if self.recovery is not None:
-            self.recovery.spares[:] = [one.client._connection.base for one in others]
+        return self.connection.session
 
     def play(self, op: str, data: Any) -> Flow[StepResult[Any]]:
         """Send a ``reset``, ``step`` or ``restore``, and parse its result as the client does."""
@@ -65,47 +37,18 @@ class ClientFlows(Generic[ClientT]):
         """Send any operation, and return its data: in JSON form, if the client asks for that."""
         return self.client._ask(op, data)
 
-    def call(self, request: Request) -> Flow[Any]:
-        """Send a request as it is, and return its reply's data."""
-        return self.client._connection.call(request)
-
-    def describe(self) -> Flow[ServedDescription]:
-        """Return the environment's description, with this session's settings."""
-        return self.client._ask("describe", then=ServedDescription.model_validate)
-
-    def connect(self) -> Flow[None]:
-        """Open a session, unless one is open."""
-        return self.client._connection.connect()
-
-    def disconnect(self) -> Flow[None]:
-        """End the session, and leave a server that the client started running."""
-        return self.client._connection.close()
-
     def close(self) -> Flow[None]:
         """End the session, and stop a server that no other client uses."""
         return self.client._close()
 
     def abandon(self) -> None:
         """Like ``close``, without waiting for the session to end."""
-        self.client._connection.abandon()
+        self.connection.abandon()
         self.client._leave_lease()
 
     def sibling(self) -> ClientT:
         """Return a new client of the same servers, with no session yet and no wrappers."""
         return self.client._sibling()
-
-    def wrap(self, wrapper: TransportWrapper) -> None:
-        """Send the client's later calls through ``wrapper``, and then through earlier wrappers."""
-        self.client._connection.wrap(wrapper)
-
-    def unwrap(self, wrapper: TransportWrapper) -> None:
-        """Remove a wrapper, if the client has it."""
-        self.client._connection.unwrap(wrapper)
-
-    def wrapper(self, kind: type[WrapperT]) -> WrapperT | None:
-        """Return the client's outermost wrapper of this class, if it has one."""
-        found = (one for one in self.client._connection.wrappers() if isinstance(one, kind))
-        return next(found, None)
 
 
 class ClientHolder:

@@ -14,23 +14,22 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from openenv.core._util.threads import in_event_loop
 from openenv.core.client import flow, short_path
 from openenv.core.client.connection import Connection
 from openenv.core.client.expanding import expand
 from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.lease import Lease
-from openenv.core.client.options import ClientOptions
+from openenv.core.client.options import Cert, ClientOptions, Route, Verify
 from openenv.core.client.pending import (
     DeferredCalls,
     PendingCall,
     PendingClient,
     PendingResult,
     finish,
-    in_event_loop,
 )
 from openenv.core.client.results import read_result
-from openenv.core.client.route import Cert, Route, Verify
 from openenv.core.client.stream import Address
 from openenv.core.client_types import StepResult
 from openenv.core.containers.runtime.base import Provider, is_direct
@@ -50,23 +49,6 @@ ObservationT = TypeVar("ObservationT", default=Any)
 StateT = TypeVar("StateT", default=Any)
 T = TypeVar("T")
 _TYPE_PARAMETERS = (ActionT, ObservationT, StateT)
-
-_CLIENT_KEYWORDS = (
-    "connect_timeout_s",
-    "message_timeout_s",
-    "max_message_size_mb",
-    "websocket_ping_interval_s",
-    "websocket_ping_timeout_s",
-    "mode",
-    "headers",
-    "token",
-    "transport",
-    "reconnect_timeout_s",
-    "recover",
-    "proxy",
-    "verify",
-    "cert",
-)
 
 
 class EnvClient(Generic[ActionT, ObservationT, StateT]):
@@ -212,9 +194,8 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
     ) -> Flow[Self]:
         from openenv.core.client.launching import start_server
 
-        keywords = {
-            name: options.pop(name) for name in (*_CLIENT_KEYWORDS, "arrays") if name in options
-        }
+        ours = {*inspect.signature(EnvClient).parameters, "arrays"} - {"base_url"}
+        keywords = {name: options.pop(name) for name in ours & options.keys()}
         provider, lease, url = yield from start_server(
             cls, provider, image, target, keywords.get("token"), options
         )
@@ -417,11 +398,11 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def connect(self) -> PendingClient[Self]:
         """Open the session now, rather than on first use."""
-        return self._dispatch_client(self._connected(self))
+        return self._dispatch_client(self._connected())
 
     def new_session(self) -> PendingClient[Self]:
         """Return a client with a new session, on the same server or on the next replica."""
-        return self._dispatch_client(self._connected(None))
+        return self._dispatch_client(self._sibling()._connected(or_leave=True))
 
     def disconnect(self) -> PendingCall[None]:
         """End the session, and leave a server that this client started running."""
@@ -439,7 +420,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         if inspect.iscoroutinefunction(self.connect):
             await self._enter_by_override()
         else:
-            await PendingCall(self._enter(), self._deferred)
+            await PendingCall(self._connected(or_leave=True), self._deferred)
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -449,7 +430,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         if inspect.iscoroutinefunction(self.connect):
             finish(self._enter_by_override())
         else:
-            self._deferred.block_on(self._enter())
+            self._deferred.block_on(self._connected(or_leave=True))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -524,22 +505,15 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         reply = yield from self._connection.call(Request(op, data=data, plain=self._plain))
         return reply if then is None else then(reply)
 
-    def _connected(self, client: Self | None) -> Flow[Self]:
-        new = client or self._sibling()
+    def _connected(self, or_leave: bool = False) -> Flow[Self]:
+        """Connect. With ``or_leave``, nobody will close this client if that fails."""
         try:
-            yield from new._connection.connect()
+            yield from self._connection.connect()
         except BaseException:
-            if client is None:
-                new._leave_lease()
+            if or_leave:
+                self._leave_lease()
             raise
-        return new
-
-    def _enter(self) -> Flow[None]:
-        try:
-            yield from self._connected(self)
-        except BaseException:
-            self._leave_lease()  # Nothing will call __exit__.
-            raise
+        return self
 
     async def _enter_by_override(self) -> None:
         """A client written for OpenEnv may do more in its own ``async def connect``."""
@@ -565,19 +539,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             options = dataclasses.replace(
                 options, route=dataclasses.replace(options.route, proxy=False)
             )
-
-        def candidates() -> Flow[Sequence[str]]:
-            if isinstance(servers, str):
-                return [servers]
-            urls: Sequence[str] = yield Offload(servers or typing.cast(Lease, lease).urls)
-            return urls
-
-        self._connection = Connection(
-            candidates,
-            options,
-            lambda: lease.token if lease else None,
-            lease.revive if lease else None,
-        )
+        self._connection = Connection(servers or typing.cast(Lease, lease).urls, lease, options)
         self._deferred = DeferredCalls(self._connection.lock.would_deadlock)
         if lease is not None:
             lease.add_holder()

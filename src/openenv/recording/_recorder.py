@@ -30,8 +30,8 @@ class Recorder:
 
     def __init__(self, client: ClientFlows[Any], tap: RecordingTransport, writer: Writer) -> None:
         # Beneath the client's hooks, every kind of client and call looks the same.
-        client.wrap(tap)
-        self._begin(writer.folder, [writer], tap, lambda: client.unwrap(tap))
+        client.connection.wrap(tap)
+        self._begin(writer.folder, [writer], tap, lambda: client.connection.unwrap(tap))
 
     @property
     def path(self) -> Path:
@@ -144,7 +144,7 @@ def record(
         raise already_recorded(Path(directory))
     if (client := client_of(env)) is not None:
         flows = ClientFlows(client)
-        if flows.wrapper(RecordingTransport):
+        if isinstance(flows.connection.transport, RecordingTransport):
             raise _being_recorded()
         writer = Writer(directory, target)
         tap = RecordingTransport(writer, observations, flows.connection.base)

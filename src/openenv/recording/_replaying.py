@@ -125,9 +125,9 @@ def players(
                 warnings.warn(warning, stacklevel=2)
         for recording in recordings:
             transport = ReplayTransport(recording.header.exact_values)
-            ClientFlows(client).wrap(transport)
+            ClientFlows(client).connection.wrap(transport)
             yield Player(env, recording, report, ignored, video_writer)
-            ClientFlows(client).unwrap(transport)
+            ClientFlows(client).connection.unwrap(transport)
             env.disconnect()  # Each member had a session of its own.
 
 

@@ -11,7 +11,7 @@ from openenv.core._util.seeds import draw_seed
 from openenv.core.client.flow import Flow
 from openenv.core.client.results import read_result
 from openenv.core.client.session_transport import SessionTransport
-from openenv.core.client.transport import TransportWrapper
+from openenv.core.client.transport import Transport
 from openenv.core.env.description import ServedDescription
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import Reply, Request, check_nesting, too_deep
@@ -43,7 +43,7 @@ def servers_seed(description: ServedDescription) -> Any:
     return description.episode_options.get("seed", {}).get("default")
 
 
-class ReplayTransport(TransportWrapper):
+class ReplayTransport(Transport):
     """Asks for values in the form in which a recording holds them."""
 
     def __init__(self, exact_values: bool) -> None:
@@ -56,7 +56,7 @@ class ReplayTransport(TransportWrapper):
         return self.inner.call(request)
 
 
-class RecordingTransport(TransportWrapper):
+class RecordingTransport(Transport):
     """Passes each call on, and writes a row for those that a replay must make again.
 
     Args:

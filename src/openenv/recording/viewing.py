@@ -217,7 +217,7 @@ def viewer_app(
         try:
             played = target or installed_target(reader.header)
             client = connect(played, env_vars=None if target else SAFE_PATH, token=token)
-            ClientFlows(client).wrap(ReplayTransport(reader.header.exact_values))
+            ClientFlows(client).connection.wrap(ReplayTransport(reader.header.exact_values))
             seeker = Seeker(stack.enter_context(client.sync()), timeline)
         except OpenEnvError as error:
             if target:

@@ -72,16 +72,18 @@ class Host:
             flows = ClientFlows(server.flows.sibling())
             if attempt == len(servers):
                 self._may_come_back = False
-                flows.connection.base.expect_restart()
+                flows.connection.base.restarting = True
             try:
-                yield from flows.connect()
+                yield from flows.connection.connect()
             except BaseException as error:
                 flows.abandon()
                 if not isinstance(error, ConnectionFailed | CapacityReached):
                     raise
                 failures.append(error)
             else:
-                flows.recover_on(one.flows for one in self._spares if one is not server)
+                if recovery := flows.connection.recovery:
+                    others = [one for one in self._spares if one is not server]
+                    recovery.spares[:] = [one.flows.connection.base for one in others]
                 self.server, self.flows = server, flows
         if self.flows is None:
             raise failures[0]
@@ -90,10 +92,10 @@ class Host:
     def send(self, request: Request) -> Flow[Any]:
         """Send a request to the session, and return its data."""
         flows = self.flows or (yield from self.connect())
-        identity = flows.identity
+        identity = flows.connection.identity
         try:
-            data = yield from flows.call(request)
-            if flows.identity is not identity:  # A client's reset replaces a session in silence.
+            data = yield from flows.connection.call(request)
+            if flows.connection.identity is not identity:  # A reset replaces a session in silence.
                 yield from self.disconnect()
                 raise SessionLost("The session had ended since its last call.")
         except OpenEnvError as error:

@@ -88,7 +88,7 @@ def open_pool(
             _check_batches(servers, given, mode, restart)
         members = _members(servers, given, spaces, num_workers, lone)
         roster = Roster(members, mode or AutoresetMode.DISABLED, restart, lone, spaces is not None)
-        spares = servers if restart or servers[0].flows.recovery is not None else ()
+        spares = servers if restart or servers[0].flows.connection.recovery else ()
         for server, share in zip(servers, shares, strict=True):
             workers = _workers(server, [members[index] for index in share], num_workers)
             groups += [Group(roster, ids, server, spares) for ids in _split(share, workers)]
@@ -104,8 +104,9 @@ def open_pool(
 
 
 def _ask(server: Server) -> Flow[None]:
+    request = Request("group_info", 0, {"version": rows.VERSION})
     try:
-        told = yield from server.flows.call(Request("group_info", 0, {"version": rows.VERSION}))
+        told = yield from server.flows.connection.call(request)
     except (InvalidRequest, Unsupported):  # OpenEnv's own server, or one in another language.
         return
     if told.get("version") != rows.VERSION:
@@ -182,7 +183,7 @@ def _probe(
         if not first:
             flows.abandon()
         raise
-    yield from flows.disconnect() if first else flows.close()
+    yield from flows.connection.close() if first else flows.close()
     return Layout(described, declared)
 
 

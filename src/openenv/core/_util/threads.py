@@ -30,7 +30,4 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
 def in_event_loop() -> bool:
     """Return whether this thread is running an asyncio event loop."""
     asyncio = sys.modules.get("asyncio")  # A blocking program need never import it.
-    try:
-        return asyncio is not None and asyncio.get_running_loop() is not None
-    except RuntimeError:
-        return False
+    return asyncio is not None and asyncio._get_running_loop() is not None  # noqa: SLF001

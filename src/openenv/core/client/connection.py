@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from openenv.core.client import flow
 from openenv.core.client.fifo_lock import FifoLock, Ticket
 from openenv.core.client.flow import Flow
+from openenv.core.client.lease import Lease
 from openenv.core.client.opening import Session
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.recovery import RecoveringTransport
-from openenv.core.client.session_transport import SessionTransport
-from openenv.core.client.transport import Transport, TransportWrapper
+from openenv.core.client.session_transport import Servers, SessionTransport
+from openenv.core.client.transport import Transport
 from openenv.core.protocol.messages import Request
 from openenv.errors import SessionLost
 
@@ -26,21 +26,15 @@ _CLOSE_GRACE_SECONDS = 5.0
 class Connection:
     """A client's lock, and the stack of transports under it.
 
-    The arguments are those of ``SessionTransport``, which is at the bottom of the stack, and
-    ``revive``, for the ``RecoveringTransport`` that ``options.recover`` puts on top of it.
+    The arguments are those of ``SessionTransport``, which is at the bottom of the stack.
+    ``options.recover`` puts a ``RecoveringTransport`` on it, and a recording goes on top.
     """
 
-    def __init__(
-        self,
-        candidates: Callable[[], Flow[Sequence[str]]],
-        options: ClientOptions,
-        providers_token: Callable[[], str | None],
-        revive: Callable[[], float] | None = None,
-    ) -> None:
+    def __init__(self, servers: Servers, lease: Lease | None, options: ClientOptions) -> None:
         self.options = options
         self.lock = FifoLock()
-        self.base = SessionTransport(candidates, options, providers_token, self.lock)
-        self.recovery = RecoveringTransport(self.base, revive) if options.recover else None
+        self.base = SessionTransport(servers, lease, options, self.lock)
+        self.recovery = RecoveringTransport(self.base) if options.recover else None
         #: The outermost transport.
         self.transport: Transport = self.recovery or self.base
         self.pid = os.getpid()
@@ -51,6 +45,11 @@ class Connection:
     def session(self) -> Session | None:
         """The open session, if there is one."""
         return self.base.session
+
+    @property
+    def identity(self) -> object:
+        """Changes when the environment is a new one, and not when a session is recovered."""
+        return self.base.session if self.recovery is None else self.recovery.identity
 
     def call(self, request: Request) -> Flow[Any]:
         """Send a request after those before it, issue its warnings, and return its data.
@@ -82,7 +81,7 @@ class Connection:
         ticket = Ticket()
         try:
             yield from self.lock.acquire(ticket)
-            yield from self.transport.connect()
+            yield from (self.recovery or self.base).connect()
             self.lock.release(ticket)
         except BaseException:
             self.lock.release(ticket)
@@ -94,7 +93,7 @@ class Connection:
         ticket = Ticket()
         try:
             idle = yield from self.lock.acquire(ticket, flow.after(_CLOSE_GRACE_SECONDS))
-            yield from self.transport.close(idle=idle)
+            yield from (self.recovery or self.base).close(idle=idle)
         finally:
             self.lock.release(ticket)
 
@@ -112,24 +111,14 @@ class Connection:
                 flow.run(self.base.close(idle=self.lock.try_acquire(ticket), wait=False))
             self.lock.release(ticket)
 
-    def wrappers(self) -> Iterator[TransportWrapper]:
-        """Yield the wrappers that were added, the outermost first."""
-        transport = self.transport
-        while transport is not self.recovery and isinstance(transport, TransportWrapper):
-            yield transport
-            transport = transport.inner
-
-    def wrap(self, wrapper: TransportWrapper) -> None:
-        """Make ``wrapper`` the outermost transport."""
+    def wrap(self, wrapper: Transport) -> None:
+        """Send later calls through ``wrapper``. A client has one at a time."""
         wrapper.inner, self.transport = self.transport, wrapper
 
-    def unwrap(self, wrapper: TransportWrapper) -> None:
-        """Take ``wrapper`` out of the stack, if it is anywhere in it."""
+    def unwrap(self, wrapper: Transport) -> None:
+        """Remove ``wrapper``, if the client still has it."""
         if self.transport is wrapper:
             self.transport = wrapper.inner
-        for outer in self.wrappers():
-            if outer.inner is wrapper:
-                outer.inner = wrapper.inner
 
     def _check_process(self) -> None:
         """After ``os.fork``, leave the session to the parent, whose replies we would steal."""

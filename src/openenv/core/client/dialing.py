@@ -10,18 +10,9 @@ from time import monotonic
 from openenv.core._util import polling
 from openenv.core.client import proxies
 from openenv.core.client.flow import Flow, Offload
+from openenv.core.client.options import Route
 from openenv.core.client.proxies import Proxy
-from openenv.core.client.route import Route
-from openenv.core.client.stream import (
-    Address,
-    Blocked,
-    LinkDown,
-    Overdue,
-    Stream,
-    Unreachable,
-    WaitLimits,
-    failure_of,
-)
+from openenv.core.client.stream import Address, Blocked, LinkDown, Stream, Unreachable, failure_of
 from openenv.core.client.tls import NestedTlsStream, tls_context
 
 
@@ -36,13 +27,6 @@ def open_stream(
     timeout = None if deadline is None else max(0.05, deadline - monotonic())
     try:
         stream: Stream = yield Offload(lambda: _dial(address, route, timeout, tunnel))
-        if isinstance(stream, NestedTlsStream):
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(stream.close)
-                yield from stream.handshake(WaitLimits(deadline))
-                on_failure.pop_all()
-    except Overdue:
-        raise LinkDown("the TLS handshake timed out") from None
     except OSError as error:
         failure = failure_of(error)
         if isinstance(failure, Blocked) or _may_pass(error):
@@ -66,12 +50,8 @@ def _dial(address: Address, route: Route, timeout: float | None, tunnel: bool) -
         sock = socket.create_connection((address.host, address.port), timeout)
     polling.tune(sock)
     if context and isinstance(sock, ssl.SSLSocket):
-        sock.setblocking(False)
         return NestedTlsStream(sock, context, address.host)
-    if context:
-        sock = context.wrap_socket(sock, server_hostname=address.host)
-    sock.setblocking(False)
-    return Stream(sock)
+    return Stream(context.wrap_socket(sock, server_hostname=address.host) if context else sock)
 
 
 def _through(

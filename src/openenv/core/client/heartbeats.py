@@ -19,7 +19,7 @@ from openenv.core.client.fifo_lock import FifoLock, Ticket
 from openenv.core.client.flow import Batch
 from openenv.core.client.http import fetch
 from openenv.core.client.opening import Session
-from openenv.core.client.route import Route
+from openenv.core.client.options import Route
 from openenv.core.client.stream import Address
 
 #: How often idle links are read for the server's pings.

@@ -54,7 +54,7 @@ class JsonSession:
 
     def __init__(self, address: Address, options: ClientOptions, link: WebSocketLink) -> None:
         self.address, self.options = address, options
-        self.link = link
+        self.link, self._fetch = link, functools.partial(fetch, address, options)
         self.settings: dict[str, Any] | None = None
         #: The latest request that was put on the link.
         self.sent: Request | None = None
@@ -130,23 +130,17 @@ class JsonSession:
 
     def _describe(self) -> Flow[Any]:
         """Use ``/description`` where the server has it, and otherwise its schemas alone."""
-        timeout = self.options.connect_timeout
+        ask = functools.partial(self._fetch, "GET", timeout=self.options.connect_timeout)
         try:
             with contextlib.suppress(ConnectionFailed):
-                return (
-                    yield from fetch(self.address, self.options, "GET", "/description", timeout)
-                )
-            return {
-                "schemas": (yield from fetch(self.address, self.options, "GET", "/schema", timeout))
-            }
+                return (yield from ask("/description"))
+            return {"schemas": (yield from ask("/schema"))}
         except LinkDown as failure:
             raise ConnectionFailed(f"Cannot reach {self.address}: {failure}.") from None
 
     def _tasks(self, method: str, split: str | None = None) -> Flow[Any]:
         """List the splits, or one split's tasks, through the routes under the server's name."""
-        ask = functools.partial(
-            fetch, self.address, self.options, timeout=self.options.message_timeout or _TASKS_WAIT_S
-        )
+        ask = functools.partial(self._fetch, timeout=self.options.message_timeout or _TASKS_WAIT_S)
         try:
             prefix = "/" + urllib.parse.quote((yield from ask("GET", "/list_environments"))[0])
             if method == "list_splits":

@@ -9,19 +9,13 @@ from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
-from openenv.core._util.threads import in_thread
+from openenv.core._util.threads import in_event_loop, in_thread
 from openenv.core.client import flow
 from openenv.core.client.flow import Flow, Join
 from openenv.core.client_types import StepResult
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-
-def in_event_loop() -> bool:
-    """Return whether this thread is running an event loop."""
-    asyncio = sys.modules.get("asyncio")  # A blocking program need never import it.
-    return asyncio is not None and asyncio._get_running_loop() is not None
 
 
 class DeferredCall:

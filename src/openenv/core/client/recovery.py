@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import logging
 import secrets
 import warnings
 import weakref
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Collection
 from time import monotonic
 from typing import Any
 
@@ -29,7 +29,7 @@ from openenv.core.client.journal import (
 from openenv.core.client.opening import Session, open_session
 from openenv.core.client.session_transport import SessionTransport, starts_an_episode
 from openenv.core.client.stream import Address, Unreachable
-from openenv.core.client.transport import TransportWrapper
+from openenv.core.client.transport import Transport
 from openenv.core.protocol import codec, values
 from openenv.core.protocol.messages import MIB, Reply, Request, error_from_wire, handles_in
 from openenv.errors import (
@@ -62,20 +62,15 @@ _NOTICE_SECONDS = 2.0
 _INHERITED: weakref.WeakKeyDictionary[Session, Journal] = weakref.WeakKeyDictionary()
 
 
-class RecoveringTransport(TransportWrapper):
+class RecoveringTransport(Transport):
     """Keeps a journal of a session, and replays it on a new one when that session dies.
 
     It is the innermost wrapper, so no other sees a replay. A group's session is journaled as it is
     driven, a whole step at a time, so groups need nothing of their own.
-
-    Args:
-        base: The transport that holds the session.
-        revive: Has ended replicas started again, and returns the seconds that this may take.
     """
 
-    def __init__(self, base: SessionTransport, revive: Callable[[], float] | None) -> None:
-        self.inner = self._base = base
-        self._revive = revive
+    def __init__(self, base: SessionTransport) -> None:
+        self._base = base
         #: How many times the session has been rebuilt.
         self.count = 0
         #: Other clients' servers, to move to if no one will start this one's again.
@@ -91,13 +86,8 @@ class RecoveringTransport(TransportWrapper):
         self._snapshots: dict[str, tuple[Journal, Session]] = {}
         self._revive_again = self._warned = False
 
-    def call(self, request: Request) -> Flow[Reply]:
-        session = self.session
-        if request.op in STEPS and type(session) is BinarySession and session is self._base.session:
-            return self._step(request, session)
-        return self._call(request)
-
     def connect(self) -> Flow[None]:
+        """Open a first session. One that has died is left for the next call to rebuild."""
         if self.session is None or self.session is self._base.session:
             try:
                 yield from self._base.connect()
@@ -108,6 +98,7 @@ class RecoveringTransport(TransportWrapper):
             self.follow()
 
     def close(self, *, idle: bool = True) -> Flow[None]:
+        """End the session for good."""
         self._drop_journal()
         return self._base.close(idle=idle)
 
@@ -121,25 +112,9 @@ class RecoveringTransport(TransportWrapper):
 
     # Calls
 
-    def _step(self, request: Request, session: BinarySession) -> Flow[Reply]:
-        """The usual call, in as little code as can be."""
-        closings = self._base.closings
-        try:
-            reply = yield from self._base.send(request)
-            due = self.journal.add_step(request, session.sent_bytes, session.received)
-        except BaseException as error:
-            if not self._died(session, request, error, closings):
-                raise
-        else:
-            if due:
-                yield from self.checkpoint()
-            return reply
-        return (yield from self._call(request, self._struck(session, request)))
-
-    def _call(self, request: Request, strikes: int = 0) -> Flow[Reply]:
-        """Run any request. ``strikes`` is how many sessions it may already have killed."""
-        closings, deaths = self._base.closings, collections.Counter({_CALL: strikes})
-        seeding = True
+    def call(self, request: Request) -> Flow[Reply]:
+        base, deaths = self._base, defaultdict[int, int](int)
+        closings, starts, seeding = base.closings, starts_an_episode(request), True
         while True:
             if request.op == "release":
                 gone = set(filter(self._died_with_worker, handles_in(request)))
@@ -151,32 +126,22 @@ class RecoveringTransport(TransportWrapper):
                     request = msgspec.structs.replace(request, data=left)
             elif request.op == "restore" and self._died_with_worker(request.data):
                 request = yield from self._replay_snapshot_next(request)
-            dead = self.session
-            if dead is not None and dead is not self._base.session:
-                try:
-                    yield from self._recover(request, deaths, closings)
-                except SessionLost as error:
-                    if closings != self._base.closings:
-                        raise
-                    self._drop_journal()
-                    yield from self._base.discard(error, dead.settings)
-                    # As without recovery, a reset that finds its episode lost starts afresh.
-                    hopeless = deaths[_CALL] > 1 or error.details.get("unreachable")
-                    if hopeless or not starts_an_episode(request):
-                        raise
-            self._base.check_loss(request)
-            yield from self.connect()
-            session = self.session
+            if self.session is None or self.session is not base.session or base.loss:
+                yield from self._prepare(request, deaths, closings)
+            session, sent = self.session, request
             assert session is not None
-            if starts_an_episode(request):
-                request.settings = self._base.settings_to_resend()
-            sent, unseeded = request, self.journal.unseeded(request)
+            if starts:
+                request.settings = base.settings_to_resend()
+            unseeded = () if request.op in STEPS else self.journal.unseeded(request)
             try:
                 if unseeded and seeding and not (yield from self._exports(request)):
                     sent = _with_seeds(request, unseeded)
                 before = self.journal.copy() if unseeded else None
-                reply = yield from self._base.send(sent)
-                due = self._keep(session, sent, reply)
+                reply = yield from base.send(sent)
+                if request.op in STEPS and type(session) is BinarySession:
+                    due = self.journal.add_step(request, session.sent_bytes, session.received)
+                else:
+                    due = self._keep(session, sent, reply)
             except BaseException as error:
                 if sent is not request and isinstance(error, InvalidRequest):
                     seeding = False  # It may be the seed that was refused.
@@ -185,16 +150,34 @@ class RecoveringTransport(TransportWrapper):
                 else:
                     raise
                 continue
-            if starts_an_episode(request):
-                self._base.clear_loss()
+            if starts:
+                base.clear_loss()
             if due:
                 yield from self.checkpoint()
-            if before is not None and session is not self._base.session:
+            if before is not None and session is not base.session:
                 self.journal = before  # No replay could repeat that reset, so no one may see it.
                 continue
             if sent is not request:
                 reply.warnings = [one for one in reply.warnings or () if "no seed" not in one]
             return reply
+
+    def _prepare(self, request: Request, deaths: dict[int, int], closings: int) -> Flow[None]:
+        """Rebuild a session that has died, or open a first one, or refuse a lost episode's call."""
+        base, dead = self._base, self.session
+        if dead is not None and dead is not base.session:
+            try:
+                yield from self._recover(request, deaths, closings)
+            except SessionLost as error:
+                if closings != base.closings:
+                    raise
+                self._drop_journal()
+                yield from base.discard(error, dead.settings)
+                # As without recovery, a reset that finds its episode lost starts afresh.
+                hopeless = deaths[_CALL] > 1 or error.details.get("unreachable")
+                if hopeless or not starts_an_episode(request):
+                    raise
+        base.check_loss(request)
+        yield from self.connect()
 
     def _died_with_worker(self, handle: Any) -> bool:
         kept = self._snapshots.get(handle) if isinstance(handle, str) else None
@@ -287,9 +270,7 @@ class RecoveringTransport(TransportWrapper):
 
     # Rebuilding
 
-    def _recover(
-        self, request: Request, deaths: collections.Counter[int], closings: int
-    ) -> Flow[None]:
+    def _recover(self, request: Request, deaths: dict[int, int], closings: int) -> Flow[None]:
         """Replace the session. ``deaths`` counts them by place in the replay.
 
         Raises:
@@ -320,12 +301,12 @@ class RecoveringTransport(TransportWrapper):
         self._base.clear_loss()
         self.session, self._death = session, None
         self.count += 1
-        if self._revive is not None:  # Another replica may have answered before the end was seen.
+        if self._base.lease:  # Another replica may have answered before the end was seen.
             self._revive_again = True
             journal.check_in(_NOTICE_SECONDS)
         logger.warning("Recovered on %s after step %d. %s", session.address, journal.steps, first)
 
-    def _replay(self, session: Session, deaths: collections.Counter[int]) -> Flow[bool]:
+    def _replay(self, session: Session, deaths: dict[int, int]) -> Flow[bool]:
         """Send the journal to a new session, and return False if that dies too."""
         start = self.journal.starting_entries
         for place, entry in enumerate(self.journal.entries()):
@@ -388,15 +369,15 @@ class RecoveringTransport(TransportWrapper):
 
     def _patience(self) -> Flow[float]:
         """Have ended replicas started again, and return how long to wait for one."""
-        return 0.0 if self._revive is None else float((yield Offload(self._revive)))
+        return float((yield Offload(self._base.lease.revive))) if self._base.lease else 0.0
 
     def _watch(self, session: Session, place: SessionTransport | None = None) -> None:
         """Have a session stop waiting for a server that is gone, if there is somewhere to go."""
-        servers, revive, spares = (place or self._base).servers, self._revive, self.spares
+        servers, lease, spares = (place or self._base).servers, self._base.lease, self.spares
 
         def is_gone(address: Address, failure: Exception) -> Flow[bool]:
             urls, _ = yield from servers()
-            elsewhere = len(urls) > 1 or (spares and revive is None)
+            elsewhere = len(urls) > 1 or (spares and lease is None)
             listed = address in map(Address.parse, urls)
             return not listed or bool(elsewhere and isinstance(failure, Unreachable))
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import Any
+from typing import Any, TypeAlias
 
 from openenv.core.client.binary_session import BinarySession
 from openenv.core.client.fifo_lock import FifoLock
-from openenv.core.client.flow import Flow
+from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.heartbeats import heartbeat_thread
+from openenv.core.client.lease import Lease
 from openenv.core.client.opening import Session, open_session
 from openenv.core.client.options import ClientOptions
 from openenv.core.client.stream import Overdue
 from openenv.core.client.transport import Transport
 from openenv.core.protocol.messages import Reply, Request, error_from_wire
 from openenv.errors import CallTimeout, OpenEnvError, SessionLost, StepTimeout
+
+#: A URL, or what returns those of the replicas each time that a session is opened.
+Servers: TypeAlias = str | Callable[[], Sequence[str]]
 
 #: Operations that say nothing about an episode, so that a new session can answer them.
 _ABOUT_THE_ENVIRONMENT = ("describe", "metadata")
@@ -31,27 +35,21 @@ class SessionTransport(Transport):
     """Holds one session at a time. Once it is lost, calls raise ``SessionLost`` until a reset.
 
     Args:
-        candidates: Gives the URLs to try, each time that a session is opened.
+        servers: Where sessions are opened.
+        lease: On the servers, if they are a provider's.
         options: The client's timeouts, limits and credentials.
-        providers_token: Gives the token of a server that was started for the client.
         lock: The client's lock, which the heartbeat thread takes to read an idle link.
     """
 
     def __init__(
-        self,
-        candidates: Callable[[], Flow[Sequence[str]]],
-        options: ClientOptions,
-        providers_token: Callable[[], str | None],
-        lock: FifoLock,
+        self, servers: Servers, lease: Lease | None, options: ClientOptions, lock: FifoLock
     ) -> None:
-        self.options = options
+        self._servers, self.lease, self.options, self._lock = servers, lease, options, lock
         self.session: Session | None = None
-        self._candidates = candidates
-        self._providers_token = providers_token
-        self._lock = lock
         #: Why the last episode is gone. Only a reset that succeeds clears it.
         self.loss: OpenEnvError | None = None
-        self._restarting = False
+        #: The next session waits for a server that refuses connections.
+        self.restarting = False
         #: How often a session was ended on purpose, which a call that is under way checks.
         self.closings = 0
         self._settings: dict[str, Any] | None = None
@@ -76,19 +74,19 @@ class SessionTransport(Transport):
 
     def clear_loss(self) -> None:
         """Note that the open session has an episode."""
-        self.loss, self._restarting = None, False
+        self.loss, self.restarting = None, False
 
-    def expect_restart(self) -> None:
-        """Have the next session wait for a server that refuses connections."""
-        self._restarting = True
-
-    def connect(self) -> Flow[None]:
-        if self.session is None:
-            yield from self._open()
+    def connect(self) -> Flow[Session]:
+        """Return the open session, or else a new one."""
+        if (session := self.session) is None:
+            session = yield from open_session(self.servers, restarting=self.restarting)
+            self.adopt(session)
+        return session
 
     def close(self, *, idle: bool = True, wait: bool = True) -> Flow[None]:
+        """End the session, if any. It is not ``idle`` while another thread's call is under way."""
         session, self.session = self.session, None
-        self._settings, self._restarting = None, False
+        self._settings, self.restarting = None, False
         self.closings += 1
         if session is not None:
             how = "closed its session" if wait else "ended its session as the program exits"
@@ -106,7 +104,7 @@ class SessionTransport(Transport):
         heartbeat_thread.forget(session)
         session.drop_link()
         if self.session is session:
-            self.session, self._restarting = None, True
+            self.session, self.restarting = None, True
             self.loss = SessionLost(str(error), details=error.details)
             if session.settings is not None:
                 self._settings = session.settings
@@ -115,14 +113,14 @@ class SessionTransport(Transport):
         """End any session that is open, and act as if one with ``settings`` had been lost."""
         session, self.session = self.session, None
         self.loss, self._settings = SessionLost(str(error), details=error.details), settings
-        self._restarting = not error.details.get("unreachable")
+        self.restarting = not error.details.get("unreachable")
         if session is not None:
             heartbeat_thread.forget(session)
             yield from session.close()
 
     def send(self, request: Request) -> Flow[Reply]:
         """Run a request on the open session or a new one, whatever has been lost."""
-        session = self.session or (yield from self._open())
+        session = self.session or (yield from self.connect())
         timeout = self.options.message_timeout
         try:
             reply = yield from session.call(request, timeout and monotonic() + timeout)
@@ -155,19 +153,14 @@ class SessionTransport(Transport):
                 if not may_retry or ours or closed or isinstance(error, CallTimeout):
                     raise
                 may_retry = False
-                self._restarting = not error.details.get("unreachable")
+                self.restarting = not error.details.get("unreachable")
             else:
                 self.clear_loss()
                 return reply
 
-    def _open(self) -> Flow[Session]:
-        session = yield from open_session(self.servers, restarting=self._restarting)
-        self.adopt(session)
-        return session
-
     def servers(self) -> Flow[tuple[Sequence[str], ClientOptions]]:
         """Return the URLs to try, and the options with which to reach them."""
-        urls = yield from self._candidates()
+        urls = [self._servers] if isinstance(self._servers, str) else (yield Offload(self._servers))
         # A provider has its token only once it has started.
-        token = self.options.token or self._providers_token()
+        token = self.options.token or (self.lease.token if self.lease else None)
         return urls, dataclasses.replace(self.options, token=token)

@@ -136,6 +136,7 @@ class Stream:
     """A non-blocking socket. Its methods raise ``LinkDown`` once it has broken."""
 
     def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
         self.sock = sock
         self._tls = sock if isinstance(sock, ssl.SSLSocket) else None
         # Kept here, not in a flow, so that a cancelled call leaves no half-sent message behind.

@@ -9,8 +9,7 @@ import ssl
 import threading
 from pathlib import Path
 
-from openenv.core.client.flow import Flow
-from openenv.core.client.stream import LinkDown, Stream, WaitLimits
+from openenv.core.client.stream import LinkDown, Stream
 from openenv.errors import InvalidRequest
 
 _building = threading.Lock()
@@ -74,20 +73,23 @@ class NestedTlsStream(Stream):
     """TLS to the server, over a socket that is itself TLS to a proxy."""
 
     def __init__(self, sock: ssl.SSLSocket, context: ssl.SSLContext, host: str) -> None:
-        super().__init__(sock)
+        """Shake hands by blocking, as ``wrap_socket`` does, and close ``sock`` if that fails."""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._inner = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        try:
+            self._inner = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+            self._shake_hands(sock)
+        except BaseException:
+            sock.close()
+            raise
+        super().__init__(sock)
 
-    def handshake(self, limits: WaitLimits) -> Flow[None]:
+    def _shake_hands(self, sock: ssl.SSLSocket) -> None:
         while True:
             with contextlib.suppress(ssl.SSLWantReadError):
                 return self._inner.do_handshake()  # Its last message goes with the first write.
-            super().write(self._outgoing.read())
-            yield from self.drain(limits)
-            yield from self.wait(limits)
-            if (data := super().read()) == b"":
+            sock.sendall(self._outgoing.read())
+            if not self._incoming.write(sock.recv(1 << 16)):
                 raise LinkDown("the connection closed during the TLS handshake")
-            self._incoming.write(data or b"")
 
     def write(self, data: bytes) -> bool:
         try:
