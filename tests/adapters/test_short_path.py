@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 import openenv
 from openenv.core import GenericEnvClient
 from openenv.core.client import flow
+from openenv.core.client.stream import WaitLimits
 from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol import rows
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost
@@ -191,3 +192,16 @@ def test_a_client_and_a_server_of_other_releases_name_the_older(served, monkeypa
     for make in (openenv.make, openenv.make_vec):
         with pytest.raises(OpenEnvError, match=r"the server is of an earlier release. Upgrade"):
             make(url)
+
+
+def test_a_step_that_is_sent_again_after_the_workers_loop_is_not_taken_again(served, closing):
+    envs = closing(openenv.make_vec(served("gym:Pendulum-v1"), 2, num_workers=1))
+    twin = closing(gymnasium.make_vec("Pendulum-v1", 2, "sync"))
+    actions, session = np.ones((2, 1), np.float32), flows_of(envs).session
+    envs.reset(seed=0)
+    twin.reset(seed=0)
+    for _ in range(12):
+        assert np.array_equal(envs.step(actions)[0], twin.step(actions)[0])
+        answered = bytes(session.received)
+        again = flow.run(session.link.round_trip(session.sent_bytes, WaitLimits(None)))
+        assert again == answered

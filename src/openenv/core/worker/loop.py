@@ -126,7 +126,7 @@ class Worker:
             writing = link.unsent is not None
             if not writing and link.reader.buffer and self._take_message(link):
                 continue
-            usual = dispatcher.group.members and not (dispatcher.guarded or link.reader.in_message)
+            usual = not (dispatcher.guarded or link.reader.in_message)
             if first_ready(((control, False), (link.sock, writing)), None) == from_front:
                 self._handle_front_message()
                 continue

@@ -1,8 +1,8 @@
-"""The opening of a group's step in its worker: one loop, from the socket to the members and back.
+"""The opening of a step in its worker: one loop, from the socket to the environment and back.
 
-Between two steps, other processes have emptied the caches, and each layer of calls then costs ten
-times what it does in a loop. The messages and the books are those of any request. Whatever is
-unusual goes back, untouched, to the worker's own loop.
+Between two steps, other work has emptied the caches, and each layer of calls then costs many times
+what it does in a loop. The messages and the books are those of any request. Whatever is unusual
+goes back, untouched, to the worker's own loop.
 """
 
 from __future__ import annotations
@@ -16,10 +16,11 @@ from websockets.frames import apply_mask  # type: ignore[attr-defined]
 
 from openenv.core._util.polling import Waiter
 from openenv.core.protocol import codec, frames
+from openenv.core.protocol.messages import MAX_NESTING
 from openenv.core.protocol.rows import ENDED
 from openenv.core.worker.binding import SessionBinding
-from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, REQUESTS, Row
-from openenv.core.worker.session.dispatcher import Dispatcher, error_reply
+from openenv.core.worker.ipc.status_table import BUSY, LAST_SEEN, REQUESTS, STEP_SINCE, Row
+from openenv.core.worker.session.dispatcher import NOT_NESTING, Dispatcher, error_reply
 from openenv.core.worker.session.runner import ENVIRONMENT_ERRORS
 from openenv.core.worker.session.stepping import Index
 from openenv.errors import InvalidRequest
@@ -32,7 +33,7 @@ class _Orders(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     members: None = None
 
 
-class _Step(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _GroupStep(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     op: Literal["group_step"]
     seq: int
     data: _Orders
@@ -40,24 +41,25 @@ class _Step(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     exact: bool = False
 
 
-_decode = msgspec.msgpack.Decoder(_Step).decode
+_decode_group_step = msgspec.msgpack.Decoder(_GroupStep).decode
+_encode_into = codec.ENCODERS[False].encode_into
 
 
 def take_steps(
     binding: SessionBinding, dispatcher: Dispatcher, row: Row, waiter: Waiter
 ) -> bytes | None:
-    """Answer steps of the whole group for as long as they come whole and in order.
+    """Answer the session's steps, or its whole group's, while they come whole and in order.
 
     Return a request that is no such step, if one came. Raise ``OSError`` if the link broke.
     """
-    link, members, cache = binding.link, dispatcher.group.members, binding.reply_cache
-    assert link is not None and members is not None
-    sock, cells, size, step = link.sock, row.cells, dispatcher.group.size, members.step
+    link, cache, runner = binding.link, binding.reply_cache, dispatcher.runner
+    assert link is not None
+    members, size, replies = dispatcher.group.members, dispatcher.group.size, dispatcher.replies
+    sock, cells, limit = link.sock, row.cells, binding.config.max_message_bytes
     wanted, from_client = ((binding.control.sock, False), (sock, False)), sock.fileno()
-    encode_into, limit = codec.ENCODERS[False].encode_into, binding.config.max_message_bytes
     first = last = cache.seq
-    final = first + dispatcher.replies.unsearched
-    asked, reply, header, length = b"", bytearray(), b"", -1
+    asked, header, length = b"", b"", -1
+    reply: Any = bytearray()
     try:
         while waiter.first_ready(wanted, None) == from_client:
             try:
@@ -70,28 +72,43 @@ def take_steps(
                 raise ConnectionResetError
             elif (message := link.reader.feed(data)) is None:
                 return None
+            request: Any
             try:
-                request = _decode(message)
-                orders: Any = request.data
-                if type(orders.actions) is not list:
-                    orders.actions = dispatcher.decoder.decode(message).data["actions"]
-                phases = orders.phases
-                whole = size == len(phases) == len(orders.actions) == len(orders.seeds or phases)
+                if members is not None:
+                    orders = (request := _decode_group_step(message)).data
+                    if type(orders.actions) is not list:
+                        orders.actions = dispatcher.decoder.decode(message).data["actions"]
+                    phases = orders.phases
+                    whole = (
+                        size == len(phases) == len(orders.actions) == len(orders.seeds or phases)
+                    )
+                    usual = whole and replies.unsearched
+                elif usual := len(message) < 4096 and runner.env is not None:
+                    usual = len(message.translate(None, NOT_NESTING)) <= MAX_NESTING
+                    usual = usual and (request := dispatcher.decoder.decode(message)).op == "step"
             except (msgspec.DecodeError, InvalidRequest, TypeError, ValueError):
-                whole = False
-            if not whole or request.seq != last + 1 or last == final:
+                usual = False
+            if not usual or request.seq != last + 1:
                 return message  # type: ignore[no-any-return]
-            cells[BUSY] = 1
+            cells[BUSY] = count = 1
             cells[REQUESTS] += 1
             since = monotonic()
             try:
-                answer = step(orders)
-                answer.seq = last + 1
-                encode_into(answer, reply)
+                if members is not None:
+                    count = size - phases.count(ENDED)
+                    answer = members.step(orders)
+                    answer.seq = last + 1
+                    _encode_into(answer, reply)
+                    replies.unsearched -= 1
+                else:
+                    cells[STEP_SINCE] = since
+                    answer = runner.step(request)
+                    answer.seq = last + 1
+                    reply = replies.encode(answer, request, runner)
             except ENVIRONMENT_ERRORS as error:
-                reply[:] = error_reply(dispatcher.failure(error, "group_step"), last + 1)
+                reply = bytearray(error_reply(dispatcher.failure(error, request.op), last + 1))
             last, asked = last + 1, message
-            cells[LAST_SEEN] = row.steps_ended(size - phases.count(ENDED), since)
+            cells[LAST_SEEN] = row.steps_ended(count, since)
             if len(reply) != length:
                 length = len(reply)
                 header = frames.header(frames.BINARY, length)
@@ -105,4 +122,3 @@ def take_steps(
     finally:
         if last != first:
             cache.seq, cache.checksum, cache.reply = last, zlib.crc32(asked), bytes(reply)
-            dispatcher.replies.unsearched -= last - first

@@ -30,7 +30,7 @@ from openenv.errors import CapacityReached, EnvError, InvalidRequest, OpenEnvErr
 logger = logging.getLogger("openenv")
 
 #: The bytes with which no list or map starts in MessagePack.
-_FLAT = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
+NOT_NESTING = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 
 #: Their errors have been logged where they struck.
 _NAMING_NODES = ("expand", "group_expand", "group_export")
@@ -74,7 +74,7 @@ class Dispatcher:
         self.clock = clock
         self.label = label
         self.guarded = False
-        self._runner = runner
+        self.runner = runner
         self._operations = {**runner.operations, "result": runner.last_result, **worker_operations}
         snapshots = Snapshots(runner, worker_operations, self._step_node, snapshot_limits)
         self._operations |= snapshots.operations
@@ -93,7 +93,7 @@ class Dispatcher:
         request: Request | InvalidRequest
         try:
             # A short message with this few lists and maps is within every limit.
-            short = len(message) < 4096 and len(message.translate(None, _FLAT)) <= MAX_NESTING
+            short = len(message) < 4096 and len(message.translate(None, NOT_NESTING)) <= MAX_NESTING
             request = self.decoder.decode(message) if short else self._decode_long(message)
             seq = request.seq
         except InvalidRequest as error:
@@ -103,7 +103,7 @@ class Dispatcher:
         reply_cache, checksum = self.reply_cache, zlib.crc32(message)
         if seq == reply_cache.seq + 1:
             if type(request) is Request:
-                reply = self._run_among(self._operations, self._runner, request, seq)
+                reply = self._run_among(self._operations, self.runner, request, seq)
             else:
                 reply = self._run(request, seq)
             reply_cache.seq, reply_cache.checksum, reply_cache.reply = seq, checksum, reply
@@ -146,7 +146,7 @@ class Dispatcher:
     def _run(self, request: Request | InvalidRequest, seq: int) -> bytes:
         if isinstance(request, InvalidRequest):
             return error_reply(request, seq)
-        return self._run_among(self._operations, self._runner, request, seq)
+        return self._run_among(self._operations, self.runner, request, seq)
 
     def _run_among(
         self, operations: Mapping[str, Operation], runner: Runner, request: Request, seq: int
@@ -173,7 +173,7 @@ class Dispatcher:
 
     def _step_node(self, request: Request) -> bytes:
         """Take one of an ``expand``'s steps, which is timed and counted like any other."""
-        runner = self._runner
+        runner = self.runner
         self.clock.step_started()
         try:
             return self.replies.encode(runner.operations["step"](request), request, runner)

@@ -65,7 +65,7 @@ class Runner:
         self.latest = LatestResult()
         self.operations: dict[str, Operation] = {
             "reset": self._reset,
-            "step": self._step,
+            "step": self.step,
             "state": self._state,
             "describe": self._describe,
             "render": self._render,
@@ -183,7 +183,8 @@ class Runner:
         reply.warnings = [*plan.warnings, *own] or None
         return reply
 
-    def _step(self, request: Request) -> Reply:
+    def step(self, request: Request) -> Reply:
+        """Validate an action, and step the environment, which must have been built."""
         try:
             action = validate(self._definition.action_cls, request.data)
         except ValidationError as error:
