@@ -76,6 +76,7 @@ def test_a_runner_has_one_server(by_id):
     before = set(psutil.Process().children())
     one = (config.env_runner_cls or SingleAgentEnvRunner)(config=config)
     assert len(sample(one, 9)) == 3 and len(set(psutil.Process().children()) - before) == 1
+    assert by_id or len(one.env.unwrapped.held_pool().groups) == 1
     one.stop()
     assert set(psutil.Process().children()) == before
 

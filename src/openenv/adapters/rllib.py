@@ -87,6 +87,8 @@ def configure(
     if isinstance(target, os.PathLike) or (isinstance(target, str) and os.path.isdir(target)):
         target = os.path.abspath(target)  # Ray's actors and Tune's trials run in other folders.
     given = {"target": target, **keywords}
+    if callable(target) or str(target).startswith("gym:"):
+        given.setdefault("num_workers", 1)  # They share a process under RLlib's own runner too.
     if "client_options" in given:
         given["client_options"] = _Hidden(given["client_options"])
     if any(mark in str(target) for mark in "@?"):
