@@ -25,10 +25,3 @@ def connect(url_of):
 def endpoint():
     with running_endpoint() as server:
         yield server
-
-
-@pytest.fixture(autouse=True)
-def hash_seed_is_put_back(monkeypatch):
-    """Loading either kind of target sets it for the processes that follow."""
-    monkeypatch.setenv("PYTHONHASHSEED", "")
-    monkeypatch.delenv("PYTHONHASHSEED")

@@ -37,8 +37,8 @@ _SHARING = 64
 MAX_BYTES = 256 * MIB
 #: What Python spends on each call that is kept, beyond its bytes.
 _OVERHEAD = 160
-#: A reply this short is kept whole until the next checkpoint, which is quicker than a digest.
-_SHORT = 2048
+#: A reply this short is kept whole, which is quicker than a digest, until the calls are this large.
+_SHORT, _BYTES_KEPT_WHOLE = 4096, 32 * MIB
 #: Gymnasium's ``RecordEpisodeStatistics`` puts the time, ``t``, after an episode's length.
 _EPISODE_TIME = re.compile(rb"(\xa1l.{1,32}\xa1t\xcb).{8}", re.DOTALL)
 
@@ -189,10 +189,10 @@ class Journal:
     def add_step(self, request: Request, sent: bytes, received: Message) -> bool:
         """Keep a step that was answered, and return whether a checkpoint is due."""
         size = len(received)
-        seen: Seen = received
-        if size > _SHORT or not self.exports or self._calls_left <= 0:
-            size, seen = 0, digest(request, received)
-        return self._append(sent, seen, size, True)
+        if size > _SHORT or not self.exports or self._bytes > _BYTES_KEPT_WHOLE:
+            return self._append(sent, digest(request, received), 0, True)
+        # A view would be larger, and the collector would go through every one that is kept.
+        return self._append(sent, bytes(received), size, True)
 
     def add(self, request: Request, sent: bytes, received: Message | None) -> bool:
         """Keep any request that may have changed the episode, and return the same.
@@ -287,8 +287,7 @@ class Journal:
         now = self._kept_at = monotonic()
         if self._calls_left > 0 and self._bytes <= self._bytes_due:
             return now > self._due
-        dear = self._bytes - self._bytes_due < _BYTES_AT_ANY_COST - BYTES_BETWEEN_CHECKPOINTS
-        return now > self._affordable or now > self._due or not dear
+        return now > self._affordable or now > self._due or self._bytes > self._bytes_at_most
 
     def _note_shape(self, request: Request) -> None:
         if request.op == "group_call":
@@ -340,4 +339,5 @@ class Journal:
     def _put_off(self, calls: int) -> None:
         self._calls_left = calls
         self._bytes_due = self._bytes + BYTES_BETWEEN_CHECKPOINTS
+        self._bytes_at_most = self._bytes + _BYTES_AT_ANY_COST
         self._due = max(monotonic() + SECONDS_BETWEEN_CHECKPOINTS, self._affordable)
