@@ -13,6 +13,7 @@ from chess_env.encoding import move_to_index
 from chess_env.server.chess_environment import ChessEnvironment
 from chess_env.server.legal import legal_indices, texts_of
 from chess_env.server.planes import new_arrays
+from chess_env.server.positions import position_on
 from openenv.core.env.reading import FieldReader
 from openenv.errors import InvalidRequest
 from tests.chess.games import CASTLING, FOOLS_MATE, START
@@ -80,7 +81,7 @@ def test_a_step_into_arrays_and_a_node_equal_a_step_by_models(env, start):
 
 @pytest.mark.parametrize("games", [8, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("start", [START, *STARTS.values(), *TRICKY])
-def test_the_legal_moves_are_python_chesss_in_its_order(start, games):
+def test_the_moves_their_order_and_the_fen_are_the_librarys(start, games):
     choose = random.Random(0).choice
     for game in range(games):
         board = chess.Board(start)
@@ -88,6 +89,7 @@ def test_the_legal_moves_are_python_chesss_in_its_order(start, games):
             moves, (indices, is_check) = list(board.legal_moves), legal_indices(board)
             texts = texts_of(indices, board.turn, board.pieces_mask(chess.PAWN, board.turn))
             assert (texts, is_check) == ([one.uci() for one in moves], board.is_check()), board
+            assert position_on(board).fen() == board.fen()
             if not moves:
                 break
             board.push(choose(moves))

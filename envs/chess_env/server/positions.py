@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
-import re
 import struct
 from collections.abc import Iterator
 
@@ -18,9 +16,9 @@ _QUIET_HALF_MOVES_TO_DRAW = 100
 _FARTHEST_REPEAT = 1000
 #: In big-endian order, a bitboard's ranks are mirrored.
 _FROM_WHITE, _FROM_BLACK = struct.Struct("<12Q"), struct.Struct(">12Q")
-#: Cuts the twelve bitboards into each rank's twelve bytes, in FEN's order.
-_RANKS = operator.itemgetter(*(slice(rank, None, 8) for rank in reversed(range(8))))
-_PAWNS, _GAP = struct.Struct("<Q40xQ"), re.compile("1{2,}")
+_PAWNS = struct.Struct("<Q40xQ")
+_SYMBOLS = bytes.maketrans(b"01234569abcde", b"1PNBRQKpnbrqk")
+_GAPS = [(b"1" * length, b"%d" % length) for length in range(8, 1, -1)]
 _RIGHTS = {"K": chess.BB_H1, "Q": chess.BB_A1, "k": chess.BB_H8, "q": chess.BB_A8}
 
 
@@ -52,7 +50,7 @@ class Position(msgspec.Struct, frozen=True, eq=False):
 
     def fen(self) -> str:
         """Return what ``Board.fen`` would, in a tenth of the time."""
-        ranks, passed = "/".join(map(_rank_text, _RANKS(self.from_white))), self.passed
+        ranks, passed = _placement(self.from_white), self.passed
         return (
             f"{ranks} {'w' if self.turn else 'b'} {_castling_text(self.castling)} "
             f"{'-' if passed is None else chess.SQUARE_NAMES[passed]} "
@@ -136,15 +134,21 @@ def ending(
     return "max_moves" if position.ply >= last_ply else None
 
 
-@functools.lru_cache(2**15)
-def _rank_text(pieces: bytes) -> str:
-    """Write a rank as in FEN, from each kind of piece's byte for it."""
-    squares = ["1"] * 8
-    for symbol, files in zip("PNBRQKpnbrqk", pieces, strict=True):
-        while files:
-            squares[file := files.bit_length() - 1] = symbol
-            files ^= 1 << file
-    return _GAP.sub(lambda gap: str(len(gap[0])), "".join(squares))
+def _placement(pieces: bytes) -> str:
+    """Write FEN's first field, by way of a number with a hexadecimal digit for each square."""
+    wp, wn, wb, wr, wq, wk, bp, bn, bb, br, bq, bk = _FROM_BLACK.unpack(pieces)  # Bit 0 is a8.
+    bishops, queens, kings = wb | bb, wq | bq, wk | bk
+    # A digit is the piece's type, plus 8 if it is black. Reading binary as hexadecimal spreads it.
+    digits = (
+        int(f"{wp | bp | bishops | queens:b}", 16)
+        | int(f"{wn | bn | bishops | kings:b}", 16) << 1
+        | int(f"{wr | br | queens | kings:b}", 16) << 2
+        | int(f"{bp | bn | bb | br | bq | bk:b}", 16) << 3
+    )
+    text = digits.to_bytes(32).hex("/", 4).encode()[::-1].translate(_SYMBOLS)
+    for gap, length in _GAPS:
+        text = text.replace(gap, length)
+    return text.decode()
 
 
 @functools.cache
