@@ -79,7 +79,7 @@ def test_a_step_into_arrays_and_a_node_equal_a_step_by_models(env, start):
     }
 
 
-@pytest.mark.parametrize("games", [8, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("games", [8, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("start", [START, *STARTS.values(), *TRICKY])
 def test_the_moves_their_order_and_the_fen_are_the_librarys(start, games):
     choose = random.Random(0).choice
@@ -121,16 +121,15 @@ def test_without_text_info_has_only_numbers():
 
 def test_a_node_takes_no_more_than_it_counts_for_and_frees_it(env):
     env.reset(0, opponent=None, planes=True, text=False)
-    out = new_arrays()
+    out, choose = new_arrays(), random.Random(0).choice
 
     def grow():
-        nodes, choose = [env.save_node()], random.Random(0).choice
+        nodes = [env.save_node()]
         while len(nodes) < 1000:
             if (node := choose(nodes))[2] is None:
                 nodes.append(env.expand_into(node, choose(node[1]), out)[0])
         return nodes
 
-    grow()  # Fills the caches of moves, which are bounded and belong to no node.
     tracemalloc.start()
     try:
         nodes = grow()

@@ -5,7 +5,6 @@ Checks, castling and en passant are rare, and are left to python-chess.
 
 from __future__ import annotations
 
-import functools
 from array import array
 from collections.abc import Iterable, Sequence
 
@@ -30,12 +29,18 @@ from chess_env.server.moves import RefusedMove
 _UCI = encoding.MOVES["b"], encoding.MOVES["w"]
 _TEXTS = [[one.get(index, "") for index in range(encoding.MOVE_COUNT)] for one in _UCI]
 _MOVES = [{index: chess.Move.from_uci(uci) for index, uci in one.items()} for one in _UCI]
-_INDICES = [
-    {(move.from_square, move.to_square, move.promotion): index for index, move in one.items()}
-    for one in _MOVES
-]
-#: A queen's promotion has the index of the plain move.
-_PROMOTIONS = None, chess.ROOK, chess.BISHOP, chess.KNIGHT
+
+
+def _by_squares(moves: dict[int, chess.Move]) -> dict[int | None, list[array[int]]]:
+    """Return the moves' indices by promotion, origin and target."""
+    table = {piece: [array("H", bytes(128)) for _ in range(64)] for piece in (None, *_PROMOTIONS)}
+    for index, move in moves.items():
+        table[move.promotion][move.from_square][move.to_square] = index
+    return table | {chess.QUEEN: table[None]}
+
+
+_PROMOTIONS = chess.QUEEN, chess.ROOK, chess.BISHOP, chess.KNIGHT
+_INDICES = [_by_squares(moves) for moves in _MOVES]
 _NOT_A, _NOT_H = chess.BB_ALL ^ chess.BB_FILE_A, chess.BB_ALL ^ chess.BB_FILE_H
 _BESIDE_KING = chess.BB_D8 | chess.BB_F8, chess.BB_D1 | chess.BB_F1
 
@@ -50,42 +55,37 @@ def legal_indices(board: chess.Board) -> tuple[array[int], bool]:
     if is_check or (board.ep_square and BB_PAWN_ATTACKS[not turn][board.ep_square] & pawns):
         return _indices_of(board.generate_legal_moves(), turn), is_check
 
-    found, pieces, free = array("H"), ours ^ pawns, chess.BB_ALL ^ ours
+    found, table, pieces = list[int](), _INDICES[turn], ours ^ pawns
+    plain, free = table[None], chess.BB_ALL ^ ours
     while pieces:
         pieces ^= BB_SQUARES[square := pieces.bit_length() - 1]
-        targets = _attacks(board, square) & free
+        targets, row = _attacks(board, square) & free, plain[square]
         if square == king:
             targets &= ~attacked
         elif square in pins:
             targets &= pins[square]
-        if targets:
-            found += _from_square(turn, square, targets)
+        while targets:
+            targets ^= BB_SQUARES[target := targets.bit_length() - 1]
+            found.append(row[target])
     if board.castling_rights & ours and _BESIDE_KING[turn] & ~occupied:
         found += _indices_of(board.generate_castling_moves(), turn)
-
-    capturers = pawns & _pawn_attacks(theirs, not turn)
-    while capturers:
-        capturers ^= BB_SQUARES[square := capturers.bit_length() - 1]
-        targets = BB_PAWN_ATTACKS[turn][square] & theirs & pins.get(square, chess.BB_ALL)
-        found += _from_square(turn, square, targets, True)
-    for square in pins:
-        if (square ^ king) & 7:  # Only on its king's file can a pinned pawn advance.
-            pawns &= ~BB_SQUARES[square]
-    if turn:
-        single = pawns << 8 & ~occupied
-        double = single << 8 & ~occupied & chess.BB_RANK_4
-    else:
-        single = pawns >> 8 & ~occupied
-        double = single >> 8 & ~occupied & chess.BB_RANK_5
-    return found + _advances(turn, single, double), False
+    for square, target in _pawn_moves(board, king, pins) if pawns else ():
+        if 8 <= target < 56:
+            found.append(plain[square][target])
+        else:
+            found += [table[piece][square][target] for piece in _PROMOTIONS]
+    return array("H", found), False
 
 
 def texts_of(indices: Sequence[int], turn: chess.Color, pawns: chess.Bitboard) -> list[str]:
     """Return legal moves in UCI. ``pawns`` has the side's pawns."""
-    if pawns & (chess.BB_RANK_7 if turn else chess.BB_RANK_2):
-        return [_promoted(_MOVES[turn][index], pawns).uci() for index in indices]
     texts = _TEXTS[turn]
-    return [texts[index] for index in indices]
+    found = [texts[index] for index in indices]
+    if files := (pawns >> 48 if turn else pawns >> 8) & 255:
+        for at, index in enumerate(indices):  # Its low bits are the origin, from the mover's side.
+            if index & 56 == 48 and files >> (index & 7) & 1 and len(found[at]) == 4:
+                found[at] += "q"
+    return found
 
 
 def move_at(index: int, board: chess.Board, legal: Sequence[int]) -> chess.Move:
@@ -95,13 +95,33 @@ def move_at(index: int, board: chess.Board, legal: Sequence[int]) -> chess.Move:
     if index not in legal:
         uci = encoding.index_to_move(index, board.fen())
         raise RefusedMove(f"The index {index} stands for {uci}, which is illegal here.")
-    return _promoted(move, board.pawns)
-
-
-def _promoted(move: chess.Move, pawns: chess.Bitboard) -> chess.Move:
-    if pawns & BB_SQUARES[move.from_square] and not (8 <= move.to_square < 56 or move.promotion):
+    is_pawn = board.pawns & BB_SQUARES[move.from_square]
+    if is_pawn and not (8 <= move.to_square < 56 or move.promotion):
         return chess.Move(move.from_square, move.to_square, chess.QUEEN)
     return move
+
+
+def _pawn_moves(
+    board: chess.Board, king: chess.Square, pins: dict[int, int]
+) -> list[tuple[chess.Square, chess.Square]]:
+    """Return the origin and target of each capture, and then of each advance."""
+    turn, empty, found = board.turn, chess.BB_ALL ^ board.occupied, []
+    pawns, theirs = board.pawns & board.occupied_co[turn], board.occupied_co[not turn]
+    capturers = pawns & _pawn_attacks(theirs, not turn)
+    while capturers:
+        capturers ^= BB_SQUARES[square := capturers.bit_length() - 1]
+        targets = BB_PAWN_ATTACKS[turn][square] & theirs & pins.get(square, chess.BB_ALL)
+        found += [(square, target) for target in chess.scan_reversed(targets)]
+    for square in pins:
+        if (square ^ king) & 7:  # Only on its king's file can a pinned pawn advance.
+            pawns &= ~BB_SQUARES[square]
+    single = (pawns << 8 if turn else pawns >> 8) & empty
+    double = (single << 8 & chess.BB_RANK_4 if turn else single >> 8 & chess.BB_RANK_5) & empty
+    for targets, back in ((single, -8 if turn else 8), (double, -16 if turn else 16)):
+        while targets:
+            targets ^= BB_SQUARES[target := targets.bit_length() - 1]
+            found.append((target + back, target))
+    return found
 
 
 def _threats(board: chess.Board, king: chess.Square) -> tuple[chess.Bitboard, dict[int, int]]:
@@ -142,32 +162,5 @@ def _pawn_attacks(pawns: chess.Bitboard, color: chess.Color) -> chess.Bitboard:
 
 
 def _indices_of(moves: Iterable[chess.Move], turn: chess.Color) -> array[int]:
-    table, queen = _INDICES[turn], chess.QUEEN
-    parts = [(one.from_square, one.to_square, one.promotion) for one in moves]
-    return array("H", [table[a, b, None if piece == queen else piece] for a, b, piece in parts])
-
-
-@functools.lru_cache(2**14)
-def _from_square(
-    turn: chess.Color, origin: chess.Square, targets: chess.Bitboard, is_pawn: bool = False
-) -> array[int]:
-    table, found = _INDICES[turn], array("H")
-    while targets:
-        targets ^= BB_SQUARES[target := targets.bit_length() - 1]
-        if is_pawn and not 8 <= target < 56:
-            found.extend([table[origin, target, piece] for piece in _PROMOTIONS])
-        else:
-            found.append(table[origin, target, None])
-    return found
-
-
-@functools.lru_cache(2**12)
-def _advances(turn: chess.Color, single: chess.Bitboard, double: chess.Bitboard) -> array[int]:
-    found = array("H")
-    for targets, squares in ((single, 8), (double, 16)):
-        while targets:
-            targets ^= (target := BB_SQUARES[square := targets.bit_length() - 1])
-            found += _from_square(
-                turn, square - squares if turn else square + squares, target, True
-            )
-    return found
+    table = _INDICES[turn]
+    return array("H", [table[one.promotion][one.from_square][one.to_square] for one in moves])
