@@ -48,7 +48,7 @@ _BESIDE_KING = chess.BB_D8 | chess.BB_F8, chess.BB_D1 | chess.BB_F1
 def legal_indices(board: chess.Board) -> tuple[array[int], bool]:
     """Return the index of each legal move, and whether the side to move is in check."""
     turn, occupied, pawns = board.turn, board.occupied, board.pawns
-    ours, theirs = board.occupied_co[turn], board.occupied_co[not turn]
+    ours = board.occupied_co[turn]
     king, pawns = (board.kings & ours).bit_length() - 1, pawns & ours
     attacked, pins = _threats(board, king)
     is_check = bool(attacked & BB_SQUARES[king])
