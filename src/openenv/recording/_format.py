@@ -175,7 +175,7 @@ def write_step(
         return write_columns({"op": "step", **place, **outcome, "observation": observation})
     line, for_line, checked, for_check = forms
     rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
-    gaps = (call, episode, step, number, *rewards, *digests.values())
+    gaps: tuple[Any, ...] = (call, episode, step, number, *rewards, *digests.values())
     check = sha256((checked % for_check(gaps)).encode()).hexdigest()[:8]
     return (line % for_line((*gaps, check))).encode()
 

@@ -22,6 +22,8 @@ from openenv.recording._writing import Writer
 from openenv.vector.member import Fault, Roster
 from openenv.vector.results import Chunk, Transition
 
+_NO_INFO: Mapping[str, Any] = {}
+
 
 @dataclass(slots=True)
 class _Track:
@@ -122,7 +124,7 @@ class PoolTap:
             try:
                 if shown and answer and not (fault or phases[at] or at in answer.finals):
                     if rows:
-                        (reward, terminated, truncated), info = rows[at], {}
+                        (reward, terminated, truncated), info = rows[at], _NO_INFO
                     else:
                         _, reward, terminated, truncated, info, _ = answer.unpack(at, False)
                     digests = track.view.digests_with(shown[at], info, truncated)
