@@ -27,7 +27,7 @@ def play(env, *moves):
 
 
 def documented_planes(board, viewer):
-    """docs/reference/training.md's table, written out square by square."""
+    """docs/reference/chess.md's table, written out square by square."""
     planes = np.zeros((113, 8, 8), np.uint8)
 
     def cell(square):

@@ -8,11 +8,12 @@ from tests.support import manual
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.slow
+GUIDE = ROOT / "docs/guides/atari.md"
 PAGE = ROOT / "docs/reference/training.md"
 
 
 def test_the_code_runs(tmp_path):
-    script = manual.code(PAGE, "python", __file__)
+    script = manual.code(GUIDE, "python", __file__)
     assert "PPO" in script
     manual.run_python(script, tmp_path)
 
