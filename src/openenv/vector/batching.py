@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,17 +18,15 @@ def join_some_infos(infos: Mapping[int, Mapping[Any, Any]], count: int) -> dict[
 
     Gymnasium fills these in one value at a time, which costs more than a fast simulator's step.
     """
-    by_key: dict[Any, dict[int, Any]] = {}
-    for at, info in infos.items():
-        for key, value in info.items():
-            by_key.setdefault(key, {})[at] = value
     joined: dict[Any, Any] = {}
-    for key, found in by_key.items():
-        places, values = list(found), list(found.values())
-        if key != "final_obs" and set(map(type, values)) == {dict}:
+    for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())):
+        found = {at: info[key] for at, info in infos.items() if key in info}
+        places, values = np.fromiter(found, np.intp, len(found)), list(found.values())
+        kinds = {object} if key == "final_obs" else set(map(type, values))
+        if kinds == {dict}:
             joined[key] = join_some_infos(found, count)
         else:
-            column = objects(values) if key == "final_obs" else _column(values)
+            column = _column(values, kinds)
             blank = None if column.dtype == object else 0
             joined[key] = np.full((count, *column.shape[1:]), blank, column.dtype)
             joined[key][places] = column
@@ -62,9 +61,8 @@ def with_object_arrays(info: dict[Any, Any], count: int) -> dict[Any, Any]:
     return info
 
 
-def _column(values: list[Any]) -> Any:
+def _column(values: list[Any], kinds: set[type]) -> Any:
     """Unlike Gymnasium, never cut a value down to the type that the first member gave."""
-    kinds = set(map(type, values))
     if all(kind in _NUMBERS or issubclass(kind, np.number) for kind in kinds):
         return np.array(values)
     if kinds == {np.ndarray} and len({value.shape for value in values}) == 1:

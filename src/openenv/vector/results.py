@@ -239,7 +239,7 @@ class Results(msgspec.Struct):
         others: dict[int, Info] = {}
         start = 0
         for chunk in self.chunks:
-            others.update((start + at, one) for at, one in chunk.other_infos().items() if one)
+            others |= {start + at: one for at, one in chunk.other_infos().items()}
             for at, final in chunk.finals.items():
                 ending = {"final_obs": final.observation, "final_info": final.info}
                 others[start + at] = ending | others.get(start + at, {})
@@ -247,7 +247,7 @@ class Results(msgspec.Struct):
         if self.order is not None:
             places = np.argsort(self.order).tolist()
             others = {places[at]: one for at, one in others.items()}
-        for key in {key for one in others.values() for key in one if key in info}:
+        for key in info.keys() & itertools.chain.from_iterable(others.values()):
             column, given = info.pop(key), info.pop(f"_{key}")  # Some gave it in another type.
             for at in np.flatnonzero(given).tolist():
                 value = (

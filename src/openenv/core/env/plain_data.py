@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from gc import get_referents
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from openenv.core.env.arrays import NUMERIC_KINDS, is_tensor
 
 #: The types that hold nothing else, and that every wire keeps as they are.
-FLAT = frozenset({str, bool, int, float, type(None)})
+_FLAT = frozenset({str, bool, int, float, type(None)})
+_FLAT_OR_LIST = _FLAT | {list}
 
 
 def to_data(value: Any, other: Callable[[Any], Any]) -> Any:
@@ -52,11 +54,20 @@ def other_objects(value: Any) -> list[Any]:
     return found
 
 
+def is_flat(info: dict[Any, Any]) -> bool:
+    """Whether a dict holds only text, Python's numbers and lists of those. It is all done in C."""
+    parts = get_referents(info)
+    shallow = _FLAT_OR_LIST.issuperset(map(type, parts))
+    return shallow and _FLAT.issuperset(map(type, get_referents(*parts)))
+
+
 def with_scalars(value: Any) -> Any:
     """Turn the arrays of no axes that ``to_data`` made back into NumPy's scalars."""
     kind = type(value)
     if kind is dict:
-        return {key: one if type(one) in FLAT else with_scalars(one) for key, one in value.items()}
+        if is_flat(value):
+            return value.copy()
+        return {key: with_scalars(one) for key, one in value.items()}
     if kind is list or kind is tuple:
-        return kind(value if FLAT.issuperset(map(type, value)) else map(with_scalars, value))
+        return kind(value if _FLAT.issuperset(map(type, value)) else map(with_scalars, value))
     return value[()] if kind is np.ndarray and not value.ndim else value

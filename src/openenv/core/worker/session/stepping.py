@@ -14,7 +14,7 @@ import numpy as np
 
 from openenv.core.env import columns
 from openenv.core.env.games import GameSpaces, read_spaces
-from openenv.core.env.plain_data import FLAT
+from openenv.core.env.plain_data import is_flat
 from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
 from openenv.core.env.spaces import Box, Discrete, Space
 from openenv.core.protocol import codec, values
@@ -418,10 +418,7 @@ class Members:
         self._notes.setdefault(kind, []).append(frozen)
 
     def _note_info(self, at: int, info: dict[str, Any]) -> None:
-        flat = FLAT.issuperset(map(type, info))
-        for one in info.values() if flat else ():
-            flat &= type(one) in FLAT or (type(one) is list and FLAT.issuperset(map(type, one)))
-        if flat:
+        if is_flat(info):
             self._notes.setdefault("infos", []).append(msgspec.Raw(codec.encode((at, info))))
         else:
             self._note("infos", at, sendable(info))
