@@ -150,6 +150,14 @@ def test_a_node_whose_worker_has_died_is_named(served, call):
             envs.step([0, 0])
 
 
+def test_a_snapshot_reports_the_death_of_a_worker_that_is_not_the_first(served):
+    with openenv.make_vec(served(TIC_TAC_TOE), 2, num_workers=2) as envs:
+        envs.reset()
+        kill_worker_of(flows_of(envs, 1))
+        with pytest.raises(SessionLost, match="SIGKILL"):
+            envs.snapshot()
+
+
 def test_a_worker_does_not_grow_while_its_nodes_are_released(served):
     with openenv.make_vec(served("chess_env"), 1, opponent=None, text=False) as envs:
         first, root = envs.reset()[0]["action_mask"], envs.snapshot()

@@ -39,7 +39,7 @@ def holders(port):
 
 def flows_of(env, index=0):
     """Return the client of the session that holds a member of what make or make_vec returned."""
-    return env.held_pool().group_of(index).host.flows
+    return next(group for group in env.held_pool().groups if index in group.ids).host.flows
 
 
 def server_of(flows):

@@ -30,7 +30,43 @@ if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 
-class ServedEnv(gymnasium.Env[Any, Any]):
+class PoolAdapter:
+    """What an environment and a vector offer alike, on top of Gymnasium's interface."""
+
+    _pool: Pool
+    _np_random: np.random.Generator | None
+    _np_random_seed: int | None
+
+    @property
+    def recoveries(self) -> int:
+        """How many times a worker's episodes have been rebuilt, with the option to recover."""
+        return sum(one.host.recoveries for one in self._pool.groups)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the whole state, with a vector's pending autoresets and seeds, as plain data.
+
+        Raises:
+            InvalidRequest: A result awaits ``recv``, or a call has failed since the latest reset.
+            Unsupported: The environment gives no checkpoints.
+        """
+        return saving.save(self._pool, self._np_random, self._np_random_seed)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a ``state_dict``, with no reset. Servers and ``num_workers`` may differ.
+
+        Raises:
+            InvalidRequest: It is damaged, or is of another environment, size or autoreset mode.
+                Nothing changed.
+            Unsupported: The environment cannot be restored exactly.
+        """
+        self._np_random, self._np_random_seed = saving.load(self._pool, state_dict)
+
+    def held_pool(self) -> Pool:
+        """Return the engine behind this object, for this project's own tools."""
+        return self._pool
+
+
+class ServedEnv(PoolAdapter, gymnasium.Env[Any, Any]):
     """One session of a served environment. ``openenv.make`` builds it."""
 
     def __init__(self, pool: Pool, render_mode: str | None, spec: EnvSpec | None = None) -> None:
@@ -50,11 +86,6 @@ class ServedEnv(gymnasium.Env[Any, Any]):
         # The one that `gymnasium.make` assigns has no limits, and may show a token.
         if not (spec and self._spec and spec.id in (SERVED_ID, self._spec.id)):
             self._spec = spec
-
-    @property
-    def recoveries(self) -> int:
-        """How many times the episode has been rebuilt, with the client's option ``recover``."""
-        return self._pool.groups[0].host.recoveries
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -124,24 +155,6 @@ class ServedEnv(gymnasium.Env[Any, Any]):
         """
         return copy.deepcopy(self)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return this environment's whole state, as plain data.
-
-        Raises:
-            InvalidRequest: A call has failed since the latest reset.
-            Unsupported: The environment gives no checkpoints.
-        """
-        return saving.save(self._pool, self._np_random, self._np_random_seed)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a ``state_dict``, with no reset, on any server of the same environment.
-
-        Raises:
-            InvalidRequest: It is damaged, or is of another environment. Nothing changed.
-            Unsupported: The environment cannot be restored exactly.
-        """
-        self._np_random, self._np_random_seed = saving.load(self._pool, state_dict)
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self._pool)], memo[id(self._spec)] = self._pool.fork(), self._spec
         twin = memo[id(self)] = copy.copy(self)
@@ -151,10 +164,6 @@ class ServedEnv(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         """End the session, and stop the server if it was started for this environment."""
         self._pool.close()
-
-    def held_pool(self) -> Pool:
-        """Return the engine behind this environment, for this project's own tools."""
-        return self._pool
 
     def _ask(self, verb: Verb, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return ask(self._pool, verb, name, {0: args}, **kwargs)[0]
@@ -214,15 +223,11 @@ def make(
     """
     target = with_python(target, python, requires)
     client_options = add_provider(provider, [target], client_options, settings)
-    pool = open_pool([target], [settings], spaces, client_options, wrappers)
     keywords = {"render_mode": render_mode, **({"wrappers": wrappers} if wrappers else {})}
     given = {"spaces": spaces, "client_options": client_options}
-    try:
+    with open_pool([target], [settings], spaces, client_options, wrappers) as pool:
         spec = _spec(pool.roster.members[0].layout.description, target, given, keywords | settings)
         return ServedEnv(pool, render_mode, spec)
-    except BaseException:
-        pool.close()
-        raise
 
 
 def _spec(

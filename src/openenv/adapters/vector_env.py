@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from openenv._hints import unknown_name
-from openenv.adapters.gym_env import plain_seed, render
+from openenv.adapters.gym_env import PoolAdapter, plain_seed, render
 from openenv.bridges.gym_import import gymnasium
 from openenv.core.connecting import add_provider
 from openenv.core.containers.runtime.base import Provider
@@ -19,7 +19,7 @@ from openenv.core.env.games import GameSpaces
 from openenv.core.env.spaces import Spaces
 from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.errors import InvalidRequest, Unsupported
-from openenv.vector import attributes, saving
+from openenv.vector import attributes
 from openenv.vector.agent_rows import AgentRows
 from openenv.vector.batching import join_some_infos
 from openenv.vector.member import AutoresetMode, ResetNeeded
@@ -35,7 +35,7 @@ Handles = NDArray | Iterable[int]
 _ON_CRASH = ("raise", "restart", "recover")
 
 
-class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
+class ServedVectorEnv(PoolAdapter, gymnasium.vector.VectorEnv[Any, Any, Any]):
     """Served environments that step in parallel. ``openenv.make_vec`` builds it.
 
     If a member fails, the call raises and the other members' results wait for ``recv``. After
@@ -45,27 +45,18 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def __init__(self, pool: Pool, render_mode: str | None) -> None:
         self._pool = pool
         layout, mode = pool.roster.members[0].layout, pool.roster.mode
-        self.num_envs = self._count = len(pool.everyone)
+        self._count = len(pool.everyone)
         self._search = Search(pool)
         #: What the first member says of itself, such as its ``agents``.
         self.description = layout.description
         self.metadata = layout.metadata(render_mode) | {"autoreset_mode": mode}
         self.autoreset_mode, self.render_mode = mode, render_mode
-        self.single_observation_space = layout.observation_space
-        self.single_action_space = layout.action_space
-        batch_space = gymnasium.vector.utils.batch_space
-        self.observation_space = batch_space(layout.observation_space, self.num_envs)
-        self.action_space = batch_space(layout.action_space, self.num_envs)
+        self._lay_out(self._count, layout.observation_space, layout.action_space)
         self._one_array = columns.array_type(layout.spaces.action) is not None
         self._steps: Callable[[Results], Steps] = Results.steps
         takes_turns = isinstance(layout.spaces, GameSpaces) or layout.description.takes_turns
         if takes_turns and mode is AutoresetMode.SAME_STEP:
             self._steps = _with_last_rewards
-
-    @property
-    def recoveries(self) -> int:
-        """How many times a worker's episodes have been rebuilt, with ``on_crash="recover"``."""
-        return sum(one.host.recoveries for one in self._pool.groups)
 
     def reset(
         self, *, seed: Seeds = None, options: ResetOptions = None
@@ -191,28 +182,6 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """Free any number of handles. One that is stale is passed over."""
         self._search.release(as_handles(handles))
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return every member's whole state, with pending autoresets and seeds, as plain data.
-
-        Raises:
-            InvalidRequest: A result awaits ``recv``, or a member has failed and needs a reset.
-            Unsupported: The environment gives no checkpoints.
-        """
-        return saving.save(self._pool, self._np_random, self._np_random_seed)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a ``state_dict``, with no reset. Servers and ``num_workers`` may differ.
-
-        Raises:
-            InvalidRequest: It is damaged, or is of another environment, size or autoreset mode.
-            Unsupported: The environment cannot be restored exactly.
-        """
-        self._np_random, self._np_random_seed = saving.load(self._pool, state_dict)
-
-    def held_pool(self) -> Pool:
-        """Return the engine behind this vector, for this project's own tools."""
-        return self._pool
-
     def close_extras(self, **ignored: Any) -> None:
         self._pool.close()
 
@@ -221,6 +190,12 @@ class ServedVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _lay_out(self, rows: int, observation_space: Any, action_space: Any) -> None:
+        self.num_envs, batch_space = rows, gymnasium.vector.utils.batch_space
+        self.single_observation_space, self.single_action_space = observation_space, action_space
+        self.observation_space = batch_space(observation_space, rows)
+        self.action_space = batch_space(action_space, rows)
 
     def _start_resets(self, seed: Seeds, given: ResetOptions, whole_batch: bool) -> list[int]:
         count = self._count
@@ -307,12 +282,8 @@ class AgentsVectorEnv(ServedVectorEnv):
         super().__init__(pool, render_mode)
         self._rows = rows = AgentRows(spaces)
         self._steps = lambda results: rows.steps(results.steps())
-        self.num_envs = self._count * rows.agents
-        self.single_observation_space = self.single_observation_space[0]  # type: ignore[index]
-        self.single_action_space = self.single_action_space[0]  # type: ignore[index]
-        batch_space = gymnasium.vector.utils.batch_space
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        by_agent: Any = self.single_observation_space, self.single_action_space
+        self._lay_out(self._count * rows.agents, by_agent[0][0], by_agent[1][0])
 
     def send(self, actions: Any, env_id: Sequence[int] | NDArray | None = None) -> None:
         """Start a step of the rows in ``env_id``, which are those of whole games."""
@@ -427,14 +398,11 @@ def make_vec(
         client_options = {**(client_options or {}), "recover": True}
     mode = _autoreset_mode(autoreset_mode)
     every = [settings] * count if own is None else [{**settings, **one} for one in own]
-    pool = open_pool(
-        targets, every, spaces, client_options, wrappers, mode, num_workers, on_crash == "restart"
-    )
-    try:
+    restart = on_crash == "restart"
+    with open_pool(
+        targets, every, spaces, client_options, wrappers, mode, num_workers, restart
+    ) as pool:
         game = pool.roster.members[0].layout.spaces
         if isinstance(game, GameSpaces) and game.simultaneous:
             return AgentsVectorEnv(pool, render_mode, game)
         return ServedVectorEnv(pool, render_mode)
-    except BaseException:
-        pool.close()
-        raise

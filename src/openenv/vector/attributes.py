@@ -54,7 +54,7 @@ def ask(
         request = {"verb": verb, "name": name, "args": [*args[index], *force], "kwargs": kwargs}
         return "attribute", request | {"settings": members[index].unsent}
 
-    answers = pool.each(list(args), lambda group, ids: group.call({at: call(at) for at in ids}))
+    answers = pool.each(list(args), lambda one, ids: one.host.call({at: call(at) for at in ids}))
     for index, answer in answers.items():
         if isinstance(answer, Unsupported):
             answers[index] = False if verb == "has" else AttributeUnavailable(str(answer))

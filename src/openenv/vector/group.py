@@ -11,7 +11,6 @@ import numpy as np
 
 from openenv.core._util.addresses import is_loopback
 from openenv.core._util.seeds import draw_seed
-from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow
 from openenv.core.env.action_batches import Actions
 from openenv.core.env.arrays import equal
@@ -40,20 +39,14 @@ class Group:
     The server keeps nothing about episodes: each request brings back the phases that the last
     one left, and the server resets the members whose episode has ended.
 
-    Args:
-        roster: The vector's members.
-        ids: The numbers of this group's.
-        server: Where its session is opened.
-        spares: The servers to move to if that one is gone.
+    The arguments are those of its ``host``.
     """
 
     def __init__(
         self, roster: Roster, ids: range, server: Server, spares: Sequence[Server]
     ) -> None:
         self.ids, self.span = ids, slice(ids.start, ids.stop, ids.step)
-        self.host = Host(server, roster.members[self.span], spares, roster.restart)
-        #: The session's connection, while a step of everyone needs nothing but its request.
-        self.ready: Connection | None = None
+        self.host = Host(roster, ids, server, spares)
         #: The form that the session has been told, and the client of that session.
         self.form: Form | None = None
         self._agreed: object = None
@@ -139,7 +132,7 @@ class Group:
     def step(self, ids: Sequence[int], actions: Actions) -> Flow[Outcomes]:
         """Step members, or reset those whose episode has ended, whatever has become of them."""
         faults = Faults()
-        for index in () if self.ready else ids:
+        for index in () if self.host.ready else ids:
             if (member := self._members[index]).lost or member.crashed:
                 error = None if member.crashed else member.lost
                 faults[index] = Fault(error, self._roster.phases[index] == ENDED)
@@ -167,7 +160,7 @@ class Group:
                 outcomes.append(self._failure(index, error))
                 continue
             if error is not None:
-                self._members[index].crashed, self.ready = True, None
+                self._members[index].crashed, self.host.ready = True, None
                 causes[index], roster.phases[index] = _cause(error), ENDED
             if not resetting:
                 (seen,) = roster.latest([index]).transitions()
@@ -218,28 +211,18 @@ class Group:
                 idle = not getattr(error, "details", {}).get("during_call")
                 harmless = index in known or (idle and (seeds[index] is not None or roster.lone))
                 if crash and (roster.restart or (members[index].lost and harmless)):
-                    members[index].crashed, self.ready = True, None
+                    members[index].crashed, self.host.ready = True, None
                     causes[index] = _cause(error) if roster.restart else {}
                     left.append(index)
                 else:
                     outcomes.append(self._failure(index, error))
         return outcomes
 
-    def call(self, calls: Mapping[int, tuple[str, Any]]) -> Flow[dict[int, Any]]:
-        """Run an operation for each of these members, and return its data or its error."""
-        self.ready = None
-        answers = yield from self.host.call({self.ids.index(at): one for at, one in calls.items()})
-        return {self.ids[at]: one for at, one in answers.items()}
-
     def send(self, request: Request) -> Flow[Any]:
         """Send a request that changes no member, under the vector's layout. Return its data."""
-        try:
-            if self.ready is None or self.form is not self._roster.form:
-                yield from self._agree()
-            return (yield from self.host.send(request))
-        except OpenEnvError:
-            self.ready = None
-            raise
+        if self.host.ready is None or self.form is not self._roster.form:
+            yield from self._agree()
+        return (yield from self.host.send(request))
 
     def chunk_in(self, ids: Sequence[int], data: Any) -> Chunk:
         """Return the rows and the columns in a reply that has the form of a step's."""
@@ -253,7 +236,7 @@ class Group:
         """Learn members' settings, which may change, though not the spaces of a trainer."""
         faults, self._agreed, layouts = Faults(), None, list[Layout]()
         asked = dict.fromkeys(indices, ("describe", EXACT_SETTINGS))
-        for index, answer in (yield from self.call(asked)).items():
+        for index, answer in (yield from self.host.call(asked)).items():
             member = self._members[index]
             if isinstance(answer, Exception):
                 faults[index] = self._fault(index, answer, True)
@@ -272,14 +255,9 @@ class Group:
                 member.layout, member.given = layouts[-1], member.given | described.settings
         return faults
 
-    def renew(self, indices: Sequence[int]) -> Flow[None]:
-        """Close these members' environments. The next call of each builds another."""
-        self.ready = None
-        return self.host.renew(list(map(self.ids.index, indices)))
-
     def forget_layout(self) -> None:
         """Have the session told the layout again before its next reset or step."""
-        self.ready = self._agreed = None
+        self.host.ready = self._agreed = None
 
     def _reset(
         self, asked: Mapping[int, tuple[int | None, Options]], carry_on: bool
@@ -329,14 +307,13 @@ class Group:
         """Send a reset or a step, and read its reply."""
         roster, host, orders = self._roster, self.host, request.data
         try:
-            if not begun and (self.ready is None or self.form is not roster.form):
+            if not begun and (host.ready is None or self.form is not roster.form):
                 yield from self._agree()
             if host.server.plain:
                 phase, result = yield from play_plainly(host.send, self._members[ids[0]], orders)
             else:
                 data = yield from host.send(request)
         except OpenEnvError as error:
-            self.ready = None
             phases = orders.get("phases") or itertools.repeat(ENDED)
             pairs = zip(ids, phases, strict=False)
             faults = {index: self._fault(index, error, phase == ENDED) for index, phase in pairs}
@@ -378,19 +355,18 @@ class Group:
             yield from self.host.send(Request("group_layout", 0, layout))
             self._agreed, self.form = flows, form
         if not any(one.lost or one.crashed for one in own):
-            self.ready = flows.connection
+            self.host.ready = flows.connection
 
     def _replace(self, indices: Sequence[int]) -> Flow[Faults]:
         """Give members new environments, with their settings and the attributes that were set."""
         members = {index: self._members[index] for index in indices}
-        yield from self.renew(indices)
+        yield from self.host.renew(indices)
         try:
             yield from self.host.connect()
             if self.host.server is not self.host.first_server:
                 # Ask for the settings that were the first server's defaults.
-                (answer,) = (
-                    yield from self.call({indices[0]: ("describe", EXACT_SETTINGS)})
-                ).values()
+                asked = {indices[0]: ("describe", EXACT_SETTINGS)}
+                (answer,) = (yield from self.host.call(asked)).values()
                 if isinstance(answer, Exception):
                     raise answer
                 for member in members.values():
@@ -409,7 +385,7 @@ class Group:
                 for index, one in members.items()
                 for name, value in list(one.assigned.items())[turn : turn + 1]
             }
-            for index, answer in (yield from self.call(calls)).items():
+            for index, answer in (yield from self.host.call(calls)).items():
                 if isinstance(answer, Exception):
                     faults[index] = self._fault(index, answer, True)
         return faults

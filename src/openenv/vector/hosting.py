@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from openenv.core.client.connection import Connection
 from openenv.core.client.flow import Flow
 from openenv.core.client_flows import ClientFlows
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.protocol.messages import Request, error_from_wire
 from openenv.errors import CallTimeout, CapacityReached, ConnectionFailed, OpenEnvError, SessionLost
-from openenv.vector.member import Member
+from openenv.vector.member import Roster
+from openenv.vector.overlapping import run_all
 
 Flows = ClientFlows[GenericEnvClient]
 
@@ -37,20 +39,22 @@ class Host:
     """Carries a group's requests. When the session is lost, so is every member's environment.
 
     Args:
+        roster: The vector's members.
+        ids: The numbers of this group's.
         server: Where the session is opened.
-        members: The group's members.
         spares: The servers to move to if that one is gone.
-        restart: A call that times out ends the session, as its members will get a new one.
     """
 
     def __init__(
-        self, server: Server, members: Sequence[Member], spares: Sequence[Server], restart: bool
+        self, roster: Roster, ids: range, server: Server, spares: Sequence[Server]
     ) -> None:
         self.server = self.first_server = server
         #: The session's client, or None until one is needed.
         self.flows: Flows | None = None
-        self._members, self._restart = members, restart
-        self._spares = [one for one in spares if len(members) == 1 or not one.plain]
+        #: The session's connection, while a step of everyone needs nothing but its request.
+        self.ready: Connection | None = None
+        self._ids, self._members, self._restart = ids, roster.members, roster.restart
+        self._spares = [one for one in spares if len(ids) == 1 or not one.plain]
         self._may_come_back, self._recoveries = False, 0
 
     @property
@@ -99,6 +103,8 @@ class Host:
                 yield from self.disconnect()
                 raise SessionLost("The session had ended since its last call.")
         except OpenEnvError as error:
+            self.ready = None
+            # With `restart`, a call that times out ends the session: its members get a new one.
             if flows.session is None or (self._restart and isinstance(error, CallTimeout)):
                 self.lose(error)
                 with contextlib.suppress(OpenEnvError):
@@ -107,43 +113,45 @@ class Host:
         return data
 
     def call(self, calls: Mapping[int, tuple[str, Any]]) -> Flow[dict[int, Any]]:
-        """Run an operation for each of these places in the group. Return its data or its error."""
-        answers: dict[int, Any] = {}
-        left: list[Any] = [[at, op, data] for at, (op, data) in calls.items()]
+        """Run an operation for each of these members, and return its data or its error."""
+        self.ready = None
+        ids, left, answers = self._ids, list(calls), dict[int, Any]()
         at_once = _CALLS_AT_ONCE // max((_weight(*one) for one in calls.values()), default=1)
         for start in range(0, len(left), at_once):
             some = left[start : start + at_once]
-            answers |= {at: error for at, _, _ in some if (error := self._members[at].lost)}
-            if not (some := [one for one in some if one[0] not in answers]):
+            answers |= {at: error for at in some if (error := self._members[at].lost)}
+            if not (some := [at for at in some if at not in answers]):
                 continue
             try:
                 if self.server.plain:
-                    answers[0] = yield from self.send(Request(some[0][1], 0, some[0][2]))
+                    op, data = calls[some[0]]
+                    answers[some[0]] = yield from self.send(Request(op, 0, data))
                     continue
-                data = {"size": len(self._members), "calls": some}
+                data = {"size": len(ids), "calls": [[ids.index(at), *calls[at]] for at in some]}
                 replies = yield from self.send(Request("group_call", 0, data))
             except OpenEnvError as error:
-                answers |= {at: error for at, _, _ in some}
+                answers |= dict.fromkeys(some, error)
                 continue
-            for (at, _, _), one in zip(some, replies, strict=True):
+            for at, one in zip(some, replies, strict=True):
                 answers[at] = error_from_wire(one["error"]) if "error" in one else one.get("data")
         return answers
 
-    def renew(self, places: Sequence[int]) -> Flow[None]:
+    def renew(self, indices: Sequence[int]) -> Flow[None]:
         """Close these members' environments. The next call of each builds another."""
-        live = [at for at in places if not self._members[at].lost]
-        if live and len(self._members) == 1:
+        self.ready = None
+        live = [at for at in indices if not self._members[at].lost]
+        if live and len(self._ids) == 1:
             with contextlib.suppress(OpenEnvError):
                 yield from self.disconnect()
         elif live and self.flows is not None:
             yield from self.call(dict.fromkeys(live, ("close", None)))
-        for at in places:
+        for at in indices:
             self._members[at].lost, self._members[at].fresh = None, True
 
     def lose(self, error: OpenEnvError) -> None:
         """Note that every member's environment is gone."""
-        for member in self._members:
-            member.lost = error
+        for at in self._ids:
+            self._members[at].lost = error
         self._may_come_back = not error.details.get("unreachable")
 
     def disconnect(self) -> Flow[None]:
@@ -152,6 +160,14 @@ class Host:
         if flows is not None:
             self._recoveries += flows.client.recoveries
             yield from flows.close()
+
+
+def close_all(hosts: Sequence[Host], servers: Sequence[Server]) -> None:
+    """End every session, and stop the servers that no other client uses."""
+    try:
+        run_all(dict(enumerate(host.disconnect() for host in hosts)))
+    finally:
+        run_all(dict(enumerate(server.flows.close() for server in servers)))
 
 
 def _weight(op: str, data: Any) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from openenv.core.client.flow import Flow
@@ -20,9 +20,9 @@ from openenv.core.protocol.messages import Request
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.vector.derived_spaces import derive_spaces
 from openenv.vector.group import Group
-from openenv.vector.hosting import Server
+from openenv.vector.hosting import Server, close_all
 from openenv.vector.member import EXACT_SETTINGS, AutoresetMode, Layout, Member, Roster
-from openenv.vector.overlapping import close_all, run_all
+from openenv.vector.overlapping import run_all
 from openenv.vector.pool import Pool
 from openenv.vector.private import Target, Wrappers, open_client
 
@@ -35,6 +35,7 @@ _DEFAULT_CAPACITY = 256
 _WAVE = 32
 
 
+@contextlib.contextmanager
 def open_pool(
     targets: Sequence[Target],
     settings: Sequence[Mapping[str, Any]],
@@ -44,10 +45,11 @@ def open_pool(
     mode: AutoresetMode | None = None,
     num_workers: NumWorkers = None,
     restart: bool = False,
-) -> Pool:
+) -> Iterator[Pool]:
     """Open one member for each item of ``settings``, dealt out to the targets in turn.
 
     The other arguments are those of ``make_vec``. With no ``mode``, this is the pool of ``make``.
+    It stays open after the block, unless that raises.
 
     Raises:
         InvalidRequest: An argument or a setting is refused, or the members' spaces differ.
@@ -94,12 +96,10 @@ def open_pool(
             groups += [Group(roster, ids, server, spares) for ids in _split(share, workers)]
         groups.sort(key=lambda group: group.ids[0])
         _in_waves({group.ids[0]: group.host.connect() for group in groups}, _WAVE, lone)
-        return Pool(roster, groups, servers)
+        yield Pool(roster, groups, servers)
     except BaseException:
         with contextlib.suppress(OpenEnvError):
-            close_all([one.host.flows for one in groups if one.host.flows])
-        with contextlib.suppress(OpenEnvError):
-            close_all([server.flows for server in servers])
+            close_all([group.host for group in groups], servers)
         raise
 
 
@@ -201,7 +201,7 @@ def _workers(server: Server, members: Sequence[Member], num_workers: NumWorkers)
             why = (
                 "This server cannot put several members in one process, so num_workers is ignored."
             )
-            warnings.warn(why, stacklevel=4)
+            warnings.warn(why, stacklevel=5)
         return len(members)
     if num_workers is not None:
         return server.cores if num_workers == "auto" else int(num_workers)

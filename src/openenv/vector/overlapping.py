@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from openenv.core.client.flow import Batch, Flow
-from openenv.core.client_flows import ClientFlows
 from openenv.errors import OpenEnvError
 
 #: The most members that a message lists. The error's details have them all.
 _LISTED = 16
 
 
-def named(failures: Mapping[int, Exception]) -> Exception:
-    """Return the first member's error, of the same class, with the members named.
+def raise_any(outcomes: Mapping[int, Any], lone: bool) -> None:
+    """Raise the first member's error, if there is one. Unless ``lone``, it names the members.
 
     An error whose details have ``members`` took those too.
     """
+    if not (failures := {at: one for at, one in outcomes.items() if isinstance(one, Exception)}):
+        return
     index = min(failures)
     error = failures[index]
+    if lone:
+        raise error
     if not isinstance(error, OpenEnvError):
         error.add_note(f"Raised by member {index}.")
-        return error
+        raise error
     failed = set(failures)
     for one in {id(one): one for one in failures.values()}.values():
         if isinstance(one, OpenEnvError):
@@ -34,25 +37,22 @@ def named(failures: Mapping[int, Exception]) -> Exception:
     also = f" (These members failed too: {listed}.)" if others else ""
     details = error.details | {"member": index, "members": sorted(failed)}
     renamed = type(error)(f"Member {index}: {error}{also}", code=error.code, details=details)
-    renamed.__cause__ = error.__cause__
-    return renamed
+    raise renamed from error.__cause__
 
 
-def run_all(flows: Mapping[int, Flow[Any]], lone: bool = False) -> dict[int, Any]:
-    """Overlap the members' flows, and return their results in order or raise for a failure."""
+def overlap(flows: Mapping[int, Flow[Any]]) -> dict[int, Any]:
+    """Run the flows at once, and return the result or the error of each."""
     batch = Batch[int]()
     try:
         for index, flow in flows.items():
             batch.start(index, flow)
-        results = batch.collect()
+        return batch.collect()
     finally:
         for flow in flows.values():
             flow.close()
-    if failures := {at: one for at, one in results.items() if isinstance(one, Exception)}:
-        raise failures[0] if lone else named(failures)
-    return {index: results[index] for index in flows}
 
 
-def close_all(clients: Iterable[ClientFlows[Any]]) -> None:
-    """End each client's session, and stop the servers that no other client uses."""
-    run_all({index: flows.close() for index, flows in enumerate(clients)})
+def run_all(flows: Mapping[int, Flow[Any]], lone: bool = False) -> dict[int, Any]:
+    """Overlap the members' flows, and return their results or raise for a failure."""
+    raise_any(outcomes := overlap(flows), lone)
+    return outcomes

@@ -20,9 +20,9 @@ from openenv.core.protocol.messages import Request
 from openenv.core.protocol.rows import ENDED, FAILED, RUNNING
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, StepTimeout, Unsupported
 from openenv.vector.group import Faults, Group, Outcomes
-from openenv.vector.hosting import Server
+from openenv.vector.hosting import Server, close_all
 from openenv.vector.member import REFUSALS, AutoresetMode, Options, ResetNeeded, Roster, fill
-from openenv.vector.overlapping import close_all, named, run_all
+from openenv.vector.overlapping import raise_any, run_all
 from openenv.vector.results import Chunk, Failure, Form, Results, order_of
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ class Pool:
                     else:
                         self._carry_on(requests, chunks, faults)
                 except BaseException:
-                    self._abandon(handed)
+                    self.drop_results(handed)
                     short_path.abandon(connections, requests, ticket)
                     raise
                 if usual:
@@ -118,7 +118,7 @@ class Pool:
         except OpenEnvError:
             raise
         except BaseException:
-            self._abandon(handed)
+            self.drop_results(handed)
             raise
 
     def autoreset_lone(self, present: Presenter[T]) -> T | None:
@@ -178,12 +178,9 @@ class Pool:
         self, indices: Sequence[int], work: Callable[[Group, Sequence[int]], Flow[dict[int, Any]]]
     ) -> dict[int, Any]:
         """Once every step has finished, run ``work`` for each group's share of these members."""
-        with self._turn():
-            if self.is_batch:
-                raise Unsupported(
-                    "The members of a gym-vector: target can only be reset and stepped."
-                )
-            self._wait_for(self.everyone)
+        if self.is_batch:
+            raise Unsupported("The members of a gym-vector: target can only be reset and stepped.")
+        with self.idle():
             shares = self._by_group(list(set(indices)), False).items()
             found = run_all({at: work(self.groups[at], ids) for at, (ids, _) in shares})
             return {index: one for answers in found.values() for index, one in answers.items()}
@@ -195,15 +192,14 @@ class Pool:
             OpenEnvError: The first member's error, which names those that failed.
         """
         answers = self.each(
-            list(calls), lambda group, ids: group.call({at: calls[at] for at in ids})
+            list(calls), lambda group, ids: group.host.call({at: calls[at] for at in ids})
         )
         self.raise_any(answers)
         return [answers[index] for index in calls]
 
     def raise_any(self, answers: Mapping[int, Any]) -> None:
         """Raise the first error among members' answers, if there is one."""
-        if failures := {at: one for at, one in answers.items() if isinstance(one, Exception)}:
-            raise failures[0] if self.roster.lone else named(failures)
+        raise_any(answers, self.roster.lone)
 
     @contextlib.contextmanager
     def idle(self) -> Iterator[None]:
@@ -212,13 +208,17 @@ class Pool:
             self._wait_for(self.everyone)
             yield
 
-    def drop_results(self) -> None:
-        """Drop every result that is owed. Those members then need a reset."""
-        self._abandon(())
-
-    def group_of(self, index: int) -> Group:
-        """Return a member's group."""
-        return self.groups[self._group_of[index]]
+    def drop_results(self, handed: Sequence[int] = ()) -> None:
+        """Drop every result that is owed. Those members, and the ``handed``, then need a reset."""
+        with self._lock:
+            for index in (*handed, *(at for at, owed in enumerate(self._owed) if owed)):
+                self.roster.phases[index] = FAILED
+            for calls in self._calls:
+                while calls:
+                    calls.pop()[1].close()  # The client discards the reply when it comes.
+            self._batch.cancel()
+            self._arrived = []
+            self._owed[:] = bytes(len(self._owed))
 
     def fork(self) -> Pool:
         """Return a pool of one whose own session goes on from exactly this one's state.
@@ -243,11 +243,8 @@ class Pool:
             self._pid = 0
             if pid == os.getpid() and self._lock.acquire(timeout=_CLOSE_GRACE_SECONDS):
                 self._lock.release()
-                self._abandon(())
-            try:
-                run_all({place: group.host.disconnect() for place, group in enumerate(self.groups)})
-            finally:
-                close_all([server.flows for server in self._servers])
+                self.drop_results()
+            close_all([group.host for group in self.groups], self._servers)
 
     @contextlib.contextmanager
     def _turn(self, resetting: bool = False) -> Iterator[list[int]]:
@@ -262,14 +259,14 @@ class Pool:
         except OpenEnvError:
             raise
         except BaseException:
-            self._abandon(handed)
+            self.drop_results(handed)
             raise
 
     def _is_steady(self) -> bool:
         """Whether a step needs nothing but its requests. That holds until other code has run."""
         form = self.roster.form
-        if all(group.ready and group.form is form for group in self.groups):
-            self._steady, self._connections = form, [group.ready for group in self.groups]
+        if all(group.host.ready and group.form is form for group in self.groups):
+            self._steady, self._connections = form, [one.host.ready for one in self.groups]
         return self._steady is form
 
     def _check_process(self, resetting: bool = False) -> None:
@@ -277,11 +274,11 @@ class Pool:
         if not self._pid:
             raise InvalidRequest("This environment has been closed.")
         self._pid, self._lock, self._steady = os.getpid(), threading.RLock(), None
-        self._abandon(self.everyone)
+        self.drop_results(self.everyone)
         why = "These sessions belong to the process that this one was forked from. Call reset."
         for group in self.groups:
             group.host.lose(SessionLost(why))
-            group.ready = group.host.flows = None
+            group.host.ready = group.host.flows = None
         if not resetting:
             raise SessionLost(why)
 
@@ -352,17 +349,6 @@ class Pool:
             shares[place] = ids, rows
         return shares
 
-    def _abandon(self, handed: Sequence[int]) -> None:
-        with self._lock:
-            for index in (*handed, *(at for at, owed in enumerate(self._owed) if owed)):
-                self.roster.phases[index] = FAILED
-            for calls in self._calls:
-                while calls:
-                    calls.pop()[1].close()  # The client discards the reply when it comes.
-            self._batch.cancel()
-            self._arrived = []
-            self._owed[:] = bytes(len(self._owed))
-
     def _start(self, place: int, ids: Sequence[int], flow: Flow[Outcomes]) -> None:
         self._steady = None
         fill(self._owed, ids, 1)
@@ -414,9 +400,8 @@ class Pool:
 
     def _collect(self, indices: Sequence[int], present: Presenter[T]) -> T:
         self._wait_for(indices)
-        return self._hand_over(
-            None if len(indices) == len(self.everyone) else set(indices), present
-        )
+        wanted = None if len(indices) == len(self.everyone) else set(indices)
+        return self._hand_over(wanted, present)
 
     def _hand_over(self, wanted: set[int] | None, present: Presenter[T]) -> T:
         """Present these members' results. If any failed, raise that and keep the rest."""

@@ -128,9 +128,9 @@ def load(pool: Pool, state: object) -> tuple[np.random.Generator | None, int | N
         new = [at for at, one in own.items() if not one.checkpoint or roster.members[at].lost]
         for index in new:
             before[index] = NEW if before[index] == NEW else FAILED
-        yield from group.renew(new)
+        yield from group.host.renew(new)
         calls = {at: ("restore", one.checkpoint) for at, one in own.items() if one.checkpoint}
-        answers, changed = (yield from group.call(calls)), []
+        answers, changed = (yield from group.host.call(calls)), []
         for index, one in own.items():
             if isinstance(answers.get(index), InvalidRequest | Unsupported):
                 refusals.append(index)

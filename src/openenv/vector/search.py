@@ -15,11 +15,11 @@ from openenv.core.env.arrays import NDArray, to_numpy
 from openenv.core.env.plain_data import to_data, with_scalars
 from openenv.core.env.reading import MASK
 from openenv.core.protocol.messages import MIB, Request
-from openenv.core.protocol.rows import ENDED, FAILED, RUNNING
+from openenv.core.protocol.rows import ENDED, FAILED, MAX_GROUP_SIZE, RUNNING
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost, Unsupported
 from openenv.vector.group import Group
 from openenv.vector.member import NEW, REFUSALS, Layout, ResetNeeded
-from openenv.vector.overlapping import run_all
+from openenv.vector.overlapping import overlap
 from openenv.vector.pool import Pool
 from openenv.vector.results import Chunk, Results, Transition
 
@@ -45,13 +45,14 @@ class Search:
         """Return a new handle for each member."""
         pool, roster = self._pool, self._pool.roster
 
-        def take(place: int, group: Group) -> Flow[None]:
+        def take(group: Group, rows: NDArray) -> Flow[None]:
             shown = []
             for index, one in zip(group.ids, roster.latest(group.ids).transitions(), strict=True):
                 info = one.info if one.mask is None else one.info | {MASK: one.mask}
                 ended = roster.phases[index] != RUNNING
                 shown.append([ended, roster.form.cells(one.observation), to_data(info, repr)])
-            yield from self._ask(group, "group_snapshot", shown=shown, **firsts[place])
+            data = {"shown": shown, **self._numbers(made, rows)}
+            return group.send(Request("group_snapshot", 0, data))
 
         with self._turn():
             if pool.owed:
@@ -61,9 +62,10 @@ class Search:
                 if phase in (NEW, FAILED):
                     pool.raise_any({index: ResetNeeded(f"{REFUSALS[phase]}. Call reset.")})
             self._layouts.update(one.layout for one in roster.members)
-            with self._making([list(group.ids) for group in pool.groups]) as (handles, firsts):
-                run_all({at: take(at, group) for at, group in enumerate(pool.groups)}, True)
-            return handles
+            shares = [np.array(group.ids) for group in pool.groups]
+            with self._making(shares) as made:
+                self._on_shares(shares, MAX_GROUP_SIZE, take)
+            return made
 
     def expand(self, handles: NDArray, actions: Any) -> tuple[NDArray, Results]:
         """Return a new handle and the result for each of these handles and actions."""
@@ -71,25 +73,17 @@ class Search:
         each = sum(part[3] for part in roster.form.parts) + roster.form.format.packer.size
         at_once = max(1, min(_NODES_AT_ONCE, _BYTES_AT_ONCE // each))
 
-        def grow(place: int, group: Group, rows: NDArray) -> Flow[list[Chunk]]:
-            chunks = []
-            for start in range(0, len(rows), at_once):
-                some = rows[start : start + at_once]
-                ids = some.tolist()
-                own = [fields[at] for at in ids] if isinstance(fields, list) else fields[some]
-                numbers = {"first": int(made[some[0]]), "stride": self._stride}
-                with _naming(some, handles):
-                    data = yield from self._ask(
-                        group, "group_expand", nodes=handles[some], actions=own, **numbers
-                    )
-                chunks.append(chunk := group.chunk_in(ids, data))
-                for at, info in (data[3] or {}).get("infos", ()):
-                    chunk.noted, chunk.infos[at] = True, with_scalars(info)
-            return chunks
+        def grow(group: Group, rows: NDArray) -> Flow[Chunk]:
+            ids, numbers = rows.tolist(), self._numbers(made, rows)
+            own = [fields[at] for at in ids] if isinstance(fields, list) else fields[rows]
+            data = yield from _about(group, "group_expand", handles, rows, actions=own, **numbers)
+            chunk = group.chunk_in(ids, data)
+            for at, info in (data[3] or {}).get("infos", ()):
+                chunk.noted, chunk.infos[at] = True, with_scalars(info)
+            return chunk
 
-        with self._turn(), self._making(shares) as (made, _):
-            found = self._on_shares(shares, grow)
-            chunks = [chunk for some in found.values() for chunk in some]
+        with self._turn(), self._making(shares) as made:
+            chunks = self._on_shares(shares, at_once, grow)
             results = Results.of(roster.form, chunks)
             if infos := next((one.infos for one in chunks if one.infos), None):
                 roster.learn(next(iter(infos.values())))
@@ -103,18 +97,16 @@ class Search:
         if roster.observer is not None:
             roster.observer.check("envs.restore")
 
-        def export(place: int, group: Group, rows: NDArray) -> Flow[None]:
-            for start in range(0, len(rows), _EXPORTS_AT_ONCE):
-                some = rows[start : start + _EXPORTS_AT_ONCE]
-                with _naming(some, handles):
-                    data = yield from self._ask(group, "group_export", nodes=handles[some])
-                nodes.update(zip(some.tolist(), data, strict=True))
+        def export(group: Group, rows: NDArray) -> Flow[None]:
+            data = yield from _about(group, "group_export", handles, rows)
+            nodes.update(zip(rows.tolist(), data, strict=True))
 
         def load(group: Group, ids: Sequence[int]) -> Flow[dict[int, Any]]:
             members = roster.members
             if gone := [at for at in ids if members[at].lost or members[at].crashed]:
-                yield from group.renew(gone)
-            answers = yield from group.call({at: ("restore", bytes(nodes[at][0])) for at in ids})
+                yield from group.host.renew(gone)
+            calls = {at: ("restore", bytes(nodes[at][0])) for at in ids}
+            answers = yield from group.host.call(calls)
             done = [at for at in ids if not isinstance(answers[at], Exception)]
             for index in done:
                 members[index].fresh = members[index].crashed = False
@@ -124,9 +116,8 @@ class Search:
             return answers
 
         with self._turn():
-            self._on_shares(self._shares(handles), export)
-            pool.drop_results()
-            roster.phases[:] = bytes([FAILED]) * count
+            self._on_shares(self._shares(handles), _EXPORTS_AT_ONCE, export)
+            pool.drop_results(pool.everyone)
             pool.raise_any(pool.each(pool.everyone, load))
             seen = {}
             for index, (_, _, cells, info) in sorted(nodes.items()):
@@ -144,14 +135,12 @@ class Search:
             self._release(handles)
 
     def _release(self, handles: NDArray) -> None:
-        def free(place: int, group: Group, rows: NDArray) -> Flow[None]:
-            for start in range(0, len(rows), _RELEASES_AT_ONCE):
-                if group.host.flows is not None and group.host.flows.session is not None:
-                    nodes = handles[rows[start : start + _RELEASES_AT_ONCE]]
-                    with contextlib.suppress(SessionLost):  # The members' next call reports it.
-                        yield from self._ask(group, "group_release", nodes=nodes)
+        def free(group: Group, rows: NDArray) -> Flow[None]:
+            if group.host.flows is not None and group.host.flows.session is not None:
+                with contextlib.suppress(SessionLost):  # The members' next call reports it.
+                    yield from group.send(Request("group_release", 0, {"nodes": handles[rows]}))
 
-        self._on_shares(self._shares(handles), free)
+        self._on_shares(self._shares(handles), _RELEASES_AT_ONCE, free)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -166,16 +155,15 @@ class Search:
             yield
 
     @contextlib.contextmanager
-    def _making(self, shares: Sequence[Any]) -> Iterator[tuple[NDArray, list[dict[str, int]]]]:
+    def _making(self, shares: Sequence[NDArray]) -> Iterator[NDArray]:
         """Yield new handles for each group's rows. If the block fails, they will be released."""
-        handles, firsts = np.empty(sum(map(len, shares)), np.int64), []
+        handles = np.empty(sum(map(len, shares)), np.int64)
         for place, rows in enumerate(shares):
             first = self._next + place
             handles[rows] = np.arange(first, first + len(rows) * self._stride, self._stride)
-            firsts.append({"first": first, "stride": self._stride})
         self._next += max(map(len, shares)) * self._stride
         self._orphans.append(handles)
-        yield handles, firsts
+        yield handles
         self._orphans.pop()
 
     def _shares(self, handles: NDArray) -> list[NDArray]:
@@ -183,24 +171,24 @@ class Search:
         owners = handles % self._stride
         return [np.flatnonzero(owners == place) for place in range(self._stride)]
 
+    def _numbers(self, made: NDArray, rows: NDArray) -> dict[str, int]:
+        """Return what tells a worker the new handles of these rows."""
+        return {"first": int(made[rows[0]]), "stride": self._stride}
+
     def _on_shares(
-        self, shares: Sequence[NDArray], work: Callable[[int, Group, NDArray], Flow[Any]]
-    ) -> dict[int, Any]:
-        def caught(flow: Flow[Any]) -> Flow[Any]:
-            try:
-                return (yield from flow)
-            except OpenEnvError as error:
-                failures.append(error)
+        self, shares: Sequence[NDArray], at_once: int, work: Callable[[Group, NDArray], Flow[Any]]
+    ) -> list[Any]:
+        """Have each group work through its rows. Return the results, or raise the first error."""
 
-        groups, failures = self._pool.groups, list[OpenEnvError]()
-        flows = {at: work(at, groups[at], rows) for at, rows in enumerate(shares) if len(rows)}
-        found = run_all({at: caught(flow) for at, flow in flows.items()}, True)
-        if failures:
-            raise min(failures, key=lambda error: error.details.get("node", -1))
-        return found
+        def in_parts(group: Group, rows: NDArray) -> Flow[None]:
+            for start in range(0, len(rows), at_once):
+                results.append((yield from work(group, rows[start : start + at_once])))
 
-    def _ask(self, group: Group, op: str, **data: Any) -> Flow[Any]:
-        return group.send(Request(op, 0, data))
+        results: list[Any] = []
+        outcomes = overlap(dict(enumerate(map(in_parts, self._pool.groups, shares))))
+        if failures := list(filter(None, outcomes.values())):
+            raise min(failures, key=lambda error: getattr(error, "details", {}).get("node", -1))
+        return results
 
     def _checked(self, actions: Any) -> Actions:
         if (checked := self._checker.checked(actions, len(actions))) is not None:
@@ -225,11 +213,10 @@ def as_handles(given: Any) -> NDArray:
     return handles.astype(np.int64)
 
 
-@contextlib.contextmanager
-def _naming(rows: NDArray, handles: NDArray) -> Iterator[None]:
-    """Have an error name its node by its place in the caller's array."""
+def _about(group: Group, op: str, handles: NDArray, rows: NDArray, **data: Any) -> Flow[Any]:
+    """Ask about these rows' nodes. An error names its node by its place in the caller's array."""
     try:
-        yield
+        return (yield from group.send(Request(op, 0, {"nodes": handles[rows], **data})))
     except OpenEnvError as error:
         lost = isinstance(error, SessionLost)
         if (at := 0 if lost else error.details.get("node")) is None or at >= len(rows):
