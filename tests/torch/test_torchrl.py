@@ -4,6 +4,7 @@ import copy
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +193,70 @@ def test_a_collector_that_is_saved_killed_and_loaded_gives_the_same_batches(tmp_
         for ours, theirs in zip(collector, expected, strict=True):
             assert_same(ours, theirs)
         collector.shutdown()
+
+
+def _nested(make):
+    inner = make().append_transform(rl.RewardSum())
+    return rl.TransformedEnv(inner, rl.StepCounter(), auto_unwrap=False)
+
+
+class _Subclass(rl.TransformedEnv):
+    pass
+
+
+WRAPPINGS = {
+    "nested": _nested,
+    "nested twice": lambda make: rl.TransformedEnv(_nested(make), auto_unwrap=False),
+    "nested and merged": lambda make: rl.TransformedEnv(_nested(make), rl.InitTracker()),
+    "subclass": lambda make: _Subclass(make(), rl.StepCounter()),
+    "serial": lambda make: rl.SerialEnv(2, make),
+    "over a serial": lambda make: rl.TransformedEnv(rl.SerialEnv(2, make), rl.StepCounter()),
+    "another's transforms": lambda make: rl.TransformedEnv(make(), make().transform.clone()),
+}
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+def test_a_checkpoint_holds_the_episodes_however_they_are_wrapped(opened, cartpole, wrapping):
+    first, second = (
+        Collector(
+            WRAPPINGS[wrapping](lambda: opened(cartpole, 2)),
+            torchrl_run.actor(4),
+            frames_per_batch=40,
+        )
+        for _ in range(2)
+    )
+    batches = iter(first)
+    next(batches)
+    saved, expected = first.state_dict(), [next(batches).clone() for _ in range(3)]
+    assert any(one["next", "done"].any() for one in expected)
+    second.load_state_dict(saved)
+    for theirs, ours in zip(expected, second, strict=False):
+        assert_same(ours, theirs)
+
+
+def test_copied_transforms_leave_the_vector_that_they_came_from_alone(opened, cartpole):
+    training = opened(cartpole, 2)
+    testing = rl.TransformedEnv(opened(cartpole, 2), training.transform.clone())
+    saved, latest = testing.state_dict(), training.reset(seed=1)
+    testing.load_state_dict(saved)
+    nobody = {"reset_mask": np.zeros(2, bool)}
+    assert (training.vector.reset(options=nobody)[0] == latest["observation"].numpy()).all()
+
+
+def test_episodes_are_never_left_out_in_silence(opened, cartpole):
+    replaced = opened(cartpole, 2)
+    replaced.transform = rl.StepCounter()
+    with pytest.raises(Unsupported, match="has been replaced"):
+        Collector(replaced, frames_per_batch=8).state_dict()
+    with pytest.raises(Unsupported, match="Pass num_envs to make_env"):
+        rl.TransformedEnv(rl.ParallelEnv(1, partial(make_env, cartpole))).state_dict()
+    pair = [
+        Collector(rl.TransformedEnv(opened(cartpole, 2), auto_unwrap=merged), frames_per_batch=8)
+        for merged in (True, False)
+    ]
+    for one, other in (pair, pair[::-1]):
+        with pytest.raises(InvalidRequest, match="another auto_unwrap"):
+            one.load_state_dict(other.state_dict(), strict=False)
 
 
 def test_a_state_of_version_1_loads(opened, cartpole):

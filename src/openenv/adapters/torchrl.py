@@ -244,7 +244,7 @@ def make_env(
         batch = () if num_envs is None and envs.num_envs == 1 else (envs.num_envs,)
         env = ServedTorchEnv(envs, batch, categorical_action_encoding, keys, from_pixels, device)
         # TorchRL merges only this very class into the one that wraps it, transforms and all.
-        return TransformedEnv(env, Served(envs, masked=MASK in env.observation_spec))
+        return TransformedEnv(env, Served(masked=MASK in env.observation_spec))
     except BaseException:
         envs.close()
         raise
