@@ -1,6 +1,7 @@
 """One env runner, which needs no cluster, against RLlib's own in process."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -122,24 +123,55 @@ def test_episodes_of_version_1_load(runner, cartpole):
     assert [one["place"] for one in ours] == [one["place"] for one in sample(expected)]
 
 
-def test_other_settings_keep_their_own_episodes_and_say_so(runner, cartpole, caplog):
+def weights(one):
+    return one.get_state(components="rl_module")["rl_module"]
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [({"max_episode_steps": 5}, "settings are not"), ({"num_envs": 2}, "has 2 environments")],
+)
+def test_episodes_that_cannot_go_on_are_refused_unless_waived(runner, cartpole, other, why):
     first = runner(configure(base(), cartpole))
     sample(first, 10)
-    for other, why in [
-        ({"max_episode_steps": 5}, "settings are not"),
-        ({"num_envs": 2}, "has 2 environments"),
-    ]:
-        second = runner(configure(base(), cartpole, **other))
+    second = runner(configure(base(seed=4), cartpole, **other))
+    before = weights(second)
+    with pytest.raises(InvalidRequest, match=f"{why}.*resume_episodes=False"):
         second.set_state(first.get_state())
-        assert why in caplog.text
-        assert all(one["place"][0] == 0 for one in sample(second, 30))
+    assert_same(weights(second), before)
+    third = runner(configure(base(seed=4), cartpole, resume_episodes=False, **other))
+    third.set_state(first.get_state())
+    assert_same(weights(third), weights(first))
+    assert all(one["place"][0] == 0 for one in sample(third, 30))
 
 
-def test_a_constructors_other_arguments_are_kept(runner, caplog):
+def test_another_number_of_runners_is_refused(runner, cartpole):
+    one = runner(configure(base(), cartpole))
+    state = one.get_state()
+    [own] = state["openenv"]["runners"]
+    for runners in ([], [own, own | {"index": 1}]):
+        state["openenv"]["runners"] = runners
+        with pytest.raises(InvalidRequest, match=r"and these are \[0\]"):
+            one.set_state(state)
+
+
+def test_a_restarted_runner_takes_only_the_weights_of_the_local_one(runner, cartpole):
+    local = runner(configure(base(), cartpole))
+    local.group = SimpleNamespace(foreach_env_runner=lambda *args, **keywords: [])
+    restarted = ServedEnvRunner(config=configure(base(seed=4), cartpole), worker_index=1)
+    try:
+        restarted.set_state(local.get_state())
+        assert_same(weights(restarted), weights(local))
+    finally:
+        restarted.stop()
+
+
+def test_a_constructors_other_arguments_are_kept(runner):
     first, second = (runner(configure(base(), "gym:Pendulum-v1", 1, g=g)) for g in (10.0, 1.6))
     sample(first, 5)
-    second.set_state(first.get_state())
-    assert "settings are not" in caplog.text and second.env.unwrapped.get_attr("g") == (1.6,)
+    with pytest.raises(InvalidRequest, match="settings are not"):
+        second.set_state(first.get_state())
+    assert second.env.unwrapped.get_attr("g") == (1.6,)
 
 
 def test_an_environment_with_no_checkpoints_does_not_cost_the_weights(runner, caplog):
@@ -147,8 +179,8 @@ def test_an_environment_with_no_checkpoints_does_not_cost_the_weights(runner, ca
     sample(one, 10)
     state = one.get_state()
     assert "rl_module" in state and "lacks the episodes" in caplog.text
-    one.set_state(state)
-    assert "starts new episodes" in caplog.text
+    with pytest.raises(InvalidRequest, match="resume_episodes=False"):
+        one.set_state(state)
 
 
 def test_the_module_reads_frames_as_pictures():
@@ -177,6 +209,9 @@ def test_what_cannot_be_right_is_refused(runner, cartpole):
         runner(configure(base(), cartpole, autoreset_mode="same_step"))
     with pytest.raises(InvalidRequest, match="gym_env_vectorize_mode"):
         runner(configure(base(), cartpole).env_runners(gym_env_vectorize_mode="sync"))
+    replaced = configure(base(), cartpole).callbacks(on_algorithm_init=lambda **ignored: None)
+    with pytest.raises(InvalidRequest, match="Call configure after"):
+        runner(replaced)
     with pytest.raises(InvalidRequest, match="subclass of ServedEnvRunner"):
         configure(base().env_runners(env_runner_cls=SingleAgentEnvRunner), cartpole)
 

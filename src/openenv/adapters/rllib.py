@@ -17,7 +17,7 @@ try:
     from ray.rllib.utils import force_list
 
     from openenv.adapters.rllib_module import PPOModule
-    from openenv.adapters.rllib_runner import ServedEnvRunner
+    from openenv.adapters.rllib_runner import RESUME, ServedEnvRunner, introduce_runners
 except ImportError as error:
     raise Unsupported(missing_extra("This adapter", "rllib")) from error
 
@@ -38,6 +38,7 @@ class _Vector:
 
     def __new__(cls, env_config: Mapping[str, Any]) -> Any:
         given = {k: v.value if isinstance(v, _Hidden) else v for k, v in env_config.items()}
+        given.pop(RESUME, None)
         if "num_envs" not in given:
             raise InvalidRequest(
                 "A served vector needs the gym_env_vectorize_mode and the env_runner_cls that "
@@ -56,16 +57,13 @@ class _Vector:
         return envs
 
 
-def _introduce_runners(*, algorithm: Any, **ignored: Any) -> None:
-    """An algorithm saves only its local runner, which therefore speaks for the others."""
-    if isinstance(algorithm.env_runner, ServedEnvRunner):
-        algorithm.env_runner.group = algorithm.env_runner_group
-    elif algorithm.env_runner is None:
-        raise InvalidRequest("Checkpoints hold episodes only with create_local_env_runner=True.")
-
-
 def configure(
-    config: Config, target: Target | Sequence[Target], num_envs: int | None = None, **keywords: Any
+    config: Config,
+    target: Target | Sequence[Target],
+    num_envs: int | None = None,
+    *,
+    resume_episodes: bool = True,
+    **keywords: Any,
 ) -> Config:
     """Point an ``AlgorithmConfig`` at a served environment, and return it.
 
@@ -75,6 +73,8 @@ def configure(
         config: Such as ``PPOConfig()``. It is changed in place.
         target: As for ``openenv.make_vec``.
         num_envs: Each runner's number of environments, if not the config's own.
+        resume_episodes: If false, no episodes are saved or loaded, and a restored runner starts
+            new ones. If true, a checkpoint whose episodes cannot go on is refused.
         **keywords: The settings and keywords of ``openenv.make_vec``. They go in ``env_config``.
 
     Raises:
@@ -86,7 +86,7 @@ def configure(
         raise InvalidRequest(f"{runner.__name__} must be a subclass of ServedEnvRunner.")
     if isinstance(target, os.PathLike) or (isinstance(target, str) and os.path.isdir(target)):
         target = os.path.abspath(target)  # Ray's actors and Tune's trials run in other folders.
-    given = {"target": target, **keywords}
+    given = {"target": target, RESUME: resume_episodes, **keywords}
     if callable(target) or str(target).startswith("gym:"):
         given.setdefault("num_workers", 1)  # They share a process under RLlib's own runner too.
     if "client_options" in given:
@@ -97,6 +97,6 @@ def configure(
     own.env_runners(env_runner_cls=runner, gym_env_vectorize_mode="vector_entry_point")
     if num_envs is not None:
         own.env_runners(num_envs_per_env_runner=num_envs)
-    at_start = dict.fromkeys([*force_list(own.callbacks_on_algorithm_init), _introduce_runners])
+    at_start = dict.fromkeys([*force_list(own.callbacks_on_algorithm_init), introduce_runners])
     own.callbacks(on_algorithm_init=list(at_start))
     return config

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
 from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
@@ -19,6 +20,8 @@ from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 VERSION = 1
 #: The key of a runner's state under which the episodes are.
 EPISODES = "openenv"
+#: The key of ``env_config`` that says whether checkpoints have episodes.
+RESUME = "resume_episodes"
 
 _log = logging.getLogger("openenv")
 
@@ -28,6 +31,29 @@ def _state_of(episode: Any) -> dict[str, Any]:
     # It leaves a buffer that holds only a lookback as an object, which `from_state` cannot read.
     outputs = {key: one.get_state() for key, one in episode.extra_model_outputs.items()}
     return state | {"extra_model_outputs": outputs}
+
+
+def _obstacle(saved: Mapping[int, Any], present: Mapping[int, Any]) -> str | None:
+    """Return why these runners cannot go on with the saved ones' episodes, if they cannot."""
+    if saved.keys() != present.keys():
+        return f"It has those of the runners {sorted(saved)}, and these are {sorted(present)}."
+    for index, now in present.items():
+        then = saved[index]
+        if "refused" in then:
+            return str(then["refused"])
+        if then["num_envs"] != now["num_envs"]:
+            return f"A runner has {now['num_envs']} environments, and had {then['num_envs']}."
+        if (then["name"], then["settings"]) != (now["name"], now["settings"]):
+            return "The environment or its settings are not the checkpoint's."
+    return None
+
+
+def introduce_runners(*, algorithm: Any, **ignored: Any) -> None:
+    """An algorithm saves only its local runner, which therefore speaks for the others."""
+    if isinstance(algorithm.env_runner, ServedEnvRunner):
+        algorithm.env_runner.group = algorithm.env_runner_group
+    elif algorithm.env_runner is None and algorithm.config.env_config.get(RESUME, True):
+        raise InvalidRequest("Checkpoints hold episodes only with create_local_env_runner=True.")
 
 
 class ServedEnvRunner(SingleAgentEnvRunner):  # type: ignore[misc]
@@ -40,6 +66,14 @@ class ServedEnvRunner(SingleAgentEnvRunner):  # type: ignore[misc]
         if config.is_multi_agent or config.output or not config.enable_env_runner_and_connector_v2:
             raise Unsupported(
                 "A served vector needs RLlib's new API stack, with one agent and no offline output."
+            )
+        # An evaluation starts new episodes each time.
+        self._resumes = config.env_config.get(RESUME, True) and not config.in_evaluation
+        speaks = self._resumes and config.num_env_runners and not kwargs.get("worker_index")
+        if speaks and introduce_runners not in force_list(config.callbacks_on_algorithm_init):
+            raise InvalidRequest(
+                "Checkpoints would lack the remote runners' episodes, since the callback "
+                "on_algorithm_init was replaced. Call configure after config.callbacks."
             )
         super().__init__(config=config, **kwargs)
 
@@ -56,63 +90,72 @@ class ServedEnvRunner(SingleAgentEnvRunner):  # type: ignore[misc]
         state: dict[str, Any] = super().get_state(
             components, not_components=not_components, **kwargs
         )
-        # An evaluation starts new episodes each time.
-        if self.config.in_evaluation or not self._check_component(
-            EPISODES, components, not_components
-        ):
+        if not self._resumes or not self._check_component(EPISODES, components, not_components):
             return state
-        own = [self.save_episodes()] if self.env is not None else []
-        others = self._ask_others(lambda runner: runner.save_episodes())
-        if not own and self.group is None:
+        runners = self._ask_all(lambda runner: runner.save_episodes())
+        for why in {one["refused"] for one in runners if "refused" in one}:
             _log.warning(
-                "The checkpoint lacks the remote runners' episodes, since the callback "
-                "on_algorithm_init was replaced. Call configure after config.callbacks."
+                "The checkpoint lacks the episodes that are under way, so it will load only with "
+                "resume_episodes=False. %s",
+                why,
             )
-        for why in {one["refused"] for one in own + others if "refused" in one}:
-            _log.warning("The checkpoint lacks the episodes that are under way. %s", why)
-        return state | {EPISODES: {"version": VERSION, "runners": own + others}}
+        saved = {"version": VERSION, "runners": runners, "of_group": self.group is not None}
+        return state | {EPISODES: saved}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Load RLlib's state, and go on with the saved episodes."""
-        saved = None if self.config.in_evaluation else state.get(EPISODES)
-        if saved is not None and saved["version"] != VERSION:
+        """Load RLlib's state, and go on with the saved episodes.
+
+        Raises:
+            InvalidRequest: They cannot go on in these runners.
+        """
+        saved = state.get(EPISODES) if self._resumes else None
+        # RLlib gives the local runner's state to one that it has restarted, for the weights.
+        if saved is None or (self.worker_index and saved.get("of_group")):
+            super().set_state(state)
+            return
+        if saved["version"] != VERSION:
             raise InvalidRequest(
                 f"The episodes are in version {saved['version']!r}, and this release reads "
                 f"{VERSION}. Nothing was changed."
             )
-        super().set_state(state)
-        if saved is None:
-            return
         by_index = {one["index"]: one for one in saved["runners"]}
+        present = {one["index"]: one for one in self._ask_all(lambda runner: runner.identity())}
+        if present and (why := _obstacle(by_index, present)):
+            raise InvalidRequest(
+                f"The checkpoint's episodes cannot go on. {why} To load its weights and start new "
+                "episodes, pass resume_episodes=False to configure, build the algorithm, and call "
+                "its restore_from_path."
+            )
+        super().set_state(state)
+        self._ask_all(lambda runner: runner.load_episodes(by_index[runner.worker_index or 0]))
 
-        def load(runner: ServedEnvRunner) -> str | None:
-            return runner.load_episodes(by_index.get(runner.worker_index or 0))
+    def _ask_all(self, ask: Any) -> list[Any]:
+        """Return the answers of the runners that have environments, this one included."""
 
-        own = [load(self)] if self.env is not None else []
-        for why in {*own, *self._ask_others(load)} - {None}:
-            _log.warning("A runner starts new episodes, and not the checkpoint's. %s", why)
-
-    def _ask_others(self, ask: Any) -> list[Any]:
         def answer(runner: ServedEnvRunner) -> Any:
             try:
                 return ask(runner)
             except OpenEnvError as error:  # RLlib would only log it, and restart the runner.
                 return error
 
+        own = [ask(self)] if self.env is not None else []
         if self.group is None:
-            return []
+            return own
         answers: list[Any] = self.group.foreach_env_runner(answer, local_env_runner=False)
         for one in answers:
             if isinstance(one, OpenEnvError):
                 raise one
-        return answers
+        return own + answers
+
+    def identity(self) -> dict[str, Any]:
+        """Return what must be the same in the runner that goes on with this one's episodes."""
+        name, index = self.env.unwrapped.description.name, self.worker_index or 0
+        return {"index": index, "num_envs": self.num_envs, "name": name, "settings": self._settings}
 
     def save_episodes(self) -> dict[str, Any]:
         """Return this runner's episodes, or why it cannot, which must not cost the weights."""
         envs = self.env.unwrapped
-        saved = {"index": self.worker_index or 0, "num_envs": self.num_envs}
-        saved |= {"name": envs.description.name, "settings": self._settings}
-        saved |= {"torch": torch.get_rng_state().numpy()}
+        saved = self.identity() | {"torch": torch.get_rng_state().numpy()}
         if self._needs_initial_reset and self._seed is not None:
             return saved | {"vector": None}  # The next sample seeds every environment.
         try:
@@ -134,24 +177,14 @@ class ServedEnvRunner(SingleAgentEnvRunner):  # type: ignore[misc]
         }
         return saved | {"vector": vector, "under_way": copy.deepcopy(under_way)}
 
-    def load_episodes(self, saved: Mapping[str, Any] | None) -> str | None:
-        """Undo ``save_episodes``, or return why they are not this runner's to go on with."""
-        envs = self.env.unwrapped
-        if saved is None:
-            return "The checkpoint had fewer runners."
-        if "refused" in saved:
-            return str(saved["refused"])
-        if saved["num_envs"] != self.num_envs:
-            return f"It has {self.num_envs} environments, and the checkpoint {saved['num_envs']}."
-        if (saved["name"], saved["settings"]) != (envs.description.name, self._settings):
-            return "Its environment or its settings are not the checkpoint's."
+    def load_episodes(self, saved: Mapping[str, Any]) -> None:
+        """Undo ``save_episodes``."""
         if saved["vector"] is not None:
-            envs.load_state_dict(saved["vector"])
+            self.env.unwrapped.load_state_dict(saved["vector"])
         torch.set_rng_state(torch.tensor(saved["torch"]))
         self._needs_initial_reset = "under_way" not in saved
         if not self._needs_initial_reset:
             self._go_on(**copy.deepcopy(saved["under_way"]))
-        return None
 
     def _go_on(self, episodes: list[Any], rewards: list[Any], to_module: Any, shared: Any) -> None:
         self._ongoing_episodes = [SingleAgentEpisode.from_state(one) for one in episodes]
