@@ -171,3 +171,19 @@ def test_it_records_and_replays(served, target, tmp_path):
     by_name = target in (CONNECT_FOUR, GOOFSPIEL)
     report = replay(tmp_path / "game", target=None if by_name else served(target))
     assert report.matches and report.calls > 2, report
+
+
+def test_a_game_that_draws_at_each_step_outlives_its_replays():
+    """Hanabi's `close` quits pygame, for the instance that goes on as well."""
+    own = importlib.import_module("pettingzoo.classic.hanabi_v5").env()
+    own.reset(seed=3)
+    with openenv.make_vec("pettingzoo:pettingzoo.classic.hanabi_v5", 1) as envs:
+        seen, _ = envs.reset(seed=3)
+        for _ in range(2):
+            action = 19 - seen["action_mask"][:, ::-1].argmax(1)  # A hint, which ends no game.
+            foreseen = envs.expand(envs.snapshot(), action)[1]
+            envs.load_state_dict(envs.state_dict())
+            seen = envs.step(action)[0]
+            own.step(action[0])
+            np.testing.assert_equal(foreseen, seen)
+            assert (seen["observation"][0] == own.last()[0]["observation"]).all()

@@ -35,7 +35,7 @@ from openenv.core.loading.own_python import OwnPython
 from openenv.core.loading.targets import import_object
 from openenv.errors import InvalidRequest, Unsupported
 from openenv.guest.games import arguments_of
-from openenv.saving.saved_env import SavedEnv
+from openenv.saving.saved_env import SavedEnv, close_spare
 from openenv.saving.saver import shared_by
 from openenv.saving.shared import Shared
 
@@ -270,7 +270,7 @@ class PettingZooEnvironment(GameEnvironment):
             except TypeError:
                 pass  # It lists the mode, but cannot be asked for it.
             else:
-                env.close()
+                close_spare(env)
                 env = drawing
         try:
             agents = Agents(spaces=self._spaces_of(env), simultaneous=simultaneous)

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +62,7 @@ class SavedEnv:
         env = self._build(settings)
         # Gymnasium makes it on first use, from entropy that no checkpoint would hold.
         getattr(getattr(env, "unwrapped", None), "np_random", None)
-        self.close()
+        close_spare(self)
         self.env, self.settings, self._saver = env, dict(settings), Saver(env, self._shared)
         self._played, self._gap, self._used, self._stretches = False, "", set(), []
         self._repeats = False
@@ -170,11 +171,11 @@ class SavedEnv:
             try:
                 twin._fill(saved)
             except BaseException:
-                twin.close()
+                close_spare(twin)
                 raise
             keep()
         with contextlib.suppress(Exception):  # The new one is whole, whatever the old one does.
-            self.close()
+            close_spare(self)
         vars(self).update(vars(twin))
         if self.env is not None:
             self._set_replays(self._replays)
@@ -270,7 +271,8 @@ class SavedEnv:
 
     def _prove(self, saved: dict[str, Any], state: dict[str, Any]) -> list[int]:
         """Replay in another instance. The first time, play on, to bring out what has not shown."""
-        with self._saver.undisturbed(), contextlib.closing(self._twin(saved)) as twin:
+        with self._saver.undisturbed(), contextlib.ExitStack() as stack:
+            stack.callback(close_spare, twin := self._twin(saved))
             twin._replay(saved)
             if path := first_difference(state["nodes"], twin._saver.save(partly=True)["nodes"]):
                 raise Diverged(f"it left another value in {path}")
@@ -307,6 +309,16 @@ class SavedEnv:
                 raise Diverged(
                     f"{'its reset' if name == 'reset' else what} gave another result", step
                 )
+
+
+def close_spare(env: Any) -> None:
+    """Close an instance, but not pygame, whose fonts and display another still uses."""
+    with contextlib.ExitStack() as stack:
+        for name in ("pygame", "pygame.display", "pygame.font", "pygame.freetype"):
+            if (module := sys.modules.get(name)) is not None:
+                stack.callback(setattr, module, "quit", module.quit)
+                vars(module)["quit"] = lambda: None
+        env.close()
 
 
 _FAILED = -1
