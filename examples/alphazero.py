@@ -10,6 +10,7 @@ that of Silver and others, 2018, https://arxiv.org/abs/1712.01815.
 
 import argparse
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,8 @@ def search(envs, network, seen, info, idle, args, rng=None):
             back_up(path)
 
     envs.release(np.concatenate(handles))
+    if args.dice:
+        envs.call("reseed")  # Or the game would roll what the trees have seen.
     visits = np.zeros(seen["action_mask"].shape, np.float32)
     for row, root in zip(visits, roots, strict=True):
         row[root.moves] = root.visits
@@ -235,6 +238,21 @@ def run(envs, args):
         partial.replace(path)
 
 
+def has_dice(name, settings):
+    """Refuse a game that this method cannot play fairly, and return whether it has chance."""
+    if not name.startswith("openspiel:"):
+        return False
+    from openenv.bridges.openspiel_server import load_game, tidy_name
+
+    parameters = {k: v for k, v in settings.items() if k not in ("text", "information_state")}
+    kind = load_game(tidy_name(name.removeprefix("openspiel:")), parameters).get_type()
+    if kind.information != kind.Information.PERFECT_INFORMATION:
+        raise SystemExit(f"The players of {name} do not see everything, but the search would.")
+    if kind.utility != kind.Utility.ZERO_SUM:
+        raise SystemExit(f"In {name}, one player does not win what the other loses.")
+    return kind.chance_mode != kind.ChanceMode.DETERMINISTIC
+
+
 def positive(text):
     """Read a whole number from 1 up."""
     if int(text) < 1:
@@ -269,6 +287,8 @@ def main():
     torch.set_num_threads(args.threads)
     settings = {"opponent": None, "text": False} if args.game == "chess_env" else {}
     settings |= parse_assignments(args.set)
+    args.dice = has_dice(args.game, settings)
+    os.environ["OPENENV_EXPOSE"] = "reseed"  # The server that make_vec starts allows that call.
     with openenv.make_vec(args.game, args.games, num_workers="auto", **settings) as envs:
         run(envs, args)
 

@@ -191,6 +191,24 @@ def test_released_nodes_and_those_of_a_failed_call_leave_their_room(served):
             envs.release(made[0])
 
 
+@pytest.mark.parametrize(("game", "moves"), [("go", 300), ("backgammon", 40), ("connect_four", 3)])
+def test_openspiels_nodes_take_no_more_memory_than_they_count_for(served, game, moves):
+    rng, target = np.random.default_rng(0), served(f"openspiel:{game}", "--max-snapshot-mb", "40")
+    with openenv.make_vec(target, 1) as envs:
+        seen, _ = envs.reset(seed=0)
+        handles = envs.snapshot()
+        for _ in range(moves):  # They grow on the way down a tree.
+            handles, seen, *_ = envs.expand(handles, choose(envs, seen, rng))
+        move = choose(envs, seen, rng)
+        worker = psutil.Process(worker_of(flows_of(envs)))
+        envs.release(envs.expand(handles.repeat(200), move.repeat(200))[0])
+        before = worker.memory_info().rss
+        with pytest.raises(CapacityReached, match="max-snapshot-mb"):
+            for _ in range(1000):
+                envs.expand(handles.repeat(200), move.repeat(200))
+        assert 8 << 20 < worker.memory_info().rss - before < 40 << 20
+
+
 def test_a_client_names_an_illegal_move_and_releases_many(served, tmp_path):
     with ChessEnv(served("chess_env"), recover=True).sync() as env:
         env.reset(opponent=None)

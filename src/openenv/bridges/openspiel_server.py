@@ -22,6 +22,7 @@ from pydantic import Field
 
 from openenv._hints import missing_extra, unknown_name
 from openenv.bridges.multi_agent import GameEnvironment, settings_model
+from openenv.bridges.openspiel_sizes import Sizes, sizes_of
 from openenv.core.env import spaces
 from openenv.core.env.agents import (
     AgentObservation,
@@ -99,6 +100,7 @@ class _Rules(msgspec.Struct, gc=False):
     no_actions: bytes
     #: For each player, a list of its name alone.
     to_act: list[list[str]]
+    sizes: Sizes
 
 
 class _Chance(random.Random):
@@ -180,9 +182,6 @@ class OpenSpielEnvironment(GameEnvironment):
         InvalidRequest: There is no such game.
         Unsupported: It is a mean-field game, or its players observe nothing.
     """
-
-    #: What a node of a search counts for.
-    node_bytes = 1000
 
     def __init__(self, name: str, settings: type[Settings] | None = None) -> None:
         super().__init__()
@@ -311,6 +310,16 @@ class OpenSpielEnvironment(GameEnvironment):
         """Return the present position, for a search."""
         tree = _Tree(self._rules or self._follow(), self.export_state())
         return _Node(tree, self._position.clone(), self._returns, self._player, self._mask)
+
+    @staticmethod
+    def node_bytes(node: _Node) -> int:
+        """Return what a node counts for. A root has its tree's exported state too."""
+        own = 500 if node.moves else 4000 + 8 * len(node.tree.root["moves"])
+        return own + len(node.mask) + node.tree.rules.sizes.of(node.position)
+
+    def reseed(self) -> None:
+        """Have chance go on with other numbers than those that the nodes made so far have."""
+        self._random.seed(self._random.getrandbits(128))
 
     def expand_into(self, node: _Node, action: int, out: dict[str, Any]) -> tuple[Any, ...]:
         """Return the child of a node, and the outcome of that step."""
@@ -475,11 +484,9 @@ class OpenSpielEnvironment(GameEnvironment):
             [[one] for one in self._agents.spaces],
             bytes(game.num_distinct_actions()),
         )
-        self._rules = rules = _Rules(game, observer, shape, no_actions, names)
+        self._rules = rules = _Rules(game, observer, shape, no_actions, names, sizes_of(str(game)))
         self._mask = _mask_of(position, rules) if self._to_act else no_actions
         self._player = max(position.current_player(), 0)
-        # An estimate, as OpenSpiel does not say.
-        self.node_bytes = 1000 + 2 * math.prod(shape) + len(no_actions)
         return rules
 
     def _play(self, move: int | list[int]) -> None:

@@ -159,24 +159,27 @@ class Nodes:
         nodes: list[Any] = list(map(self._nodes.get, parents))
         if not nodes or not all(nodes):
             return None
-        hook = getattr(members.steppers[nodes[0].member].runner.env, "expand_all_into", None)
+        env = members.steppers[nodes[0].member].runner.env
+        hook = getattr(env, "expand_all_into", None)
         if hook is None or [one[0] for one in members.format.cells] != ["to_play", "rewards"]:
             return None
         states = [one.state for one in nodes if not one.ended and type(one.state) is not _Kept]
         if len(states) < len(nodes) or not self._nodes.keys().isdisjoint(numbers):
             return None
-        total = self._bytes + sum([one.size for one in nodes])
         out = columns.unflatten(members.space, iter(arrays))
         try:
-            check_room(self._limits, len(self._nodes) + len(nodes) - 1, total)
             if min(actions) < 0:
                 return None
             children, outcome = hook(states, actions, out, self._host.clock.step_started)
+            sizes = _sizes(env, children)
+            total = self._bytes + sum(sizes)
+            check_room(self._limits, len(self._nodes) + len(nodes) - 1, total)
         except ENVIRONMENT_ERRORS:
             return None
         phases, rows = members.rows_of(outcome, len(nodes))
-        for number, child, one, phase in zip(numbers, children, nodes, phases, strict=True):
-            self._nodes[number] = _Node(child, one.member, one.settings, phase == ENDED, one.size)
+        made = zip(numbers, children, nodes, phases, sizes, strict=True)
+        for number, child, one, phase, size in made:
+            self._nodes[number] = _Node(child, one.member, one.settings, phase == ENDED, size)
         self._bytes = total
         return phases, rows, None
 
@@ -217,7 +220,7 @@ class Nodes:
         if type(state) is _Kept:
             size = size_of(state.moment) + len(state.shown) + len(state.legal or b"") + _OVERHEAD
         else:
-            size = runner.env.node_bytes + _OVERHEAD
+            (size,) = _sizes(runner.env, [state])
         if number in self._nodes:
             raise InvalidRequest(f"The number {number} is another node's.")
         check_room(self._limits, len(self._nodes), self._bytes + size)
@@ -255,6 +258,13 @@ class _Visits(contextlib.ExitStack):
                 member.in_context(exports.go_to), member.in_context(exports.moment)(False)
             )
             self._entered.add(member)
+
+
+def _sizes(env: Any, states: list[Any]) -> list[int]:
+    """Return what an environment's own nodes count for."""
+    if callable(size := env.node_bytes):
+        return [size(one) + _OVERHEAD for one in states]
+    return [size + _OVERHEAD] * len(states)
 
 
 def _numbers(asked: Search) -> list[int]:
