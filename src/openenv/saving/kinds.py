@@ -41,6 +41,7 @@ _UNSAVED: dict[type | str, tuple[str, ...]] = {
     "gym3.libenv": ("FFI_CACHE",),
     "crafter.engine.Textures": ("_textures",),
     "mpe2._mpe_utils.simple_env.SimpleEnv": ("screen", "game_font"),
+    "pettingzoo.classic.hanabi.hanabi.raw_env": ("screen", "_renderer"),
 }
 #: Dicts that only remember what a function would compute again.
 _CACHES = {"pettingzoo.classic.chess.chess_utils": ("moves_to_actions", "actions_to_moves")}
