@@ -87,8 +87,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# A broken link, a page that docs/index.md does not list, or a missing docstring is a warning.
 docs: $(VENV)/.dev
-	$(BIN)/python docs/make_api.py
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/docs
+	@echo Open build/docs/index.html
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ONLY)

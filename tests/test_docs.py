@@ -1,4 +1,4 @@
-"""Runs the manual's code, follows its links, and holds its tables against the source."""
+"""Runs the manual's code, and holds its tables against the source. `make docs` checks its links."""
 
 import configparser
 import re
@@ -6,26 +6,19 @@ import subprocess
 import sys
 
 import pytest
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
 from starlette.testclient import TestClient
 
 from openenv.cli import main
 from tests.support import counter, manual
-from tests.support.manual import PAGES, README, TOPICS
+from tests.support.manual import PAGES, README
 from tests.support.servers import ROOT
 
 
 def each_page(language=None):
     pages = [page for page in PAGES if language is None or manual.code(page, language)]
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def without_blocks(page):
-    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", without_blocks(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @each_page("python")
@@ -68,21 +61,26 @@ def test_each_block_runs_or_says_why_not(page):
         elif note:
             assert note.startswith(("not run: ", "saved as ")), note
         else:
-            assert language in ("python", "sh", "json", "text", "mermaid", ""), code
+            assert language in ("python", "sh", "json", "text", ""), code
 
 
-@each_page()
-def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"`[^`\n]*`", "", without_blocks(page))
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+def test_the_readme_has_at_most_700_words_of_prose():
+    page = BeautifulSoup(MarkdownIt().render(README.read_text()), "html.parser")
+    for block in page("pre"):
+        block.decompose()
+    prose = page.get_text()
+    assert 0 < len(prose.split()) <= 700
 
 
-def test_the_readme_lists_every_page():
-    readme = README.read_text()
-    assert [page.name for page in TOPICS if str(page.relative_to(ROOT)) not in readme] == []
+def test_the_api_page_has_every_module_that_the_manual_imports():
+    imported = {
+        module
+        for page in PAGES
+        for block in manual.blocks(page)
+        for module in re.findall(r"from ((?:openenv|atari_env|chess_env)\S*) import", block.code)
+    }
+    listed = re.findall(r"automodule:: (\S+)", (ROOT / "docs/reference/api.md").read_text())
+    assert imported and imported <= set(listed)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_the_readme_lists_every_page():
         ("validate", "reference/environments"),
         ("build", "reference/deploying"),
         ("clean", "reference/deploying"),
-        ("push", "guides/publish"),
+        ("push", "reference/deploying"),
         ("replay", "reference/recordings"),
         ("view", "reference/recordings"),
     ],

@@ -1,7 +1,7 @@
 """Chess as a neural network sees it: the layout of the planes, and the index of each move.
 
 Both are from one player's side: Black's ranks are mirrored, so that each player starts on rows
-0 and 1. Nothing here imports a chess library. docs/reference/training.md documents the layout.
+0 and 1. Nothing here imports a chess library. docs/reference/chess.md documents the layout.
 """
 
 from __future__ import annotations

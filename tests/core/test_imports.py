@@ -5,6 +5,8 @@ import graphlib
 import grimp
 import pytest
 
+import openenv
+
 GAMES = ("atari_env", "chess_env")
 #: All of the runtime that a game may import. Each is open to users' environments too.
 OPEN_TO_GAMES = {
@@ -49,3 +51,7 @@ def test_no_modules_import_each_other_in_a_circle(imports):
     graphlib.TopologicalSorter(
         imports | {"openenv": set()}
     ).prepare()  # Its CycleError names the circle.
+
+
+def test_dir_lists_the_names_that_load_on_first_use():
+    assert {"make", "make_vec", "AutoEnv"} <= set(dir(openenv))

@@ -19,8 +19,8 @@ from typing import NamedTuple
 from tests.support.servers import ROOT, running_command
 
 README = ROOT / "README.md"
-TOPICS = sorted((ROOT / "docs").rglob("*.md"))
-PAGES = [README, *TOPICS, ROOT / "examples/node_server/README.md"]
+_OUTSIDE = [README, ROOT / "CONTRIBUTING.md", ROOT / "examples/node_server/README.md"]
+PAGES = [*_OUTSIDE, *sorted((ROOT / "docs").rglob("*.md"))]
 
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _SERVER = re.compile(r"openenv serve |python -m \S+\.server\.app\b|uvicorn |node ")
