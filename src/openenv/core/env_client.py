@@ -235,7 +235,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             InvalidRequest: An option was refused, and nothing changed.
             EnvError: The environment raised an exception.
         """
-        return self._dispatch_result(self._play("reset", options))
+        return self._dispatch(self._play("reset", options))  # type: ignore[return-value]
 
     def step(self, action: ActionT, **ignored: Any) -> PendingResult[ObservationT]:
         """Apply an action, exactly once, and return the result.
@@ -252,7 +252,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
         """
         fields = self._step_payload(action)
         if self._deferred.calls or in_event_loop():
-            return self._dispatch_result(self._play("step", fields))
+            return self._dispatch(self._play("step", fields))  # type: ignore[return-value]
         connections, ticket = (self._connection,), Ticket()
         requests = (Request("step", 0, fields, False, self._plain),)
         try:
@@ -347,7 +347,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             InvalidRequest: There is no such snapshot, or the checkpoint is refused.
             Unsupported: The checkpoint's episode went differently when it was played again.
         """
-        return self._dispatch_result(self._play("restore", finish(handle)))
+        return self._dispatch(self._play("restore", finish(handle)))  # type: ignore[return-value]
 
     def expand(
         self, nodes: Iterable[tuple[str, ActionT]]
@@ -470,13 +470,6 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
 
     def _dispatch_client(self, work: Flow[Self]) -> PendingClient[Self]:
         return typing.cast("PendingClient[Self]", self._dispatch(work, PendingClient))
-
-    if TYPE_CHECKING:
-
-        def _dispatch_result(self, work: Flow[StepResult[T]]) -> PendingResult[T]: ...
-
-    else:
-        _dispatch_result = _dispatch  # Only the type differs, and a step is spared a call.
 
     def _play(self, op: str, data: Any) -> Flow[StepResult[ObservationT]]:
         """Send a reset, step or restore, and parse its result with the subclass's hook."""

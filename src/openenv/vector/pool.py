@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from openenv.core.client import short_path
+from openenv.core.client.connection import CLOSE_GRACE_SECONDS
 from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client.flow import Batch, Flow, after, passed, remaining
 from openenv.core.client.pending import finish
@@ -30,9 +31,6 @@ T = TypeVar("T")
 Presenter: TypeAlias = Callable[[Results], T]
 #: The members that a group's flow is about, and that flow.
 _Call: TypeAlias = tuple[Sequence[int], Flow[Outcomes]]
-
-#: How long `close` lets another thread's call run before ending the sessions under it.
-_CLOSE_GRACE_SECONDS = 5.0
 
 
 class Pool:
@@ -241,7 +239,7 @@ class Pool:
         """End every session, and stop the servers that were started for them."""
         if pid := self._pid:
             self._pid = 0
-            if pid == os.getpid() and self._lock.acquire(timeout=_CLOSE_GRACE_SECONDS):
+            if pid == os.getpid() and self._lock.acquire(timeout=CLOSE_GRACE_SECONDS):
                 self._lock.release()
                 self.drop_results()
             close_all([group.host for group in self.groups], self._servers)

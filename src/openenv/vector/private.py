@@ -50,9 +50,7 @@ def open_client(
     """
     if not isinstance(wrappers, Sequence) or not all(map(callable, wrappers)):
         raise InvalidRequest("wrappers must be a list of classes or functions, each given the env.")
-    own = None
-    if isinstance(target, str):
-        bare, own = split_python(target)
+    bare, own = split_python(target) if isinstance(target, str) else (target, None)
     source = _gymnasium_source(bare if own else target)
     if source is None or options.get("provider") is not None:
         if wrappers or callable(target):
@@ -84,9 +82,5 @@ def _gymnasium_source(target: Target) -> str | Callable[..., Any] | None:
             "A target is a name, a folder, a URL or a function that returns a gymnasium.Env, not "
             f"{type(target).__name__}. For an environment, pass a function that makes it."
         )
-    prefix, _, env_id = os.fspath(target).partition(":")
-    return (
-        env_id
-        if prefix in ("gym", "dm_env") and env_id and is_reference(os.fspath(target))
-        else None
-    )
+    prefix, _, env_id = (name := os.fspath(target)).partition(":")
+    return env_id if prefix in ("gym", "dm_env") and env_id and is_reference(name) else None

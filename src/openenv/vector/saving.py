@@ -95,7 +95,6 @@ def save(pool: Pool, generator: np.random.Generator | None, seed: int | None) ->
                 seeds=one.seeds,
                 assigned=to_data(one.assigned, repr),
                 next_seed=roster.next_seeds.get(index),
-                checkpoint=taken.get(index),
             )
             if chunk and not roster.lone:
                 seen, info = chunk.transition(chunk.ids.index(index))[:2]
@@ -104,7 +103,9 @@ def save(pool: Pool, generator: np.random.Generator | None, seed: int | None) ->
             members.append(saved)
     spaces, mode = roster.members[0].layout.spaces.model_dump(), _mode(roster)
     random = None if generator is None else dict(generator.bit_generator.state)
-    return _write(Saved(members, spaces, mode, random, seed))
+    fields = msgspec.structs.asdict(Saved(members, spaces, mode, random, seed))
+    fields["members"] = list(map(msgspec.structs.asdict, members))
+    return seal(fields, list(map(taken.get, pool.everyone)))
 
 
 def load(pool: Pool, state: object) -> tuple[np.random.Generator | None, int | None]:
@@ -180,12 +181,6 @@ def _take_up(roster: Roster, index: int, saved: SavedMember) -> None:
 
 def _mode(roster: Roster) -> str | None:
     return None if roster.lone else str(roster.mode.value)
-
-
-def _write(saved: Saved) -> dict[str, Any]:
-    checkpoints = [one.checkpoint for one in saved.members]
-    members = [msgspec.structs.asdict(one) | {"checkpoint": None} for one in saved.members]
-    return seal(msgspec.structs.asdict(saved) | {"members": members}, checkpoints)
 
 
 def seal(fields: Mapping[str, Any], checkpoints: list[Any]) -> dict[str, Any]:

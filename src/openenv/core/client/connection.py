@@ -20,7 +20,7 @@ from openenv.core.protocol.messages import Request
 from openenv.errors import SessionLost
 
 #: How long `close` lets another thread's or task's call run before ending the session under it.
-_CLOSE_GRACE_SECONDS = 5.0
+CLOSE_GRACE_SECONDS = 5.0
 
 
 class Connection:
@@ -92,7 +92,7 @@ class Connection:
         self._check_process()
         ticket = Ticket()
         try:
-            idle = yield from self.lock.acquire(ticket, flow.after(_CLOSE_GRACE_SECONDS))
+            idle = yield from self.lock.acquire(ticket, flow.after(CLOSE_GRACE_SECONDS))
             yield from (self.recovery or self.base).close(idle=idle)
         finally:
             self.lock.release(ticket)

@@ -62,10 +62,9 @@ def open_session(
             if isinstance(refusal, CapacityReached):
                 raise refusal
         refused = all(isinstance(one, Unreachable) for one in failures.values())
-        if passed(give_up) or (refused and not restarting):
-            raise _none_answered(failures)
         asked = [one.pause if isinstance(one, Throttled) else 0 for one in failures.values()]
-        if (pause := min(asked, default=0)) > (remaining(give_up) or 0):
+        pause = min(asked, default=0)
+        if passed(give_up) or pause > (remaining(give_up) or 0) or (refused and not restarting):
             raise _none_answered(failures)
         yield Wait(None, False, after(pause + backoff(attempt)))
         attempt += 1
