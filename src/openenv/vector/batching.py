@@ -22,7 +22,7 @@ def join_some_infos(infos: Mapping[int, Mapping[Any, Any]], count: int) -> dict[
     for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())):
         found = {at: info[key] for at, info in infos.items() if key in info}
         places, values = np.fromiter(found, np.intp, len(found)), list(found.values())
-        kinds = {object} if key == "final_obs" else set(map(type, values))
+        kinds: set[type] = {object} if key == "final_obs" else set(map(type, values))
         if kinds == {dict}:
             joined[key] = join_some_infos(found, count)
         else:
