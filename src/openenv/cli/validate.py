@@ -84,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         if exports is None and not counts["failed"]:
             print("It cannot be saved. For checkpoints, set auto_checkpoint = True on its class.")
+            print("If its state is in native code, define export_state and import_state instead.")
         print(", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status]))
     return 1 if counts["failed"] else 0
 
