@@ -177,7 +177,8 @@ def write_step(
     rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
     gaps: tuple[Any, ...] = (call, episode, step, number, *rewards, *digests.values())
     check = sha256((checked % for_check(gaps)).encode()).hexdigest()[:8]
-    return (line % for_line((*gaps, check))).encode()
+    text: str = line % for_line((*gaps, check))
+    return text.encode()
 
 
 @functools.lru_cache(maxsize=256)

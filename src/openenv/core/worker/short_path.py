@@ -73,6 +73,7 @@ def take_steps(
             elif (message := link.reader.feed(data)) is None:
                 return None
             request: Any
+            orders: Any
             try:
                 if members is not None:
                     orders = (request := _decode_group_step(message)).data
