@@ -100,7 +100,7 @@ PIECES = [*":-?[]{}&*!|>'\"%#,\n\t\\ ", "name", "port", ": ", "\n  ", "1", "!!nu
 @given(st.lists(st.sampled_from(PIECES), max_size=12))
 def test_any_text_loads_or_is_refused(tmp_path_factory, pieces):
     try:
-        manifest = load(tmp_path_factory.getbasetemp(), "name: x\n" + "".join(pieces))
+        manifest = load(tmp_path_factory.mktemp("manifest"), "name: x\n" + "".join(pieces))
     except InvalidRequest as error:
         assert "\n" not in str(error)
     else:
