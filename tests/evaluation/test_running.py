@@ -40,6 +40,15 @@ def test_without_forks_the_seed_starts_them_and_that_is_checked(quiz, tmp_path):
     assert (starts(tmp_path), summary["tasks_with_different_starts"]) == ([1, 3], [1])
 
 
+def test_a_task_that_ends_before_the_player_acts_is_named(tmp_path):
+    black_mates = {"fen": "r3k3/8/8/8/8/8/5PPP/6K1 b - - 0 1"}
+    tasks = [black_mates | {"agent_first": True}, black_mates]
+    with pytest.warns(UserWarning, match="1 of the tasks, such as task 1, ended before the player"):
+        summary = evaluate("chess_env", tmp_path, lambda _: "Ra1", tasks=tasks, max_steps=1)
+    assert (summary["tasks_over_at_reset"], summary["mean_return"]) == ([1], 0.5)
+    assert "ended before the player could act: 1" in (tmp_path / "report.html").read_text("utf-8")
+
+
 @pytest.mark.extended
 def test_a_group_fits_a_server_of_its_own_size(tmp_path):
     together = threading.Barrier(4, timeout=60)

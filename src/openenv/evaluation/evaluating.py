@@ -214,6 +214,12 @@ def evaluate(
             "different starts: they were not forked, and the seed does not fix the observation.",
             stacklevel=2,
         )
+    if over := summary.get("tasks_over_at_reset"):
+        warnings.warn(
+            f"{len(over):,} of the tasks, such as task {over[0]}, ended before the player could "
+            "act, and still count in its score. Check their reset options.",
+            stacklevel=2,
+        )
     return summary
 
 

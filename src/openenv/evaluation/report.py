@@ -54,6 +54,8 @@ def _notices(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Columns that the environment did not take: {', '.join(ignored)}"
     if unlike := summary["tasks_with_different_starts"]:
         yield f"Tasks whose rollouts began unalike: {len(unlike):,}"
+    if over := summary.get("tasks_over_at_reset"):
+        yield f"Tasks that ended before the player could act: {len(over):,}"
 
 
 def _bars(returns: Sequence[float], summary: Mapping[str, Any]) -> Iterator[str]:

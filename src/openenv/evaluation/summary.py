@@ -30,6 +30,8 @@ class TaskScores:
     errors: int = 0
     start: str | None = None
     starts_differ: bool = False
+    #: An episode ended before the player could act.
+    over_at_reset: bool = False
 
 
 def standing(row: Row, threshold: float) -> str:
@@ -125,6 +127,7 @@ def summarise(
             continue
         task.start = task.start or row["start"]
         task.starts_differ |= task.start != row["start"]
+        task.over_at_reset |= row.get("steps") == 0 and row["end"] in ("terminated", "truncated")
         ends[row["end"]] += 1
         for name in _AVERAGED:
             if row.get(name) is not None:
@@ -162,6 +165,9 @@ def summarise(
         "ignored_columns": sorted(ignored),
         "tasks_with_different_starts": [key for key, one in tasks.items() if one.starts_differ],
     }
+    over = sorted(key for key, one in tasks.items() if one.over_at_reset)
+    if over and not seats:  # The others may fairly end a game before the player's turn.
+        summary["tasks_over_at_reset"] = over
     if (others := settings.get("others")) is not None:
         summary |= {
             "others": others["name"] if isinstance(others, dict) else others,
