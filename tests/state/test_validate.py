@@ -19,7 +19,9 @@ def export_outcome(url):
 
 @pytest.mark.parametrize("target", [WALK, "tests.state.authored:automatic", DICE, "chess_env"])
 def test_a_whole_export_passes(url_of, target):
-    outcome = export_outcome(url_of(target))
+    # The random opponent has a generator to save, and does not think for minutes.
+    flags = ("--set", "opponent=random") if target == "chess_env" else ()
+    outcome = export_outcome(url_of(target, *flags))
     assert (outcome.status, outcome.detail) == ("passed", "It can be saved, whole.")
 
 
