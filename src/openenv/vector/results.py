@@ -219,7 +219,7 @@ class Results(msgspec.Struct):
     def steps(self) -> Steps:
         """Return Gymnasium's five values, each as a batch of new arrays."""
         rows = self.form.format
-        table = np.frombuffer(b"".join(map(_ROWS, self.chunks)), rows.dtype)
+        table: Any = np.ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
         if self.order is not None:
             table = table.take(self.order)
         rewards, info = table["reward"].copy(), {}

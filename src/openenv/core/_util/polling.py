@@ -79,13 +79,13 @@ class Waiter:
     """Waits on the same sockets time after time, awake while messages keep coming quickly.
 
     Waking a sleeping core can cost more than a whole step. Between looks it gives way to any
-    other process, and after one slow wait it sleeps again until a quick one has been seen.
-    It serves one thread.
+    other process. After one slow wait it sleeps until two quick ones have come in a row, since
+    among many workers one is quick by chance. It serves one thread.
     """
 
     def __init__(self, quick_seconds: float) -> None:
         self._quick = quick_seconds if _may_spin() else 0.0
-        self._was_quick = False
+        self._quick_waits = 0
         self._wanted: Wanted = ()
         self._poll = _poller(()).poll if _HAS_POLL else None
 
@@ -100,12 +100,12 @@ class Waiter:
                 poll = self._poll = _poller(wanted).poll
             self._wanted = wanted
         until = monotonic() + self._quick
-        while self._was_quick and monotonic() < until:
+        while self._quick_waits > 1 and monotonic() < until:
             if events := poll(0):
                 return events[0][0]
             os.sched_yield()
         events = poll(None if timeout is None else _milliseconds(timeout))
-        self._was_quick = monotonic() < until
+        self._quick_waits = self._quick_waits + 1 if monotonic() < until else 0
         return events[0][0] if events else None
 
 

@@ -106,8 +106,8 @@ class WebSocketLink:
         self.unanswered -= 1
         return reply
 
-    def read_on(self, start: bytes, size: int, patience: float) -> memoryview:
-        """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
+    def room(self, size: int) -> memoryview:
+        """Return memory for a long reply of about ``size`` bytes, or a little more."""
         # New memory costs a page fault for each 4 KiB, which is far more than the read does.
         room = self._rooms[0]
         try:
@@ -117,8 +117,14 @@ class WebSocketLink:
         if not size <= len(room) <= 2 * size:
             room = bytearray(size + size // 8)
         self._rooms = self._rooms[1], room
-        data, have = memoryview(room)[:size], len(start)
-        data[:have] = start
+        return memoryview(room)
+
+    def read_on(self, start: bytes | memoryview, size: int, patience: float) -> memoryview:
+        """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
+        data, have = memoryview(memoryview(start).obj)[:size], len(start)
+        if len(data) < size:
+            data = self.room(size)[:size]
+            data[:have] = start
         while have < size:
             try:
                 if not (count := self.sock.recv_into(data[have:])):

@@ -20,8 +20,8 @@ from openenv.core.protocol import codec, frames
 from openenv.core.protocol.messages import Reply, Request
 from openenv.errors import InvalidRequest
 
-#: A reply up to this size comes in one read. Of a larger one, a first read takes only the head.
-_SMALL, _HEAD = 60_000, 16
+#: After a reply of this size, the next is read into memory that the link keeps.
+_LONG = 60_000
 _encode = codec.ENCODERS[True].encode
 #: Among many groups, replies are read once all but about this many have come. The trainer then
 #: wakes once, and not for each.
@@ -99,7 +99,10 @@ def exchange(
                     break
             elif not link.poll(session.prompt_seconds * 1000):  # type: ignore[misc]
                 break
-            data = link.sock.recv(_SMALL if len(session.received) < _SMALL else _HEAD)
+            if (size := len(session.received)) < _LONG:
+                data = link.sock.recv(_LONG)
+            else:
+                data = (room := link.room(size))[: link.sock.recv_into(room)]
         except OSError as error:
             if error.errno is None:
                 raise

@@ -295,7 +295,7 @@ class Members:
                 status[STEP_SINCE] = monotonic()
                 action = actions[at]
                 if (plain := member.plain_actions) is not None:
-                    fits = type(action) is int and action in plain
+                    fits = type(action) is int and plain.start <= action < plain.stop
                     if not fits and member.plain_shape != shape:
                         action = member.checked(action)
                     member.latest.bypassed = True
