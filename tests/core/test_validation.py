@@ -79,6 +79,31 @@ class Nested(Simple):
     parts: list[Part] = Field(default=[Part()])
 
 
+class Seat(BaseModel):
+    score: int = 1
+    hint: str = Field(default="", exclude_if=lambda hint: not hint)
+
+
+class SeatWithSecret(Seat):
+    secret: int = 7
+
+
+class ByName(Simple):
+    seats: dict[str, Seat] = Field(default={"a": Seat(), "b": Seat(hint="go on")})
+
+
+class ByNameWithASubclass(Simple):
+    seats: dict[str, Seat] = Field(default={"a": Seat(), "b": SeatWithSecret()})
+
+
+class ByNameWithAHiddenField(Simple):
+    parts: dict[str, Part] = Field(default={"a": Part()})
+
+
+class ByNameOrNone(Simple):
+    seats: dict[str, Seat] = None
+
+
 @pytest.mark.parametrize("kind", [Simple, *Simple.__subclasses__()])
 def test_the_quick_dump_equals_pydantics(kind):
     assert equal(dump(kind()), kind().model_dump())

@@ -138,23 +138,27 @@ class AgentSession(Environment[Any, MultiAgentObservation[Any], Any]):
 
     def _read(self, result: StepResult[dict[str, Any]]) -> MultiAgentObservation[Any]:
         fields, spaces = result.observation, _agents_in(self.served).spaces
-        parts = {}
+        parts, metadata = {}, fields.get("metadata")
         for agent, part in fields["agents"].items():
             if agent not in spaces:
                 raise OpenEnvError(f"The agent {agent!r} is not described.", code="INVALID_REPLY")
             shown = _member(spaces[agent].observation.from_field, part["observation"], agent)
-            if name := (fields.get("metadata") or {}).get("types", {}).get(agent):
+            if name := metadata and metadata.get("types", {}).get(agent):
                 shown = int(shown) if name == "int" else np.dtype(name).type(shown)
             info = with_scalars(part["info"]) if part.get("info") else {}
-            own = part | {"observation": shown, "info": info}
-            parts[agent] = _unchecked(AgentObservation, _PART_DEFAULTS | own)
-        whole = {"agents": parts, "to_act": [] if result.done else fields["to_act"]}
-        whole |= {"leaving": fields.get("leaving"), "reward": None, "metadata": {}}
-        if shared := (fields.get("metadata") or {}).get("shared"):
-            whole["metadata"] = {"shared": with_scalars(shared)}
-        return _unchecked(
-            MultiAgentObservation, whole | {"done": result.done, "truncated": result.truncated}
-        )
+            own = {**_PART_DEFAULTS, **part, "observation": shown, "info": info}
+            parts[agent] = _unchecked(AgentObservation, own)
+        shared = metadata and metadata.get("shared")
+        whole = {
+            "agents": parts,
+            "to_act": [] if result.done else fields["to_act"],
+            "leaving": fields.get("leaving"),
+            "reward": None,
+            "metadata": {"shared": with_scalars(shared)} if shared else {},
+            "done": result.done,
+            "truncated": result.truncated,
+        }
+        return _unchecked(MultiAgentObservation, whole)
 
 
 def _unchecked(kind: type[_ModelT], fields: dict[str, Any]) -> _ModelT:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from openenv.errors import InvalidRequest, Unsupported
 
 __all__ = ["AECEnv", "ParallelEnv", "make_aec", "make_parallel"]
 
+T = TypeVar("T")
 _AdapterT = TypeVar("_AdapterT", bound="_Served")
 #: What the turns that need no call to the game change.
 _TURN_STATE = (
@@ -94,22 +94,17 @@ class _Adapter:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _call(self, call: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """After any failure but a refusal, the game may be a step ahead: nobody may act."""
         before, self._to_act, self._ahead = (self._to_act, self._ahead), [], True
         try:
-            yield
+            result = call(*arguments, **keywords)
         except (InvalidRequest, Unsupported) as error:
             if isinstance(error, InvalidRequest) or "checkpoint" in error.details:
                 self._to_act, self._ahead = before
             raise
         self._ahead = False
-
-    def _play(self, call: Callable[[], Result[Any]]) -> Result[Any]:
-        with self._calling():
-            result = call()
-        return self._take(result)
+        return result
 
     def _take(self, result: Result[Any]) -> Result[Any]:
         self._started, self._to_act = True, [] if result.done else list(result.to_act)
@@ -121,10 +116,10 @@ class _Adapter:
 
     def _reset(self, seed: int | None, options: Mapping[str, Any] | None) -> Result[Any]:
         given = {} if options is None else {"options": options}
-        return self._play(lambda: self._game.reset(seed=seed, **given))
+        return self._take(self._call(self._game.reset, seed=seed, **given))
 
     def _step(self, actions: Mapping[str, Any]) -> Result[Any]:
-        return self._play(lambda: self._game.step(MultiAgentAction(actions=dict(actions))))
+        return self._take(self._call(self._game.step, MultiAgentAction(actions=dict(actions))))
 
     def _check_running(self) -> None:
         if not self._to_act:
@@ -339,8 +334,7 @@ class _Served(_Adapter, ClientHolder):
             InvalidRequest: It is damaged, or is of another game or of the other adapter.
             Unsupported: The game cannot be restored exactly.
         """
-        with self._calling():
-            progress, result = self._game.load(self._form, state_dict)
+        progress, result = self._call(self._game.load, self._form, state_dict)
         self._started, self.agents = False, []
         self._resume(progress, result and self._take(result))
 

@@ -214,6 +214,8 @@ class OpenSpielEnvironment(GameEnvironment):
         #: Set while a vector can step into arrays, with the mask of the player to move.
         self._rules: _Rules | None = None
         self._mask: bytes | bytearray = b""
+        #: The `_to_act` of the latest result, with the legal actions that it showed.
+        self._shown: tuple[list[str] | None, dict[str, list[int]]] = None, {}
         self._player = 0
         if self._seeds_itself or "export_state" in vars(self):
             vars(self).update(reset_into=None, expand_into=None)  # Its clones share a generator.
@@ -251,8 +253,10 @@ class OpenSpielEnvironment(GameEnvironment):
         """
         chosen = self._agents.read_actions(action.actions, self._to_act)
         position, names = self._position, list(self._agents.spaces)
+        known = self._shown[1] if self._shown[0] is self._to_act else {}
         for agent, move in chosen.items():
-            if move not in (legal := position.legal_actions(names.index(agent))):
+            legal = known.get(agent) or position.legal_actions(names.index(agent))
+            if move not in legal:
                 raise _illegal(agent, move, legal)
         self._begin_step()
         if position.is_simultaneous_node():
@@ -500,14 +504,14 @@ class OpenSpielEnvironment(GameEnvironment):
         earlier = self._returns
         if self._step_count or position.is_terminal():
             self._returns = position.returns()
-        parts, to_act = {}, []
-        for player, agent in enumerate(self._agents.spaces):
-            acts = position.is_simultaneous_node() or position.current_player() == player
-            legal = sorted(position.legal_actions(player)) if acts else []
-            reward = self._returns[player] - earlier[player]
-            parts[agent] = self._part(player, self._agents.spaces[agent], legal, reward)
+        parts, choices = {}, {}
+        together, mover = position.is_simultaneous_node(), position.current_player()
+        for player, (agent, own) in enumerate(self._agents.spaces.items()):
+            legal = sorted(position.legal_actions(player)) if together or mover == player else []
+            parts[agent] = self._part(player, own, legal, self._returns[player] - earlier[player])
             if legal:
-                to_act.append(agent)
+                choices[agent] = legal
+        self._shown = (to_act := list(choices)), choices
         return self._result(parts, to_act)
 
     def _part(

@@ -29,12 +29,15 @@ def _is_simple(schema: Any) -> bool:
     return schema["type"] in _SIMPLE_TYPES and all(map(_is_simple, inner))
 
 
-def _simple_fields(kind: type[Any]) -> dict[str, Any] | None:
-    """Return the fields' schemas, if an instance's ``__dict__`` is what Pydantic would write."""
-    schema: Any = adapter_for(kind).core_schema
+def _copier(schema: Any) -> Callable[[Any], dict[str, Any] | None] | None:
+    """Return what copies a model's fields, if those are what Pydantic would write.
+
+    It returns None where a field holds a subclass of the model that it declares.
+    """
     if schema["type"] != "model" or "serialization" in schema or schema.get("root_model"):
         return None
-    config, inner = kind.model_config, schema["schema"]
+    kind, inner = schema["cls"], schema["schema"]
+    config = kind.model_config
     if config.get("extra") == "allow" or config.get("serialize_by_alias"):
         return None
     if inner["type"] != "model-fields" or inner.get("computed_fields"):
@@ -42,11 +45,36 @@ def _simple_fields(kind: type[Any]) -> dict[str, Any] | None:
     members = (one for base in kind.__mro__ for one in vars(base).values())
     if any(isinstance(one, functools.cached_property) for one in members):
         return None
-    fields: dict[str, Any] = inner["fields"]
-    for field in fields.values():
-        if field.get("serialization_exclude") or not _is_simple(field["schema"]):
+    conditions, by_name = [], []
+    for name, field in inner["fields"].items():
+        if field.get("serialization_exclude"):
             return None
-    return fields
+        if excluded := field.get("serialization_exclude_if"):
+            conditions.append((name, excluded))
+        if _is_simple(own := field["schema"]):
+            continue
+        # Such as each agent's part of a result.
+        named = own["type"] == "dict" and _is_simple(own | {"values_schema": {"type": "any"}})
+        if excluded or not (named and (copy_part := _copier(own["values_schema"]))):
+            return None
+        by_name.append((name, own["values_schema"]["cls"], copy_part))
+
+    def copy_fields(model: Any) -> dict[str, Any] | None:
+        fields: dict[str, Any] = model.__dict__.copy()
+        for name, excluded in conditions:
+            if name in fields and excluded(fields[name]):
+                del fields[name]
+        for name, declared, copy_part in by_name:
+            if type(parts := fields.get(name)) is not dict:
+                return None
+            fields[name] = copies = {}
+            for key, part in parts.items():
+                if type(part) is not declared or (copied := copy_part(part)) is None:
+                    return None
+                copies[key] = copied
+        return fields
+
+    return copy_fields
 
 
 def _dump_by_override(model: BaseModel) -> dict[str, Any]:
@@ -59,23 +87,10 @@ def _make_dumper(kind: type[Any]) -> Callable[[Any], Any]:
     """Copying a simple model's fields is several times quicker than Pydantic's serializer."""
     if overrides(kind, "model_dump"):
         return _dump_by_override
-    schemas = _simple_fields(kind)
-    if schemas is None:
-        return functools.partial(adapter_for(kind).serializer.to_python, warnings=False)
-    conditions = [
-        (name, excluded)
-        for name, schema in schemas.items()
-        if (excluded := schema.get("serialization_exclude_if"))
-    ]
-
-    def copy_fields(model: Any) -> Any:
-        fields = model.__dict__.copy()
-        for name, excluded in conditions:
-            if name in fields and excluded(fields[name]):
-                del fields[name]
-        return fields
-
-    return copy_fields
+    adapter = adapter_for(kind)
+    serialize = functools.partial(adapter.serializer.to_python, warnings=False)
+    copy_fields = _copier(adapter.core_schema)
+    return (lambda model: copy_fields(model) or serialize(model)) if copy_fields else serialize
 
 
 _dumper_for: Callable[[Any], Callable[[Any], Any]] = functools.lru_cache(256)(_make_dumper)
