@@ -12,7 +12,7 @@ import pytest
 import openenv
 from openenv.errors import InvalidRequest
 from openenv.recording import Recording, record, replay
-from openenv.recording._format import Row, write_row, write_step
+from openenv.recording._format import Row, reset_form, write_row, write_step
 from tests.adapters.compare import assert_same
 from tests.adapters.zoo import Clock
 from tests.support.servers import running_server
@@ -112,6 +112,21 @@ def test_a_steps_form_gives_the_same_line_as_its_row(name, reward):
     columns = {"call": 9, "episode": 2, "step": 7, "action": {name: 3}, "reward": reward}
     columns |= {"done": True, "truncated": False, "digests": {name: "12ab", "at": "ef"}}
     assert write_step(**columns) == write_row(Row.model_construct(op="step", **columns))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rate": 0.1, "size": (2, 3), "name": "%s 5% é"}, {"map": np.eye(2), "$odd": 2**60}],
+)
+def test_a_resets_form_gives_the_same_line_as_its_row(settings):
+    digests = {"screen": "12ab", 'a "%s"': "ef"}
+    columns = {"call": 9, "episode": 2, "step": 0, "seed": 7, "digests": digests}
+    row = Row.model_construct(op="reset", options={}, settings=settings, **columns)
+    assert reset_form(settings, list(digests))(9, 2, 7, *digests.values()) == write_row(row)
+
+
+def test_settings_that_look_like_a_gap_get_no_form():
+    assert reset_form({"name": "\0<0"}, ["screen"]) is None
 
 
 def test_format_2_still_opens_and_replays(url):

@@ -7,8 +7,9 @@ import json
 import math
 import operator
 import re
+from collections.abc import Callable, Sequence
 from hashlib import sha256
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -35,7 +36,9 @@ _ROUNDING = {"rel_tol": 1e-9, "abs_tol": 1e-10}
 _WRITTEN_IN_FULL = 1e15
 
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-#: In a step's form: a gap for a whole value, or for a part of a text.
+#: Takes the values of a row's gaps, and returns its line.
+Form: TypeAlias = Callable[..., bytes]
+#: In a form: a gap for a whole value, or for a part of a text.
 _GAP = re.compile(r'"\\u0000<(\w+)"|\\u0000>(\w+)\\u0000')
 _Count = Annotated[int, Field(ge=0)]
 
@@ -145,11 +148,41 @@ def write_row(row: Row) -> bytes:
 def write_columns(given: dict[str, Any]) -> bytes:
     """Return the line of a row that has these columns, and the defaults of the rest."""
     columns = _DEFAULTS | given
+    return _line(columns, _check_of(columns)).encode()
+
+
+def _line(columns: dict[str, Any], check: str) -> str:
     stored = {name: to_stored(value) for name, value in columns.items() if value is not None}
     if fragile := {name: value for name, value in stored.items() if _may_be_rounded(value)}:
         stored["exact"] = _to_json(fragile)
-    stored["check"] = _check_of(columns)
-    return f"{_to_json(stored)}\n".encode()
+    return _to_json(stored | {"check": check}) + "\n"
+
+
+def _form(line: str, checked: dict[str, Any]) -> Form:
+    """Return the form of a line with gaps, whose last is for the check of these columns."""
+    texts = line, canonical_text(checked)
+    line, text = (_GAP.sub("%s", one.replace("%", "%%")) for one in texts)
+    for_line, for_text = (
+        operator.itemgetter(*(int(whole or part) for whole, part in _GAP.findall(one)))
+        for one in texts
+    )
+
+    def fill(*gaps: Any) -> bytes:
+        check = sha256((text % for_text(gaps)).encode()).hexdigest()[:8]
+        filled: str = line % for_line((*gaps, check))
+        return filled.encode()
+
+    return fill
+
+
+def reset_form(settings: dict[str, Any], names: Sequence[str]) -> Form | None:
+    """Return the form of a reset with no options, for its call, episode, seed and named digests."""
+    if "\\u0000" in canonical_text([settings, names]):  # It would be taken for a gap.
+        return None
+    columns = _DEFAULTS | {"call": "\0<0", "episode": "\0<1", "step": 0, "op": "reset"}
+    columns |= {"seed": "\0<2", "options": {}, "settings": settings}
+    columns["digests"] = {name: f"\0>{at}\0" for at, name in enumerate(names, 3)}
+    return _form(_line(columns, f"#\0>{3 + len(names)}\0"), columns)
 
 
 def write_step(
@@ -164,21 +197,17 @@ def write_step(
     observation: dict[str, Any] | None = None,
 ) -> bytes:
     """Return what ``write_row`` would for a step. If its action is a number, fill in a form."""
-    forms = None
+    form = None
     if not observation and len(action) == 1 and -_WRITTEN_IN_FULL < reward < _WRITTEN_IN_FULL:
         ((field, number),) = action.items()
         if type(number) is int and -EXACT_INTEGERS < number < EXACT_INTEGERS:
-            forms = _step_forms(field, done, truncated, *digests)
-    if forms is None:
+            form = _step_form(field, done, truncated, *digests)
+    if form is None:
         place = {"call": call, "episode": episode, "step": step, "action": action}
         outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
         return write_columns({"op": "step", **place, **outcome, "observation": observation})
-    line, for_line, checked, for_check = forms
     rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
-    gaps: tuple[Any, ...] = (call, episode, step, number, *rewards, *digests.values())
-    check = sha256((checked % for_check(gaps)).encode()).hexdigest()[:8]
-    text: str = line % for_line((*gaps, check))
-    return text.encode()
+    return form(call, episode, step, number, *rewards, *digests.values())
 
 
 @functools.lru_cache(maxsize=256)
@@ -190,19 +219,14 @@ def _rewards(reward: float) -> tuple[str, str, str]:
 
 
 @functools.lru_cache(maxsize=256)
-def _step_forms(field: str, done: bool, truncated: bool, *names: str) -> list[Any]:
-    """Return a step's line and the text of its check, each with what picks its gaps' values."""
+def _step_form(field: str, done: bool, truncated: bool, *names: str) -> Form:
     columns = dict.fromkeys(_CHECKED) | {"call": "\0<0", "episode": "\0<1", "step": "\0<2"}
     columns |= {"op": "step", "action": {field: "\0<3"}, "reward": "\0<4"}
     columns |= {"done": done, "truncated": truncated}
     columns["digests"] = {name: f"\0>{at}\0" for at, name in enumerate(names, 7)}
     stored = {name: to_stored(one) for name, one in columns.items() if one is not None}
     line = _to_json(stored)[:-1] + f'"\\u0000<6","check":"#\\u0000>{7 + len(names)}\\u0000"}}\n'
-    forms: list[Any] = []
-    for text in (line, canonical_text(columns | {"reward": "\0<5"})):
-        places = [int(whole or part) for whole, part in _GAP.findall(text)]
-        forms += _GAP.sub("%s", text.replace("%", "%%")), operator.itemgetter(*places)
-    return forms
+    return _form(line, columns | {"reward": "\0<5"})
 
 
 def read_row(stored: Any) -> Row:

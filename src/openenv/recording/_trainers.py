@@ -14,10 +14,17 @@ from openenv.core.env.spaces import Box
 from openenv.core.protocol.messages import Request
 from openenv.core.protocol.rows import ENDED, OVER_AT_RESET
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
-from openenv.recording._format import TRAINER_VERSION, Failure, write_columns, write_step
+from openenv.recording._format import (
+    TRAINER_VERSION,
+    Failure,
+    Form,
+    reset_form,
+    write_columns,
+    write_step,
+)
 from openenv.recording._trainer_view import TrainerView
 from openenv.recording._transport import as_sent, servers_seed
-from openenv.recording._values import row_digests
+from openenv.recording._values import EXACT_INTEGERS, row_digests
 from openenv.recording._writing import Writer
 from openenv.vector.member import Fault, Roster
 from openenv.vector.results import Chunk, Transition
@@ -38,6 +45,8 @@ class _Track:
     step: int = 0
     #: In a game of several agents, whose actions the next step takes.
     to_act: Sequence[str] = ()
+    #: The form of its autoresets, after the settings and the names of the digests that it is for.
+    resets: tuple[Any, list[str], Form | None] = None, [], None
 
 
 class PoolTap:
@@ -118,18 +127,21 @@ class PoolTap:
         # With no `info`, a row is just the reward and the endings.
         bare = shown and answer and not (answer.noted or answer.form.format.cells)
         rows = list(answer.form.format.packer.iter_unpack(answer.rows)) if answer and bare else ()
-        phases, tracks = orders.get("phases", b""), self._tracks
+        phases, seeds, tracks = orders.get("phases", b""), orders.get("seeds"), self._tracks
         for at, index in enumerate(ids):
             fault, track = faults.get(index), tracks[index]
             try:
-                if shown and answer and not (fault or phases[at] or at in answer.finals):
+                if shown and answer and not (fault or at in answer.finals):
                     if rows:
                         (reward, terminated, truncated), info = rows[at], _NO_INFO
                     else:
                         _, reward, terminated, truncated, info, _ = answer.unpack(at, False)
                     digests = track.view.digests_with(shown[at], info, truncated)
-                    self._write_step(track, actions[at], reward, terminated, truncated, digests)
-                    continue
+                    if phases[at] != ENDED:
+                        self._write_step(track, actions[at], reward, terminated, truncated, digests)
+                        continue
+                    if seeds and self._wrote_autoreset(index, seeds[at], digests):
+                        continue
                 result = None if fault or answer is None else answer.transition(at)
                 if resets is not None:
                     self._reset(index, resets[at], result, fault)
@@ -142,8 +154,7 @@ class PoolTap:
                     if not (fault.last if fault else result and result.final):
                         continue
                 options = self._roster.members[index].autoreset_options()
-                seed = orders["seeds"][at] if "seeds" in orders else None
-                self._reset(index, options | {"seed": seed}, result, fault)
+                self._reset(index, options | {"seed": seeds[at] if seeds else None}, result, fault)
             except OSError as error:
                 self._unwritable.append(track.writer)
                 raise track.writer.error("The call ran") from error
@@ -190,6 +201,21 @@ class PoolTap:
             write_step(call, episode, step, sent, reward, done, limited, digests, observation)
         )
         track.step, self.has_stepped = step, True
+
+    def _wrote_autoreset(self, index: int, seed: int | None, digests: dict[str, str]) -> bool:
+        """Write the usual autoreset, which has only a seed, by filling in a form."""
+        track, member, names = self._tracks[index], self._roster.members[index], list(digests)
+        if seed is None or seed >= EXACT_INTEGERS or member.autoreset_options():
+            return False
+        settings = member.layout.description.settings
+        if track.resets[0] is not settings or track.resets[1] != names:
+            track.resets = settings, names, reset_form(settings, names)
+        if (form := track.resets[2]) is None or self._roster.phases[index] == OVER_AT_RESET:
+            return False
+        episode = track.episodes + 1
+        track.writer.append(form(track.writer.calls + 1, episode, seed, *digests.values()))
+        track.episodes, track.episode, track.step = episode, episode, 0
+        return True
 
     def _reset(
         self, index: int, sent: dict[str, Any], result: Transition | None, fault: Fault | None
