@@ -6,12 +6,12 @@ import copy
 import itertools
 import operator
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+from xxhash import xxh3_64_intdigest as _hash
 
 from openenv.core.protocol import codec, rows
 from openenv.core.protocol.messages import GROUP_PLAYS, MIB, Reply, Request
@@ -120,7 +120,7 @@ def _digest_play(asked: bytes | None, data: msgspec.Raw) -> int:
         infos, size = [one for one in infos if _place(one) not in reset], len(table) // len(phases)
         for at in reset:
             table[at * size + _ROW_HEAD : (at + 1) * size] = bytes(size - _ROW_HEAD)
-    total = zlib.crc32(shown, zlib.crc32(table, zlib.crc32(phases)))
+    total = _hash(shown, _hash(table, _hash(phases)))
     for note in (*infos, *notes.values()):
         total = _add(total, _Outcome(note))
     return total
@@ -132,8 +132,8 @@ def _place(note: msgspec.Raw) -> int:
 
 def _add(total: int, outcome: _Outcome) -> int:
     if outcome.error:
-        return zlib.crc32(outcome.error.get("code", b""), total)
-    return zlib.crc32(_EPISODE_TIME.sub(rb"\1", bytes(outcome.data)), total)
+        return _hash(outcome.error.get("code", b""), total)
+    return _hash(_EPISODE_TIME.sub(rb"\1", bytes(outcome.data)), total)
 
 
 def _decode(message: bytes) -> Request:
