@@ -77,7 +77,10 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_no_process():
         assert process.wait(60) == 130
     assert len(family) >= 3
     assert not any(alive(one.pid) for one in family)
-    assert b"Traceback" not in shown + os.read(ours, 1 << 16)
+    os.write(theirs, b"The end")  # The command may have written nothing more.
+    while b"The end" not in shown:
+        shown += os.read(ours, 4096)
+    assert b"Traceback" not in shown
     os.close(ours)
     os.close(theirs)
 
