@@ -13,11 +13,13 @@ from tests.support import manual
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.slow
+#: Ray reads it once in a process.
+TOKEN = secrets.token_hex(32)
 
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
     ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200 << 20)
     yield
     ray.shutdown()
@@ -62,7 +64,7 @@ def test_ppo_learns_as_it_does_in_process(cluster):
 
 
 def test_the_guide_runs(tmp_path, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
     manual.run_python(
         manual.code(ROOT / "docs/guides/torchrl-and-rllib.md", "python", __file__), tmp_path
     )
