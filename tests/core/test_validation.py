@@ -109,6 +109,19 @@ def test_the_quick_dump_equals_pydantics(kind):
     assert equal(dump(kind()), kind().model_dump())
 
 
+class Table(Observation):
+    seats: dict[str, Seat]  # With a default, the whole model would be left to Pydantic.
+    parts: dict[str, Simple]
+
+
+@pytest.mark.parametrize(
+    "seats", [{}, {"a": Seat(), "b": Seat(hint="go on")}, {"a": SeatWithSecret()}, None]
+)
+def test_so_does_that_of_models_by_name(seats):
+    model = Table.model_construct(seats=seats, parts={"a": Simple(), "b": Simple(names=[])})
+    assert equal(dump(model), model.model_dump(warnings=False))
+
+
 class Pictures(Observation):
     flat: NDArray
     others: list[NDArray]
