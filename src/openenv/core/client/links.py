@@ -121,6 +121,7 @@ class WebSocketLink:
 
     def read_on(self, start: bytes | memoryview, size: int, patience: float) -> memoryview:
         """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
+        # If the start lies in a room that is large enough, the rest is read in place.
         data, have = memoryview(memoryview(start).obj)[:size], len(start)
         if len(data) < size:
             data = self.room(size)[:size]
