@@ -9,10 +9,9 @@ import os
 import typing
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel
-from typing_extensions import TypeVar
 
 from openenv.core._util.threads import in_event_loop
 from openenv.core.client import flow, short_path
@@ -38,15 +37,12 @@ from openenv.core.env.validation import read_reply
 from openenv.core.loading.own_python import Python, Requires, with_python
 from openenv.core.protocol.dumping import dump_action
 from openenv.core.protocol.messages import MIB, Request
-from openenv.core.sync_client import SyncEnvClient
+from openenv.core.sync_client import ActionT, ObservationT, StateT, SyncEnvClient
 from openenv.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from openenv.core.env.description import ServedDescription
 
-ActionT = TypeVar("ActionT", default=Any)
-ObservationT = TypeVar("ObservationT", default=Any)
-StateT = TypeVar("StateT", default=Any)
 T = TypeVar("T")
 _TYPE_PARAMETERS = (ActionT, ObservationT, StateT)
 
@@ -182,22 +178,16 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             provider: What runs it. It defaults to the local Docker.
             **options: The constructor's keywords. Others, such as ``env_vars``, go to the provider.
         """
-        return PendingClient(cls._launch(provider, image, **options), DeferredCalls())
+        return PendingClient(cls._launch(provider, image=image, **options), DeferredCalls())
 
     @classmethod
-    def _launch(
-        cls,
-        provider: Provider | None = None,
-        image: str | None = None,
-        target: str | os.PathLike[str] | None = None,
-        **options: Any,
-    ) -> Flow[Self]:
+    def _launch(cls, provider: Provider | None, **options: Any) -> Flow[Self]:
         from openenv.core.client.launching import start_server
 
         ours = {*inspect.signature(EnvClient).parameters, "arrays"} - {"base_url"}
         keywords = {name: options.pop(name) for name in ours & options.keys()}
         provider, lease, url = yield from start_server(
-            cls, provider, image, target, keywords.get("token"), options
+            cls, provider, keywords.get("token"), options
         )
         try:
             # A subclass's constructor may take no provider, so the lease is attached afterwards.
@@ -534,12 +524,8 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             )
         self._connection = Connection(servers or typing.cast(Lease, lease).urls, lease, options)
         self._deferred = DeferredCalls(self._connection.lock.would_deadlock)
-        if lease is not None:
-            lease.add_holder()
         # Finalizers run last-made first: the session ends before its server does.
-        self._leave_lease: Callable[[], object] = (
-            weakref.finalize(self, lease.remove_holder) if lease else bool
-        )
+        self._leave_lease: Callable[[], object] = lease.hold(self) if lease else bool
         weakref.finalize(self, self._connection.abandon)
 
     def _sibling(self) -> Self:

@@ -51,7 +51,7 @@ def start_folder(
         # It is not screened, and may be a stranger's, so it must not take a tag that gets pushed.
         tag = default_image(folder).replace(":latest", f":{commit[:12] if commit else 'local'}")
         image = yield Offload(lambda: build_image(folder, tag=tag, allow=None))
-        return (yield from client_cls._launch(provider, image, **options))
+        return (yield from client_cls._launch(provider, image=image, **options))
     if provider is None:
         provider = UVProvider(**{key: options.pop(key) for key in _UV_KEYWORDS if key in options})
-    return (yield from client_cls._launch(provider, None, folder, **options))
+    return (yield from client_cls._launch(provider, image=None, target=folder, **options))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from pathlib import Path
@@ -40,28 +39,21 @@ def _image_of(target: str, provider: ContainerProvider) -> str | None:
 
 
 def start_server(
-    client_cls: type,
-    provider: Provider | None,
-    image: str | None,
-    target: str | os.PathLike[str] | None,
-    token: str | None,
-    options: dict[str, Any],
+    client_cls: type, provider: Provider | None, token: str | None, options: dict[str, Any]
 ) -> Flow[tuple[Provider, Lease, str]]:
     """Start a server, and return its provider, the lease that stops it, and its URL.
 
     The provider defaults to Docker, the target to that of ``client_cls``, and the image to its.
-    ``options`` go to the provider, and what it raises is passed on.
+    ``options`` go to ``launch``, and what it raises is passed on.
     """
     if provider is None:
         from openenv.core.containers.runtime.docker_provider import LocalDockerProvider
 
         provider = LocalDockerProvider()
-    home = home_folder(client_cls)
+    image, target = options.get("image"), options.get("target") or home_folder(client_cls)
     if image is None and isinstance(provider, ContainerProvider):
-        image = yield Offload(
-            functools.partial(_image_of, os.fspath(target or home or ""), provider)
-        )
-    options = options | {"image": image, "target": target or home}
+        image = yield Offload(lambda: _image_of(os.fspath(target or ""), provider))
+    options = options | {"image": image, "target": target}
     if token:
         options["env_vars"] = {"OPENENV_TOKEN": token, **(options.get("env_vars") or {})}
     lease = Lease(provider, started=False, arguments=options)

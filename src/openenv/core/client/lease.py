@@ -46,11 +46,13 @@ class Lease:
         self._arrange_release()
         return url
 
-    def add_holder(self) -> None:
+    def hold(self, client: object) -> Callable[[], object]:
+        """Count a client until it is collected, or calls what this returns."""
         with self._mutex:
             self._holders += 1
+        return weakref.finalize(client, self._leave)
 
-    def remove_holder(self) -> None:
+    def _leave(self) -> None:
         with self._mutex:
             self._holders -= 1
             if self._holders == 0:
