@@ -43,18 +43,15 @@ class _HeartbeatThread:
         self._beats: Batch[_Server] = Batch()
         self._pause = _PING_CHECK_SECONDS
         self._wake = threading.Event()
-        self._start = threading.Lock()
-        self._running = False
+        self._started = threading.Lock()
 
     def watch(self, session: Session, lock: FifoLock) -> None:
         """Keep a session alive. Its link is read only while ``lock`` is free."""
         self._sessions[id(session)] = weakref.ref(session), lock
         if (_interval(session) or _PING_CHECK_SECONDS) < self._pause:
             self._wake.set()
-        with self._start:
-            if not self._running:
-                self._running = True
-                threading.Thread(target=self._run, name="openenv-keepalive", daemon=True).start()
+        if self._started.acquire(blocking=False):  # It is never released.
+            threading.Thread(target=self._run, name="openenv-keepalive", daemon=True).start()
 
     def forget(self, session: Session) -> None:
         self._sessions.pop(id(session), None)
