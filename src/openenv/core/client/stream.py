@@ -157,11 +157,8 @@ class Stream:
             data = self.sock.recv(size)
         except _WOULD_BLOCK:
             return None
-        except OSError as error:
+        except BaseException as error:  # After any, bytes may have been read and dropped.
             raise self._broken_by(error) from None
-        except BaseException:
-            self.shut_down()  # Bytes may have been read and dropped.
-            raise
         if self._tls is not None and (decrypted := self._tls.pending()):
             data += self._tls.recv(decrypted)
         return data
@@ -202,15 +199,13 @@ class Stream:
                 self.unsent = self.unsent[self.sock.send(self.unsent) :]
         except _WOULD_BLOCK:
             return False
-        except OSError as error:
+        except BaseException as error:  # Bytes may have gone uncounted, and must not go again.
             raise self._broken_by(error) from None
-        except BaseException:
-            self.shut_down()  # Bytes may have gone uncounted, and must not go again.
-            raise
         return True
 
-    def _broken_by(self, error: OSError) -> Exception:
+    def _broken_by(self, error: BaseException) -> BaseException:
         self.shut_down()
-        if error.errno is None and not isinstance(error, ssl.SSLError):
-            return error  # Not the socket's: a TimeoutError from the caller's alarm, say.
-        return failure_of(error)
+        match error:
+            case ssl.SSLError() | OSError(errno=int()):
+                return failure_of(error)
+        return error  # Not the socket's: Ctrl-C, or a TimeoutError from the caller's alarm, say.
