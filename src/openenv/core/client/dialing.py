@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import socket
 import ssl
 from time import monotonic
@@ -60,20 +59,18 @@ def _through(
     try:
         if proxy.scheme.startswith("socks"):
             return proxies.socks_tunnel(proxy, address, timeout)
-        with contextlib.ExitStack() as on_failure:
-            sock = on_failure.enter_context(
-                socket.create_connection((proxy.host, proxy.port), timeout)
-            )
+        sock = socket.create_connection((proxy.host, proxy.port), timeout)
+        try:
             if proxy.scheme == "https":
                 # The proxy gets a password, so it is checked even where the server is not.
                 context = tls_context(route.verify or True, with_usual=True)
-                sock = on_failure.enter_context(
-                    context.wrap_socket(sock, server_hostname=proxy.host)
-                )
+                sock = context.wrap_socket(sock, server_hostname=proxy.host)
             if tunnel:
                 proxies.ask_for_tunnel(sock, proxy, address)
-            on_failure.pop_all()
-            return sock
+        except BaseException:
+            sock.close()
+            raise
+        return sock
     except OSError as error:
         failure = LinkDown if _may_pass(error) else Blocked
         cause = failure_of(error)
