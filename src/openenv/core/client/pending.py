@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 from openenv.core._util.threads import in_event_loop, in_thread
@@ -184,11 +185,6 @@ if TYPE_CHECKING:
     class PendingResult(StepResult[T], Coroutine[Any, Any, StepResult[T]]):
         """What a checker sees of a reset, step or restore: a result that may also be awaited."""
 
-        def __await__(self) -> Generator[Any, None, StepResult[T]]: ...
-        def send(self, value: Any, /) -> Any: ...
-        def throw(self, *error: Any) -> Any: ...
-        def close(self) -> None: ...
-
     # Each of these lets a pending client's method take its type from the client's.
     class _HasSync(Protocol[T_co]):
         @property
@@ -231,18 +227,15 @@ class PendingClient(PendingCall[T_co]):
         outcome = self._call.outcome
         return outcome[0].close() if outcome and outcome[1] is None else super().close()
 
-    def __enter__(self) -> T_co:
-        client: Any = self._wait()
-        entered: T_co = client.__enter__()
-        return entered
+    def __enter__(self: PendingClient[AbstractContextManager[T]]) -> T:
+        return self._wait().__enter__()
 
     def __exit__(self, *error: object) -> None:
         self._call.result().__exit__(*error)
 
-    async def __aenter__(self) -> T_co:
-        client: Any = await self
-        entered: T_co = await client.__aenter__()
-        return entered
+    async def __aenter__(self: PendingClient[AbstractAsyncContextManager[T]]) -> T:
+        client = await self
+        return await client.__aenter__()
 
     async def __aexit__(self, *error: object) -> None:
         await self._call.result().__aexit__(*error)
