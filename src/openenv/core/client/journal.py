@@ -160,7 +160,8 @@ class Journal:
         self.started: set[int] = set()
         #: Whether the last attempt at a checkpoint gave one, or none has been made.
         self.exports = True
-        self._start: Sequence[Entry] = ()
+        #: The first of the entries, which lead to the starting point.
+        self.start: Sequence[Entry] = ()
         self._last: _Link | None = None
         self._bytes = 0
         self._layout: Request | None = None
@@ -263,7 +264,7 @@ class Journal:
 
     def entries(self) -> Iterator[Entry]:
         """Yield the requests of a replay, in order."""
-        for entry in self._start:
+        for entry in self.start:
             yield entry._replace(request=copy.copy(entry.request))
         links, link = [], self._last
         while link is not None:
@@ -273,11 +274,6 @@ class Journal:
             request = _decode(sent)
             known = seen is None or isinstance(seen, int)
             yield Entry(request, seen if known else digest(request, seen), steps)  # type: ignore[arg-type]
-
-    @property
-    def starting_entries(self) -> int:
-        """How many of the entries lead to the starting point."""
-        return len(self._start)
 
     def _append(self, sent: bytes, seen: Seen, size: int, steps: bool) -> bool:
         self._last = self._last, sent, seen, self.steps
@@ -331,10 +327,10 @@ class Journal:
 
     def _restart(self, entries: list[Entry]) -> None:
         layout = [] if self._layout is None else [Entry(self._layout, None, self.steps)]
-        self._start, self._last, self._bytes, self.gap = layout + entries, None, 0, None
+        self.start, self._last, self._bytes, self.gap = layout + entries, None, 0, None
 
     def _forget(self, why: str) -> None:
-        self._start, self._last, self._bytes, self.gap = (), None, 0, why
+        self.start, self._last, self._bytes, self.gap = (), None, 0, why
 
     def _put_off(self, calls: int) -> None:
         self._calls_left = calls

@@ -308,7 +308,7 @@ class RecoveringTransport(Transport):
 
     def _replay(self, session: Session, deaths: dict[int, int]) -> Flow[bool]:
         """Send the journal to a new session, and return False if that dies too."""
-        start = self.journal.starting_entries
+        start = len(self.journal.start)
         for place, entry in enumerate(self.journal.entries()):
             request = entry.request
             must_succeed = place < start and calls_in(request)[0][1] == "restore"
