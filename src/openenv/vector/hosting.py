@@ -68,11 +68,11 @@ class Host:
         Raises:
             OpenEnvError: No server would give one.
         """
+        if self.flows is not None:
+            return self.flows
         own, failures = self.server, []
         servers = [own, *(one for one in self._spares if one is not own)]
         for attempt, server in enumerate(servers + [own] * self._may_come_back):
-            if self.flows is not None:
-                break
             flows = ClientFlows(server.flows.sibling())
             if attempt == len(servers):
                 self._may_come_back = False
@@ -89,9 +89,8 @@ class Host:
                     others = [one for one in self._spares if one is not server]
                     recovery.spares[:] = [one.flows.connection.base for one in others]
                 self.server, self.flows = server, flows
-        if self.flows is None:
-            raise failures[0]
-        return self.flows
+                return flows
+        raise failures[0]
 
     def send(self, request: Request) -> Flow[Any]:
         """Send a request to the session, and return its data."""
