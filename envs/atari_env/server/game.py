@@ -81,9 +81,9 @@ class Game:
         self._watching = settings.max_pool or settings.episodic_life or settings.fire_reset
         self._watch_lives = settings.episodic_life and not settings.fire_reset
         self._counts_lives = settings.episodic_life and settings.fire_reset
-        #: For each frame of a step, its slot in the pool, if it has one.
+        #: For each frame of a step, how many have then been played, and any slot in the pool.
         self._slots = [
-            left if left < 2 and settings.max_pool else None
+            (settings.frameskip - left, left if left < 2 and settings.max_pool else None)
             for left in reversed(range(settings.frameskip))
         ]
         self._capture: Any = self._screens.pool and self._screens.pool.capture
@@ -208,19 +208,17 @@ class Game:
         As in Gymnasium's AtariPreprocessing, a frame that ends the step early is not pooled.
         """
         ale, watching, watch_lives = self.ale, self._watching, self._watch_lives
-        reward, frames, life_lost, over = 0, 0, False, False
-        for slot in self._slots:
+        reward, life_lost = 0, False
+        for frames, slot in self._slots:  # noqa: B007
             reward += ale.act(action)
-            frames += 1
-            if watching:
-                over = ale.game_over()
-                if watch_lives:
-                    lives_before, self._lives = self._lives, ale.lives()
-                    life_lost = self._lives < lives_before
-                if over or life_lost:
+            if watch_lives:
+                lives_before, self._lives = self._lives, ale.lives()
+                if life_lost := self._lives < lives_before:
                     break
-                if slot is not None:
-                    self._capture(slot)
+            if watching and ale.game_over():
+                break
+            if slot is not None:
+                self._capture(slot)
         self._history.played(action, frames)
         if self._counts_lives:
             # SB3 looks once a step, and leaves the last life's end to the game.
@@ -228,7 +226,7 @@ class Game:
             life_lost = 0 < self._lives < lives_before
         if reward:
             self._score += reward
-        return reward, life_lost, over if watching else ale.game_over()
+        return reward, life_lost, ale.game_over()
 
     def _press_reset(self, seed: int | None) -> None:
         if seed is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy import ndarray
 
 from openenv._hints import unknown_name
 from openenv.adapters.gym_env import PoolAdapter, plain_seed, render
@@ -232,7 +233,7 @@ class ServedVectorEnv(PoolAdapter, gymnasium.vector.VectorEnv[Any, Any, Any]):
     def _split(self, actions: Any, count: int, whose: str = "members") -> Any:
         """Return a list or an array with one action for each of ``count`` members."""
         each = actions
-        if not (self._one_array and type(actions) is np.ndarray and actions.ndim):
+        if not (self._one_array and type(actions) is ndarray and actions.ndim):
             try:
                 each = list(gymnasium.vector.utils.iterate(self.action_space, actions))
             except (TypeError, ValueError, KeyError, IndexError) as error:

@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import Field
 
 from openenv.bridges import version_1
-from openenv.bridges.gym_arrays import plain_info, write_observation
 from openenv.bridges.gym_attributes import NotedAttributes
 from openenv.bridges.gym_foreign import ForeignEnv, ForeignSource
 from openenv.bridges.gym_import import gymnasium
@@ -30,6 +29,7 @@ from openenv.core.env.environment import Environment
 from openenv.core.env.models import Action, EnvironmentMetadata, Observation, Settings, State
 from openenv.core.env.plain_data import to_data
 from openenv.core.env.spaces import Box, Spaces
+from openenv.core.protocol.fitting import write_observation
 from openenv.core.protocol.rows import NUMBER_TYPES
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
 from openenv.saving.saved_env import SavedEnv
@@ -88,6 +88,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     imports_atomically = True
 
     def __init__(self, recipe: Recipe, settings: type[Settings]) -> None:
+        self.__dict__ = {}  # Once its own has been looked at, Python 3.11 is slow to search it.
         self._recipe, self._settings_cls = recipe, settings
         self._defaults = dict(settings())
         self._owners: Mapping[str, Any] = {}
@@ -159,9 +160,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         """Take a vector's step: as ``step``, with the observation written to ``out``."""
         if not self._running:
             raise InvalidRequest("No episode is running. Call reset first.")
-        observation, reward, terminated, truncated, info = self._saved.step(action)
-        if self._keyed is not None:
-            info = with_undeclared(self._keyed, observation, info)
+        step = self._saved.step
+        observation, reward, terminated, truncated, info = step(action)
         self._steps += 1
         if terminated or truncated:
             self._running = False
@@ -170,18 +170,32 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
                 float(reward) if type(reward) in NUMBER_TYPES else np.asarray(reward, float).item()
             )
         # The commonest observation is copied here, which saves a tenth of a CartPole's step.
-        whole = self._boxed and type(observation) is np.ndarray and observation.dtype is out.dtype
-        if whole and observation.shape == out.shape:
+        if (
+            type(observation) is self._copied_type
+            and observation.dtype is out.dtype
+            and observation.shape == out.shape
+        ):
             out[...] = observation
-        else:
-            write_observation(self._observation_space, observation, out)
-        return reward, terminated, truncated, info and plain_info(info)
+            return reward, terminated, truncated, info
+        if self._keyed is not None:
+            info = with_undeclared(self._keyed, observation, info)
+        write_observation(self._observation_space, observation, out)
+        return reward, terminated, truncated, info
 
     def reset_into(self, out: Any) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the observation written to ``out``."""
         observation, info = self._reset(None, None, None)
         write_observation(self._observation_space, observation, out)
-        return plain_info(info)
+        return info
+
+    def info_as_data(self, info: Mapping[Any, Any]) -> dict[str, Any]:
+        """Return ``info`` as data, with its numbers as they are."""
+        plain = {}
+        for key, one in info.items():
+            kind = type(one)
+            ready = kind in NUMBER_TYPES or (kind is np.ndarray and one.dtype.kind in "biuf")
+            plain[str(key)] = one if ready else to_data(one, repr)
+        return plain
 
     @property
     def imports_by_replay(self) -> bool:
@@ -307,7 +321,7 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
             space = self._env.observation_space
             self._keyed = space if isinstance(space, gymnasium.spaces.Dict) else None
             self._observation_space = self._spaces.observation
-            self._boxed = type(self._observation_space) is Box
+            self._copied_type: Any = np.ndarray if type(self._observation_space) is Box else None
 
     def _build(self, changes: dict[str, Any]) -> Env:
         """Make an environment, under settings that a reset or a checkpoint has brought."""

@@ -241,7 +241,7 @@ class EnvClient(Generic[ActionT, ObservationT, StateT]):
             SessionLost: The episode is gone. Call ``reset``.
         """
         fields = self._step_payload(action)
-        if self._deferred.calls or in_event_loop():
+        if self._deferred.calls or in_event_loop() or self._connection.pid != os.getpid():
             return self._dispatch(self._play("step", fields))  # type: ignore[return-value]
         connections, ticket = (self._connection,), Ticket()
         requests = (Request("step", 0, fields, False, self._plain),)

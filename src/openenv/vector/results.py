@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
+from numpy import ndarray
 
 from openenv.core.env import columns, spaces
 from openenv.core.env.arrays import NDArray
@@ -157,7 +158,7 @@ class Chunk(msgspec.Struct, eq=False):
                     cells.append(column[at])
                 else:
                     own = bytearray(column[at * size : (at + 1) * size])
-                    cells.append(np.ndarray(shape, dtype, own))
+                    cells.append(ndarray(shape, dtype, own))
             observation = cells[0] if form.boxed else form.observation(cells, self.kinds.get(at))
         return observation, row[0], row[1], row[2], info, info.pop(MASK, None)
 
@@ -204,10 +205,10 @@ class Results(msgspec.Struct):
         """Return the batch of observations in new arrays, which no later step touches."""
         form, order = self.form, self.order
         joined: list[Any] = []
-        each = zip(*map(_COLUMNS, self.chunks), strict=True) if self.count else itertools.repeat(())
-        for (leaf, shape, dtype, _), pieces in zip(form.parts, each, strict=False):
+        each = zip(*map(_COLUMNS, self.chunks)) if self.count else itertools.repeat(())  # noqa: B905
+        for (leaf, shape, dtype, _), pieces in zip(form.parts, each):  # noqa: B905
             if dtype is not None:
-                array = np.ndarray((self.count, *shape), dtype, bytearray().join(pieces))
+                array = ndarray((self.count, *shape), dtype, bytearray().join(pieces))
                 joined.append(array if order is None else array.take(order, axis=0))
                 continue
             items = list(itertools.chain.from_iterable(pieces))
@@ -219,7 +220,7 @@ class Results(msgspec.Struct):
     def steps(self) -> Steps:
         """Return Gymnasium's five values, each as a batch of new arrays."""
         rows = self.form.format
-        table: Any = np.ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
+        table: Any = ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
         if self.order is not None:
             table = table.take(self.order)
         rewards, info = table["reward"].copy(), {}
@@ -232,8 +233,8 @@ class Results(msgspec.Struct):
             info = batch[0] if batch and len(self.chunks) == 1 else self._with_notes(info)
         if MASK in info:
             del info[MASK], info[f"_{MASK}"]
-        ends = table["terminated"].copy(), table["truncated"].copy()
-        return self.observations(), rewards, *ends, info
+        terminated, truncated = table["terminated"].copy(), table["truncated"].copy()
+        return self.observations(), rewards, terminated, truncated, info
 
     def _with_notes(self, info: Info) -> Info:
         others: dict[int, Info] = {}

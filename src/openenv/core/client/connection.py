@@ -113,7 +113,7 @@ class Connection:
 
     def wrap(self, wrapper: Transport) -> None:
         """Send later calls through ``wrapper``. A client has one at a time."""
-        wrapper.inner, self.transport = self.transport, wrapper
+        wrapper.inner, self.transport, self.lock.left_behind = self.transport, wrapper, None
 
     def unwrap(self, wrapper: Transport) -> None:
         """Remove ``wrapper``, if the client still has it."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from concurrent.futures import Future, InvalidStateError
+from typing import Any
 
 import msgspec
 
@@ -29,6 +30,8 @@ class FifoLock:
     def __init__(self) -> None:
         #: The holder, and then those waiting. Each use is one atomic operation of the list.
         self.queue: list[Ticket] = []
+        #: What a holder has found out, for its own next turn. Any ``release`` forgets it.
+        self.left_behind: Any = None
 
     def try_acquire(self, ticket: Ticket) -> bool:
         """Take the lock if it is free, and return whether it was."""
@@ -49,7 +52,7 @@ class FifoLock:
 
     def release(self, ticket: Ticket) -> None:
         """Give up the lock or a place in line, if the ticket has either."""
-        queue = self.queue
+        queue, self.left_behind = self.queue, None
         if ticket in queue:
             queue.remove(ticket)
         for successor in queue[:1] if queue else ():

@@ -119,8 +119,10 @@ class WebSocketLink:
         self._rooms = self._rooms[1], room
         return memoryview(room)
 
-    def read_on(self, start: bytes | memoryview, size: int, patience: float) -> memoryview:
-        """Block for the rest of ``size`` bytes. Return fewer if the link stalls or breaks."""
+    def read_on(self, start: bytes | memoryview, patience: float) -> memoryview:
+        """Block for the rest of a reply's frame. Return less if the link stalls or breaks."""
+        if not len(start) < (size := frames.announced(start)) <= self.limit:
+            return memoryview(start)
         # If the start lies in a room that is large enough, the rest is read in place.
         data, have = memoryview(memoryview(start).obj)[:size], len(start)
         if len(data) < size:

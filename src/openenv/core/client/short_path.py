@@ -7,16 +7,17 @@ from there when it is given the same request.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from time import monotonic
+from typing import Any
 
 from openenv.core.client import flow
 from openenv.core.client.binary_session import RELAYED_FRAME_LIMIT, BinarySession
 from openenv.core.client.connection import Connection
 from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client.links import WebSocketLink
-from openenv.core.protocol import codec, frames
+from openenv.core.protocol import codec
+from openenv.core.protocol.frames import BINARY, header_of, masked_frame
 from openenv.core.protocol.messages import Reply, Request
 from openenv.errors import InvalidRequest
 
@@ -37,43 +38,31 @@ def exchange(
     has happened, it calls ``abandon``.
 
     Args:
-        connections: Where the requests go.
+        connections: Where the requests go. They belong to this process.
         requests: A ``step`` or a ``group_step`` for each.
         ticket: With which the connections' locks are taken.
         bare: The requests hold only lists and dicts of scalars and arrays.
     """
-    pid = os.getpid()
     replies: list[Reply] = []
-    begun: list[tuple[Connection, BinarySession, WebSocketLink]] = []
+    begun = []
     for connection, request in zip(connections, requests):  # noqa: B905
-        if connection.pid != pid or not connection.lock.try_acquire(ticket):
+        lock = connection.lock
+        lock.queue.append(ticket)
+        if lock.queue[0] is not ticket:
+            lock.release(ticket)
             return replies
         connection.begun = request, ticket
-        session, recovery = connection.base.session, connection.recovery
-        if (
-            type(session) is not BinarySession
-            or connection.transport is not (recovery or connection.base)
-            or (recovery is not None and recovery.session is not session)
-            or connection.base.loss is not None
-            or session.pending is not None
-            or type(link := session.link) is not WebSocketLink
-            or link.poll is None
-            or link.early
-            or link.reader.buffer
-            or link.stream.unsent
-        ):
+        if (lane := lock.left_behind or _lane(connection)) is None:
             return replies
+        session, link, limit = lane
         request.seq, request.lz4, request.exact = session.seq + 1, True, True
         try:
             message = _encode(request) if bare else session.encode(request)
         except (InvalidRequest, OverflowError):
             return replies
-        if (
-            len(message) > RELAYED_FRAME_LIMIT
-            or len(message) > session.greeting["max_message_bytes"]
-        ):
+        if len(message) > limit:
             return replies
-        frame, session.sent_at = frames.masked_frame(frames.BINARY, message), monotonic()
+        frame, session.sent_at = masked_frame(BINARY, message), monotonic()
         session.sent, session.sent_bytes, session.pending = request, message, message
         try:
             sent = link.sock.send(frame)
@@ -85,38 +74,32 @@ def exchange(
         if sent < len(frame):
             link.stream.unsent = memoryview(frame)[sent:]
             return replies
-        begun.append((connection, session, link))
+        begun.append((connection, lock, request, session, link))
 
     if len(begun) > _LATE:
-        _, session, link = begun[-_LATE]
-        link.poll(session.prompt_seconds * 1000)  # type: ignore[misc]
+        begun[-_LATE][-1].poll(session.prompt_seconds * 1000)
     awake = len(begun) == 1 and ticket.thread == flow.MAIN_THREAD
-    for (connection, session, link), request in zip(begun, requests):  # noqa: B905
-        data: bytes | memoryview
+    for connection, lock, request, session, link in begun:
         try:
             if awake:
                 if link.waiter.first_ready(link.wanted, session.prompt_seconds) is None:
                     break
-            elif not link.poll(session.prompt_seconds * 1000):  # type: ignore[misc]
+            elif not link.poll(session.prompt_seconds * 1000):
                 break
-            if (size := len(session.received)) < _LONG:
+            if len(session.received) < _LONG:
                 data = link.sock.recv(_LONG)
             else:
-                data = (room := link.room(size))[: link.sock.recv_into(room)]
+                data = (room := link.room(len(session.received)))[: link.sock.recv_into(room)]
         except OSError as error:
             if error.errno is None:
                 raise
             break
-        start, size = 2, data[1] if len(data) > 10 and data[0] == frames.WHOLE_BINARY else -1
-        if size == 126:
-            start, size = 4, data[2] << 8 | data[3]
-        elif size == 127:
-            start, size = 10, int.from_bytes(data[2:10])
-        if len(data) < start + size and size <= link.limit:
-            data = link.read_on(data, start + size, session.prompt_seconds)
+        if data[: len(header := header_of(len(data)))] != header:
+            data = link.read_on(data, session.prompt_seconds)
+            header = header_of(len(data))
         reply = None
-        if len(data) == start + size and size <= link.limit:
-            received = memoryview(data)[start:]
+        if data[: len(header)] == header and len(data) <= link.limit:
+            received = memoryview(data)[len(header) :]
             try:  # noqa: SIM105
                 reply = session.decoders.get(request.op, session.decoder).decode(received)
             except InvalidRequest:
@@ -127,11 +110,36 @@ def exchange(
         session.seq, session.pending, session.received = reply.seq, None, received
         link.unanswered, recovery = 0, connection.recovery
         if recovery and recovery.journal.add_step(request, session.sent_bytes, received):
+            lock.left_behind = None
             flow.run(recovery.checkpoint())
         replies.append(reply)
         connection.begun = None
-        connection.lock.release(ticket)
+        lock.queue.remove(ticket)
+        if lock.queue:
+            lock.release(ticket)  # It admits the next in line.
     return replies
+
+
+def _lane(connection: Connection) -> tuple[Any, Any, int] | None:
+    """Return the session, its link and its largest request, if nothing stands in a step's way.
+
+    That holds until other code has had the lock, so the answer is left there.
+    """
+    session, recovery = connection.base.session, connection.recovery
+    if (
+        type(session) is BinarySession
+        and connection.transport is (recovery or connection.base)
+        and (recovery is None or recovery.session is session)
+        and connection.base.loss is None
+        and session.pending is None
+        and type(link := session.link) is WebSocketLink
+        and link.poll is not None
+        and not (link.early or link.reader.buffer or link.stream.unsent)
+    ):
+        limit = min(RELAYED_FRAME_LIMIT, session.greeting["max_message_bytes"])
+        connection.lock.left_behind = lane = session, link, limit
+        return lane
+    return None
 
 
 def abandon(connections: Sequence[Connection], requests: Sequence[Request], ticket: Ticket) -> None:

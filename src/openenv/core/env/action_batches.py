@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from openenv.core.env import columns, spaces
 from openenv.core.env.arrays import NDArray
@@ -26,10 +27,13 @@ class ActionChecker:
         self._shape: tuple[int, ...] | None = fixed[0] if fixed else None
         self._dtype = fixed[1] if fixed else ""
         self._range: tuple[Any, Any] = 0, 1
+        self._numbers = range(0)
         if isinstance(space, spaces.Discrete):
+            self._numbers = range(space.start, space.start + space.n)
             self._range = space.start, space.start + space.n - 1
             # The smallest type keeps a large batch's message short.
-            self._narrow = np.result_type(*map(np.min_scalar_type, self._range))
+            narrow = np.result_type(*map(np.min_scalar_type, self._range))
+            self._dtype = self._dtype if narrow.kind == "f" else narrow.name
         elif isinstance(space, spaces.MultiDiscrete):
             self._range = np.array(space.start), np.array(space.nvec) + space.start - 1
         # The field of any of these holds something other than a row of the batch.
@@ -39,24 +43,22 @@ class ActionChecker:
 
     def checked(self, actions: Any, count: int) -> Actions | None:
         """Return a copy of ``count`` valid actions, or None if each must be checked on its own."""
-        if type(actions) is list and self._kind is spaces.Discrete and len(actions) == count == 1:
-            one = actions[0]  # That of `make`.
-            fits = type(one) in _INTEGERS and self._range[0] <= one <= self._range[1]
-            return [int(one)] if fits else None
-        if self._shape is None or type(actions) is not np.ndarray:
-            return None
-        if actions.shape != (count, *self._shape) or not count:
+        if type(actions) is not ndarray:
+            # That of `make`.
+            lone = self._numbers and type(actions) is list and len(actions) == count == 1
+            fits = (
+                lone and type(actions[0]) in _INTEGERS and (one := int(actions[0])) in self._numbers
+            )
+            return [one] if fits else None
+        if self._numbers and actions.shape == (count,) and 0 < count <= _FEW:
+            numbers: list[int] = actions.tolist()
+            fits = actions.dtype.kind in "iu" and min(numbers) in self._numbers
+            return numbers if fits and max(numbers) in self._numbers else None
+        if self._shape is None or actions.shape != (count, *self._shape) or not count:
             return None
         if self._kind is spaces.Box:
             return actions.copy() if actions.dtype.kind in "biuf" else None
-        if actions.dtype.kind not in "iu":
-            return None
         low, high = self._range
-        if self._kind is not spaces.Discrete:
-            fits = ((actions >= low) & (actions <= high)).all()
-            return actions.astype(self._dtype) if fits else None
-        if count <= _FEW:
-            numbers: list[int] = actions.tolist()
-            return numbers if low <= min(numbers) and max(numbers) <= high else None
-        fits = low <= actions.min() and actions.max() <= high and self._narrow.kind != "f"
-        return actions.astype(self._narrow) if fits else None
+        if actions.dtype.kind not in "iu" or not ((actions >= low) & (actions <= high)).all():
+            return None
+        return actions.astype(self._dtype)

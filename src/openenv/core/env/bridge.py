@@ -37,6 +37,10 @@ class Bridge:
         """Return what the client must be told about the reset that has just run."""
         return []
 
+    def info_as_data(self, info: Any) -> dict[str, Any]:
+        """Return the ``info`` that ``step_into`` or ``reset_into`` gave, as data."""
+        return info  # type: ignore[no-any-return]
+
     def real_environment(self, settings: Mapping[str, Any]) -> AttributeHolder:
         """Return the library's environment as these settings make it, with no reset.
 

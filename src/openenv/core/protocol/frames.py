@@ -6,6 +6,7 @@ as ``restore`` needs, and it closes the connection on a message that is too larg
 
 from __future__ import annotations
 
+import functools
 import os
 import struct
 
@@ -27,6 +28,7 @@ class FramingError(ConnectionError):
     """The peer broke the WebSocket protocol, so the connection is of no more use."""
 
 
+@functools.lru_cache(maxsize=1024)
 def header(opcode: int, size: int, mask_bit: int = 0) -> bytes:
     """Return what precedes a payload of ``size`` bytes, short of any mask."""
     if size < 126:
@@ -36,6 +38,20 @@ def header(opcode: int, size: int, mask_bit: int = 0) -> bytes:
     return struct.pack("!BBQ", 0x80 | opcode, mask_bit | 127, size)
 
 
+@functools.lru_cache(maxsize=1024)
+def header_of(length: int) -> bytes:
+    """Return how a server's binary message starts if it is one frame of ``length`` bytes in all."""
+    return header(BINARY, max(0, length - (2 if length < 128 else 4 if length < 65540 else 10)))
+
+
+def announced(data: bytes | memoryview) -> int:
+    """Return the length in all of the server's binary frame that ``data`` starts, or else 0."""
+    if len(data) < 10 or data[0] != WHOLE_BINARY:
+        return 0
+    start = {126: 4, 127: 10}.get(data[1], 2)
+    return start + (int.from_bytes(data[2:start]) or data[1])
+
+
 def masked_frame(opcode: int, payload: bytes | bytearray) -> bytes:
     """Return one whole frame, as a client must send it."""
     try:
@@ -43,9 +59,7 @@ def masked_frame(opcode: int, payload: bytes | bytearray) -> bytes:
     except IndexError:
         mask, *others = _MASKS_AT_ONCE.unpack(os.urandom(_MASKS_AT_ONCE.size))
         _masks.extend(others)
-    size = len(payload)
-    head = bytes((0x80 | opcode, 0x80 | size)) if size < 126 else header(opcode, size, 0x80)
-    return b"".join((head, mask, apply_mask(payload, mask)))
+    return b"".join((header(opcode, len(payload), 0x80), mask, apply_mask(payload, mask)))
 
 
 class FrameReader:

@@ -86,20 +86,31 @@ class RowFormat:
         self.packer = struct.Struct("".join(codes))
         #: Takes a reward and the two endings, and returns a row with no ``info``.
         self.pack_bare = struct.Struct(f"<d??{self.packer.size - 10}x").pack
-        # The usual `info` has a number for each cell, in their order, and nothing else.
         self._usual = [*self._places, *(kind for _, kind, _, _ in self._places.values())]
-        self._flags = () if np.ndarray in self._usual else (True,) * count
+        self._flags = (True,) * count
+        self._arrays = [(at, one, shape) for at, _, one, shape in self._places.values() if shape]
+
+    def pack_usual(
+        self, reward: float, terminated: bool, truncated: bool, info: Mapping[Any, Any]
+    ) -> bytes | None:
+        """Return the row if ``info`` has an item for each cell, in their order, and no other."""
+        given = [*info.values()]
+        if [*info, *map(type, given)] != self._usual:
+            return None
+        for at, dtype, shape in self._arrays:
+            array = given[at]
+            if array.shape != shape or array.dtype != dtype:
+                return None
+            given[at] = array.tobytes()
+        try:
+            return self.packer.pack(reward, terminated, truncated, *self._flags, *given)
+        except struct.error:
+            return None
 
     def pack(
         self, reward: float, terminated: bool, truncated: bool, info: Mapping[Any, Any]
     ) -> tuple[bytes, dict[Any, Any]]:
         """Return a row, and the items of ``info`` that no cell holds."""
-        given = info.values()
-        if self._flags and [*info, *map(type, given)] == self._usual:
-            try:
-                return self.packer.pack(reward, terminated, truncated, *self._flags, *given), {}
-            except struct.error:
-                return self.pack_bare(reward, terminated, truncated), dict(info)
         values, places, count, rest = self._blank.copy(), self._places, len(self.cells), {}
         for key, value in info.items():
             at, kind, dtype, shape = places.get(key) or (0, None, None, None)

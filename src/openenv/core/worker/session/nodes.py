@@ -120,7 +120,7 @@ class Nodes:
     def _expand_each(
         self, members: Members, parents: list[int], actions: Any, numbers: range, arrays: list[Any]
     ) -> _Expanded:
-        pack, rows, phases, infos = members.format.pack, list[bytes](), bytearray(), []
+        packer, rows, phases, infos = members.format, list[bytes](), bytearray(), []
         started, hooks = self._host.clock.step_started, dict[int, Any]()
         with self._naming(rows), _Visits() as visits:
             for parent, action, number, out in zip(
@@ -133,9 +133,8 @@ class Nodes:
                 started()
                 if type(state) is _Kept:
                     visits.enter(member)
-                    outcome = _play(member, state, action, out)
-                    child = member.in_context(_keep)(member, _cells(members, out), outcome[3])
-                    reward, terminated, truncated, info = outcome
+                    reward, terminated, truncated, info = _play(member, state, action, out)
+                    child = member.in_context(_keep)(member, _cells(members, out), info)
                 else:
                     if (hook := hooks.get(index)) is None:
                         member.prepare()
@@ -145,9 +144,10 @@ class Nodes:
                     child, reward, terminated, truncated, info = hook(state, action, out)
                 ended = terminated or truncated
                 self._add(number, child, index, node.settings, ended, member.runner)
-                row, rest = pack(reward, terminated, truncated, info or {})
-                if rest:
-                    infos.append(freeze([len(rows), sendable(rest)], members.layout.lz4))
+                if not (row := packer.pack_usual(reward, terminated, truncated, info or {})):
+                    row, rest = packer.pack(reward, terminated, truncated, member.as_data(info))
+                    if rest:
+                        infos.append(freeze([len(rows), sendable(rest)], members.layout.lz4))
                 phases.append(ENDED if ended else RUNNING)
                 rows.append(row)
         return phases, b"".join(rows), {"infos": infos} if infos else None
@@ -291,7 +291,7 @@ def _keep(member: Stepper, cells: list[Any], info: dict[Any, Any]) -> _Kept:
         ):
             mask = columns.unflatten(spaces.observation, iter(cells))[name]
         legal = None if mask is None else np.packbits(np.asarray(mask, bool)).tobytes()
-    shown = codec.encode(values.mark([cells, sendable(info)], []), compress=True)
+    shown = codec.encode(values.mark([cells, sendable(member.as_data(info))], []), compress=True)
     return _Kept(member.runner.exports.moment(False), shown, legal)
 
 
@@ -303,9 +303,7 @@ def _play(member: Stepper, node: _Kept, action: Any, out: Any) -> Outcome:
         if not node.legal[at >> 3] & (0x80 >> (at & 7)):
             raise InvalidRequest(f"The action {checked} is illegal there.")
     member.in_context(member.runner.exports.go_to)(node.moment)
-    if member.plain_actions is not None:
-        action, member.latest.bypassed = checked, True
-    outcome = member.step(action, out)
+    outcome = member.step_checking(action, out)
     if member.refusal_field and (why := (outcome[3] or {}).get(member.refusal_field)):
         raise InvalidRequest(f"The action was refused: {why}")
     return outcome

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from openenv.core.env import columns
+from openenv.core.env.bridge import Bridge
 from openenv.core.env.games import GameSpaces, read_spaces
 from openenv.core.env.plain_data import is_flat
 from openenv.core.env.reading import INVALID_REPLY, FieldReader, Outcome
@@ -32,6 +33,7 @@ Place: TypeAlias = tuple[Runner, Callable[..., Any] | None]
 Ending: TypeAlias = tuple[float, bool, bool]
 
 _MAX_BYTES = 2**31
+_INTEGER = {int}
 
 
 class Host(Protocol):
@@ -112,8 +114,10 @@ class Stepper:
         self.reader, self._options = reader, options
         self.cells, self.out, self.latest = cells, out, self.runner.latest
         #: Takes an action and ``out``. Only an environment that has been reset knows its spaces.
-        self.step: Callable[[Any, Any], Outcome] = self._first_step
-        self._hooks_known = False
+        self.step: Callable[[Any, Any], Outcome]
+        self.hooks_known = False
+        #: Turns the ``info`` of a hook into data, where the environment leaves that for later.
+        self._info_as_data: Callable[[Any], dict[str, Any]] | None = None
         self.refusal_field: str | None = None
         self._game = reader.spaces if isinstance(reader.spaces, GameSpaces) else None
         #: The actions that ``step_into`` takes just as they arrive. None if it is not in use.
@@ -133,8 +137,22 @@ class Stepper:
 
     def prepare(self) -> None:
         """Build the environment and find its hooks, if that has yet to be done."""
-        if not self._hooks_known:
+        if not self.hooks_known:
             self._find_hooks()
+
+    def step_checking(self, action: Any, out: Any, shape: tuple[int, ...] = ()) -> Outcome:
+        """Step with the value of an action's field, or with an array of numbers of ``shape``."""
+        if not self.hooks_known:
+            self._find_hooks()
+        if (plain := self.plain_actions) is not None:
+            if (type(action) is not int or action not in plain) and self.plain_shape != shape:
+                action = self.checked(action)
+            self.latest.bypassed = True
+        return self.step(action, out)
+
+    def as_data(self, info: dict[str, Any] | None) -> dict[str, Any]:
+        """Return the ``info`` of a step or an autoreset as data."""
+        return self._info_as_data(info) if info and self._info_as_data else info or {}
 
     def skips_models(self) -> bool:
         """Whether both its steps and its autoresets are written straight into arrays."""
@@ -143,7 +161,7 @@ class Stepper:
 
     def autoreset(self, seed: int | None) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
-        if not self._hooks_known:
+        if not self.hooks_known:
             self._find_hooks()
         if self._reset_into is not None and seed is None:
             self.latest.bypassed = True
@@ -158,22 +176,18 @@ class Stepper:
         result = self._game.as_one(reply.data, ()) if self._game else reply.data
         return phase, self._read(result, self.out)[3], reply
 
-    def _first_step(self, action: Any, out: Any) -> Outcome:
-        self._find_hooks()
-        if self.plain_actions is not None:
-            action, self.latest.bypassed = self.checked(action), True
-        return self.step(action, out)
-
     def _find_hooks(self) -> None:
         runner, reader = self.runner, self.reader
         self.in_context(runner.build)()
         described = self.in_context(runner.description)()
-        self.step, self._hooks_known = self._step_game if self._game else self._step_by_models, True
+        self.step, self.hooks_known = self._step_game if self._game else self._step_by_models, True
         self.refusal_field = described.refusal_field
         if self._game:
             usable = self._game.fits(described.agents)
         else:
             usable = not reader.sends_mask and described.spaces == reader.spaces
+        if usable and isinstance(runner.env, Bridge):
+            self._info_as_data = runner.env.info_as_data
         if usable and not self._options and not runner.has_episode_defaults():
             hook = own_hook(runner.env, "reset_into", "reset")
             self._reset_into = hook and self.in_context(hook)
@@ -250,6 +264,8 @@ class Members:
         self._at_once = isinstance(self._readers[0].spaces, GameSpaces) and not layout.same_step
         self._at_once &= [one[0] for one in layout.cells] == ["to_play", "rewards"]
         self._envs: list[Any] = []
+        #: The ``plain_actions`` and ``plain_shape`` that all members have, once that is known.
+        self._plain: tuple[range, tuple[int, ...] | None] | None = None
         self._notes: dict[str, list[Any]] = {}
 
     def new_columns(self, size: int) -> list[Any]:
@@ -270,7 +286,7 @@ class Members:
 
     def renew(self, index: int) -> None:
         """Note that a member's environment has been replaced."""
-        self.steppers[index], self._envs = self._new_stepper(index), []
+        self.steppers[index], self._envs, self._plain = self._new_stepper(index), [], None
 
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
@@ -283,43 +299,59 @@ class Members:
                 shape = actions.shape[1:]
         if self._at_once and (reply := self._step_at_once(orders, actions)):
             return reply
-        status, pack, bare, rows = self._host.clock.cells, self.format.pack, self._bare, []
+        numbers, plain_shape = self._plain or self._find_plain()
+        if numbers and {*map(type, actions)} == _INTEGER:
+            plain = min(actions) in numbers and max(actions) in numbers
+        else:
+            plain = shape == plain_shape
         steppers = self.steppers if orders.members is None else self._chosen(orders)
-        if steppers and steppers[0].queue and len(steppers) > 1:
+        if len(steppers) > 1 and steppers[0].queue:
             _queue(steppers, actions, phases)
-        for at, member in enumerate(steppers):
+        status, usual, bare = self._host.clock.cells, self.format.pack_usual, self._bare
+        rows: list[bytes] = []
+        for member, action, phase in zip(steppers, actions, orders.phases):  # noqa: B905
             try:
-                if phases[at] == ENDED:
-                    rows.append(self._next_episode(at, member, orders, phases, None))
+                if phase == ENDED:
+                    rows.append(self._next_episode(len(rows), member, orders, phases, None))
                     continue
                 status[STEP_SINCE] = monotonic()
-                action = actions[at]
-                if (plain := member.plain_actions) is not None:
-                    fits = type(action) is int and plain.start <= action < plain.stop
-                    if not fits and member.plain_shape != shape:
-                        action = member.checked(action)
-                    member.latest.bypassed = True
-                reward, terminated, truncated, info = member.step(action, member.out)
+                if plain:
+                    step, member.latest.bypassed = member.step, True
+                    reward, terminated, truncated, info = step(action, member.out)
+                else:
+                    outcome = member.step_checking(action, member.out, shape)
+                    reward, terminated, truncated, info = outcome
                 if terminated or truncated:
                     if self.layout.same_step:
-                        self._note("finals", at, *self._final(member), sendable(info))
-                        ending = reward, terminated, truncated
+                        at, ending = len(rows), (reward, terminated, truncated)
+                        self._note(
+                            "finals", at, *self._final(member), sendable(member.as_data(info))
+                        )
                         rows.append(self._next_episode(at, member, orders, phases, ending))
                         continue
-                    phases[at] = ENDED
+                    phases[len(rows)] = ENDED
                 if not info:
                     rows.append(bare(reward, terminated, truncated))
-                    continue
-                row, rest = pack(reward, terminated, truncated, info)
-                if rest:
-                    self._note_info(at, rest)
+                elif row := usual(reward, terminated, truncated, info):
+                    rows.append(row)
+                else:
+                    ending = reward, terminated, truncated
+                    rows.append(self._row(len(rows), ending, member.as_data(info)))
             except ENVIRONMENT_ERRORS as error:
-                phases[at], row = FAILED, bare(0.0, False, False)
-                self._fail(at, member, "step", error)
-            rows.append(row)
+                phases[len(rows)] = FAILED
+                self._fail(len(rows), member, "step", error)
+                rows.append(bare(0.0, False, False))
         if self._ready is None or self._notes or self._noting or orders.members is not None:
             return self._reply(orders, steppers, phases, rows)
         return Reply(0, (phases, b"".join(rows), self._ready, None))
+
+    def _find_plain(self) -> tuple[range, tuple[int, ...] | None]:
+        """Return the actions that every member's ``step_into`` takes just as they arrive."""
+        if not all(member.hooks_known for member in self.steppers):
+            return range(0), None
+        (numbers, shape), *others = {(one.plain_actions, one.plain_shape) for one in self.steppers}
+        self._plain = (range(0), None) if others or numbers is None else (numbers, shape)
+        return self._plain
 
     def _next_episode(
         self, at: int, member: Stepper, orders: Orders, phases: bytearray, ending: Ending | None
@@ -330,7 +362,7 @@ class Members:
             self._host.clock.step_started()
         try:
             phases[at], info = member.autoreset(orders.seeds[at] if orders.seeds else None)
-            return self._row(at, outcome, info)
+            return self._row(at, outcome, member.as_data(info)) if info else self._bare(*outcome)
         except ENVIRONMENT_ERRORS as error:
             phases[at] = FAILED
             self._fail(at, member, "reset", error)
