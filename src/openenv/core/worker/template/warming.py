@@ -49,7 +49,7 @@ def warm_up(definition: EnvDefinition) -> None:
     for kind in (definition.action_cls, definition.observation_cls, definition.state_cls):
         adapter_for(kind)
     status_table, (front, control) = StatusTable(1), socket.socketpair()
-    player = threading.Thread(target=_play, args=(Channel(front),))
+    player = threading.Thread(target=_play, args=(Channel(front),), daemon=True)
     player.start()
     with control:
         trivial = EnvDefinition(_TrivialEnvironment, Action, Observation)
