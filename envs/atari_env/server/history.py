@@ -19,6 +19,8 @@ from openenv.errors import InvalidRequest, Unsupported
 
 #: Frames between two marks, and the fewest to play from one. The chip has a buffer for two.
 _SPACING, _FEWEST = 128, 4
+#: The spacing until the first export. A mark costs a third of a step, and most games need none.
+_FIRST_SPACING = 512
 #: A longer game is no longer kept from its start. That is over an hour of play.
 _LONGEST = 2**18
 #: Each frame of these is drawn whole from the saved state, so the next step needs no earlier one.
@@ -60,6 +62,7 @@ class History:
         self._settled = (0, 0)
         #: The console's screen is not that of its state yet.
         self._undrawn = False
+        self._spacing = _FIRST_SPACING
 
     def reset_game(self) -> None:
         """Reset the console, which leaves no action held."""
@@ -72,7 +75,7 @@ class History:
         self._actions += _BYTES[action] * frames
         self._undrawn = False
         self._console.noise = None
-        if len(self._actions) - self._settled[0] >= _SPACING:
+        if len(self._actions) - self._settled[0] >= self._spacing:
             self._mark()
 
     def draw(self) -> None:
@@ -87,7 +90,7 @@ class History:
         Raises:
             Unsupported: The game has run for too long to be restored exactly.
         """
-        now = self._mark()
+        now, self._spacing = self._mark(), _SPACING
         if self._start is None and not self._usable_mark():
             raise Unsupported(
                 f"This game of {self._game} cannot be restored exactly after {_LONGEST:,} frames."

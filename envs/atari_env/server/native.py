@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 _SOURCE = Path(__file__).with_name("kernels.py")
 _BESIDE = Path(__file__).with_name("__pycache__")
 _NAMES = "paint", "shrink"
-_FUNCTION = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
+_FUNCTION = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_void_p)
 
 
 class Kernels(NamedTuple):
@@ -85,7 +85,7 @@ def _cached(name: str, build: Callable[[], bytes]) -> bytes:
 def _compile() -> bytes:
     """Numba runs in a process of its own, and under none of the user's own settings for it."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    variables["NUMBA_CPU_NAME"] = "generic"
+    variables |= {"NUMBA_CPU_NAME": "generic", "NUMBA_SLP_VECTORIZE": "1"}
     done = subprocess.run([sys.executable, "-P", _SOURCE], env=variables, capture_output=True)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

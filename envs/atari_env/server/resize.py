@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ Reader = Callable[..., Pixels]
 _SLIVER = 1e-3
 #: Every game's screen is this wide, and `kernels` counts on it.
 _WIDTH, _WORD = 160, 8
+_ALL_WORDS = 2 ** (_WIDTH // _WORD) - 1
 _UNKNOWN = 256
 
 
@@ -78,14 +80,17 @@ class _Arrays(NamedTuple):
     """What the kernels work on. They know each array by its place here, its type and its shape."""
 
     sizes: npt.NDArray[np.intp]
-    #: The console's frame, and the two from which `frames` were painted.
-    indices: Pixels
+    #: The palette indices of the latest capture.
     seen: Pixels
+    #: For each line and each of `frames`, a bit for each word that may not show `seen`.
+    unpainted: npt.NDArray[np.uint32]
     palette: npt.NDArray[np.uint16]
     #: A step's last frame and the one before it.
     frames: Pixels
     #: For each line, a bit for each word that has changed since the latest `shrink`.
     stale: npt.NDArray[np.uint32]
+    #: Room for a list of the lines to work on.
+    lines: npt.NDArray[np.uint32]
     pooled: Pixels
     #: `pooled` with its lines shrunk, and the sums for one line of `shrunk`.
     narrow: npt.NDArray[np.float32]
@@ -101,6 +106,17 @@ class _Arrays(NamedTuple):
     rounding: npt.NDArray[np.float32]
 
 
+class _Screen(threading.local):
+    """Where ALE writes a frame's indices. A thread's games share it, so it stays in the cache."""
+
+    def __init__(self, lines: int) -> None:
+        indices = np.zeros((lines, _WIDTH), np.uint8)
+        self.memory: tuple[Pixels, int] = indices, indices.ctypes.data
+
+
+_screen_of = functools.cache(_Screen)
+
+
 class Shrinker:
     """Like ``screens.Pool``, for frames that are shrunk. ``shape`` is that of a coloured frame."""
 
@@ -114,9 +130,10 @@ class Shrinker:
         self._arrays = arrays = _Arrays(
             np.array(sizes, np.intp),
             np.zeros(shape[:2], np.uint8),
-            np.zeros((2, *shape[:2]), np.uint8),
+            np.full((lines, 2), _ALL_WORDS, np.uint32),
             np.full((channels, 256), _UNKNOWN, np.uint16),
             np.zeros((2, *shape), np.uint8),
+            np.full(lines, _ALL_WORDS, np.uint32),
             np.zeros(lines, np.uint32),
             np.zeros(shape, np.uint8),
             np.zeros((lines, columns), np.float32),
@@ -126,9 +143,7 @@ class Shrinker:
         )
         self._addresses = np.array([array.ctypes.data for array in arrays], np.uintp)
         self._table: int = self._addresses.ctypes.data
-        self._indices, self._shrunk = arrays.indices, arrays.shrunk
-        #: Each frame was written here and not painted, so `seen` says nothing of it.
-        self._written = [True, True]
+        self._screen, self._shrunk = _screen_of(lines), arrays.shrunk
         #: The last frame has been pooled, and no other has taken its place.
         self._pooled = False
 
@@ -145,27 +160,27 @@ class Shrinker:
         arrays = self._arrays
         arrays.pooled[...] = arrays.frames[0] = last
         arrays.frames[1] = earlier
-        arrays.stale[:] = 2 ** (_WIDTH // _WORD) - 1
-        self._written, self._pooled = [True, True], False
+        arrays.stale[:] = arrays.unpainted[:] = _ALL_WORDS
+        self._pooled = False
 
     def capture(self, slot: int) -> None:
         """Keep the console's frame, as a step's last (0) or the one before (1)."""
-        indices, written = self._indices, self._written
+        indices, address = self._screen.memory
         self._read_indices(indices)
-        if self._paint(self._table, slot, written[slot]):
+        if self._paint(self._table, slot, address):
             # ALE has a palette for each television standard, and says neither which nor what is
             # in it. So it is asked for a colour when that first shows, while it is on the screen.
             colours = self._read_colours().reshape(indices.size, -1)
             self._arrays.palette[:, indices.ravel()] = colours.T
-            self._paint(self._table, slot, True)
-        written[slot] = False
+            self._arrays.unpainted[:, slot] = _ALL_WORDS
+            self._paint(self._table, slot, address)
         if not slot:
             self._pooled = False
 
     def frame(self) -> Pixels:
         """Return the brighter of each pixel in the two, shrunk. It is valid until the next call."""
         if self._pooled:  # The step ended early, and the last pooled frame stands in for its last.
-            self._arrays.frames[0], self._written[0] = self._arrays.pooled, True
+            self._arrays.frames[0], self._arrays.unpainted[:, 0] = self._arrays.pooled, _ALL_WORDS
         self._shrink(self._table, 0, 0)
         self._pooled = True
         return self._shrunk
