@@ -5,16 +5,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import getpid
 from typing import Any, TypeAlias, TypeVar
 
-from openenv.core.client import short_path
 from openenv.core.client.connection import CLOSE_GRACE_SECONDS
 from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client.flow import Batch, Flow, after, passed, remaining
 from openenv.core.client.pending import finish
+from openenv.core.client.short_path import abandon, exchange
 from openenv.core.client_flows import ClientFlows
 from openenv.core.env.action_batches import ActionChecker, Actions
 from openenv.core.protocol.messages import Request
@@ -70,7 +70,7 @@ class Pool:
         self._connections: list[Any] = []
         self._lock = threading.RLock()
         #: The process that the sessions belong to, or 0 once they are closed.
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     @property
     def owed(self) -> int:
@@ -82,37 +82,36 @@ class Pool:
 
         ``actions`` is a list, or an array whose first axis runs over the members.
         """
-        roster, groups, everyone = self.roster, self.groups, self.everyone
-        if self._pid != os.getpid():
+        if self._pid != getpid():
             self._check_process()
+        roster, everyone = self.roster, self.everyone
         handed: Sequence[int] = ()
         try:
             with self._lock:
                 fields, bare = (actions, True) if checked else self._check(everyone, actions)
-                handed, form = everyone, roster.form
+                handed, form, groups = everyone, roster.form, self.groups
                 if self._steady is not form and not self._is_steady():
                     self._start_steps(everyone, fields)
                     return self._collect(everyone, present)
-                connections, requests, ticket = self._connections, [], Ticket()
+                requests, ticket = [], Ticket()
                 for group in groups:
                     requests.append(group.request(group.ids, fields[group.span]))
+                chunks: list[Chunk] = []
+                faults: Faults = {}
                 try:
-                    replies = short_path.exchange(connections, requests, ticket, bare)
-                    chunks: list[Chunk] = []
-                    faults: Faults = {}
+                    replies = exchange(self._connections, requests, ticket, bare)
                     for group, request, reply in zip(groups, requests, replies):  # noqa: B905
                         chunks.append(group.read(group.ids, request.data, reply.data, faults))
-                    if usual := len(chunks) == len(groups) and not faults:
-                        roster.unfiled = chunks
-                    else:
+                    if unusual := faults or len(chunks) < len(groups):
                         self._carry_on(requests, chunks, faults)
                 except BaseException:
                     self.drop_results(handed)
-                    short_path.abandon(connections, requests, ticket)
+                    abandon(self._connections, requests, ticket)
                     raise
-                if usual:
-                    return present(Results(form, chunks, len(everyone), self._order))
-                return self._collect(everyone, present)
+                if unusual:
+                    return self._collect(everyone, present)
+                roster.unfiled = chunks
+                return present(Results(form, chunks, len(everyone), self._order))
         except OpenEnvError:
             raise
         except BaseException:
@@ -122,7 +121,7 @@ class Pool:
     def autoreset_lone(self, present: Presenter[T]) -> T | None:
         """Start the next episode of ``make`` as a step would, or return None if that cannot be."""
         with self._lock:
-            if self.roster.phases[0] != ENDED or self._pid != os.getpid() or not self._is_steady():
+            if self.roster.phases[0] != ENDED or self._pid != getpid() or not self._is_steady():
                 return None
             try:
                 return self.step([None], present, checked=True)
@@ -239,7 +238,7 @@ class Pool:
         """End every session, and stop the servers that were started for them."""
         if pid := self._pid:
             self._pid = 0
-            if pid == os.getpid() and self._lock.acquire(timeout=CLOSE_GRACE_SECONDS):
+            if pid == getpid() and self._lock.acquire(timeout=CLOSE_GRACE_SECONDS):
                 self._lock.release()
                 self.drop_results()
             close_all([group.host for group in self.groups], self._servers)
@@ -247,7 +246,7 @@ class Pool:
     @contextlib.contextmanager
     def _turn(self, resetting: bool = False) -> Iterator[list[int]]:
         """Take this thread's turn. Ctrl-C drops what is owed, and the results of those listed."""
-        if self._pid != os.getpid():
+        if self._pid != getpid():
             self._check_process(resetting)
         handed: list[int] = []
         try:
@@ -263,7 +262,9 @@ class Pool:
     def _is_steady(self) -> bool:
         """Whether a step needs nothing but its requests. That holds until other code has run."""
         form = self.roster.form
-        if all(group.host.ready and group.form is form for group in self.groups):
+        if self._steady is not form and all(
+            group.host.ready and group.form is form for group in self.groups
+        ):
             self._steady, self._connections = form, [one.host.ready for one in self.groups]
         return self._steady is form
 
@@ -271,7 +272,7 @@ class Pool:
         """After ``os.fork``, leave the sessions to the parent, whose replies we would steal."""
         if not self._pid:
             raise InvalidRequest("This environment has been closed.")
-        self._pid, self._lock, self._steady = os.getpid(), threading.RLock(), None
+        self._pid, self._lock, self._steady = getpid(), threading.RLock(), None
         self.drop_results(self.everyone)
         why = "These sessions belong to the process that this one was forked from. Call reset."
         for group in self.groups:

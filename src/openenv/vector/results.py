@@ -147,20 +147,22 @@ class Chunk(msgspec.Struct, eq=False):
     def unpack(self, at: int, observed: bool = True) -> tuple[Any, float, bool, bool, Info, Any]:
         """Return a row's five values and its mask, with a new observation if it is ``observed``."""
         form, observation = self.form, None
-        row = form.format.packer.unpack_from(self.rows, at * form.format.packer.size)
-        info = form.format.info(row[3:]) if len(row) > 3 else {}
+        packer = form.format.packer
+        reward, terminated, truncated, *cells = packer.unpack_from(self.rows, at * packer.size)
+        info = form.format.info(cells) if cells else {}
         if self.noted:
             info.update(self.other_infos().get(at, ()))
         if observed:
             cells = []
-            for (_, shape, dtype, size), column in zip(form.parts, self.columns):  # noqa: B905
+            for column, (_, shape, dtype, size) in zip(self.columns, form.parts):  # noqa: B905
                 if dtype is None:
                     cells.append(column[at])
                 else:
-                    own = bytearray(column[at * size : (at + 1) * size])
-                    cells.append(ndarray(shape, dtype, own))
+                    cells.append(
+                        ndarray(shape, dtype, bytearray(column[at * size : (at + 1) * size]))
+                    )
             observation = cells[0] if form.boxed else form.observation(cells, self.kinds.get(at))
-        return observation, row[0], row[1], row[2], info, info.pop(MASK, None)
+        return observation, reward, terminated, truncated, info, info.pop(MASK, None)
 
     def transition(self, at: int, observed: bool = True) -> Transition:
         """Return the same as a transition."""

@@ -101,7 +101,7 @@ class Waiter:
             self._wanted = wanted
         until = monotonic() + self._quick
         while self._quick_waits > 1 and monotonic() < until:
-            if events := poll(0):
+            if events := poll(0) or poll(0) or poll(0):  # Giving way takes longer than a look.
                 return events[0][0]
             os.sched_yield()
         events = poll(None if timeout is None else _milliseconds(timeout))

@@ -43,17 +43,15 @@ class ActionChecker:
 
     def checked(self, actions: Any, count: int) -> Actions | None:
         """Return a copy of ``count`` valid actions, or None if each must be checked on its own."""
+        valid = self._numbers
         if type(actions) is not ndarray:
-            # That of `make`.
-            lone = self._numbers and type(actions) is list and len(actions) == count == 1
-            fits = (
-                lone and type(actions[0]) in _INTEGERS and (one := int(actions[0])) in self._numbers
-            )
-            return [one] if fits else None
-        if self._numbers and actions.shape == (count,) and 0 < count <= _FEW:
+            match actions:
+                case [one] if type(one) in _INTEGERS and count == 1:  # That of `make`.
+                    return [number] if (number := int(one)) in valid else None
+            return None
+        if valid and actions.shape == (count,) and 0 < count <= _FEW and actions.dtype.kind in "iu":
             numbers: list[int] = actions.tolist()
-            fits = actions.dtype.kind in "iu" and min(numbers) in self._numbers
-            return numbers if fits and max(numbers) in self._numbers else None
+            return numbers if min(numbers) in valid and max(numbers) in valid else None
         if self._shape is None or actions.shape != (count, *self._shape) or not count:
             return None
         if self._kind is spaces.Box:

@@ -42,6 +42,8 @@ class _GroupStep(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 _decode_group_step = msgspec.msgpack.Decoder(_GroupStep).decode
+#: By its first two bytes, the length in all of a client's short binary frame.
+_SHORT = {frames.header(frames.BINARY, size, 0x80): size + 6 for size in range(1, 126)}
 _encode_into = codec.ENCODERS[False].encode_into
 
 
@@ -55,7 +57,8 @@ def take_steps(
     link, cache, runner = binding.link, binding.reply_cache, dispatcher.runner
     assert link is not None
     members, size, replies = dispatcher.group.members, dispatcher.group.size, dispatcher.replies
-    sock, cells, limit = link.sock, row.cells, binding.config.max_message_bytes
+    sock, cells = link.sock, row.cells
+    short = _SHORT if binding.config.max_message_bytes > len(_SHORT) else {}
     wanted, from_client = ((binding.control.sock, False), (sock, False)), sock.fileno()
     first = last = cache.seq
     asked, header, length = b"", b"", -1
@@ -66,7 +69,7 @@ def take_steps(
                 data = sock.recv(frames.READ_AT_LEAST)
             except BlockingIOError:
                 return None
-            if data[:1] == b"\x82" and 0 < len(data) - 6 == data[1] - 0x80 < 126 <= limit:
+            if len(data) == short.get(data[:2]):
                 message: Any = apply_mask(data[6:], data[2:6])
             elif not data:
                 raise ConnectionResetError

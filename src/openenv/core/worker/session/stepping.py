@@ -34,6 +34,9 @@ Ending: TypeAlias = tuple[float, bool, bool]
 
 _MAX_BYTES = 2**31
 _INTEGER = {int}
+#: Some actions that are whole numbers, and the shape of those that are arrays.
+_Plain: TypeAlias = tuple[frozenset[int], tuple[int, ...] | None]
+_MOST_LISTED = 8192
 
 
 class Host(Protocol):
@@ -265,7 +268,7 @@ class Members:
         self._at_once &= [one[0] for one in layout.cells] == ["to_play", "rewards"]
         self._envs: list[Any] = []
         #: The ``plain_actions`` and ``plain_shape`` that all members have, once that is known.
-        self._plain: tuple[range, tuple[int, ...] | None] | None = None
+        self._plain: _Plain | None = None
         self._notes: dict[str, list[Any]] = {}
 
     def new_columns(self, size: int) -> list[Any]:
@@ -300,8 +303,8 @@ class Members:
         if self._at_once and (reply := self._step_at_once(orders, actions)):
             return reply
         numbers, plain_shape = self._plain or self._find_plain()
-        if numbers and {*map(type, actions)} == _INTEGER:
-            plain = min(actions) in numbers and max(actions) in numbers
+        if numbers and _INTEGER.issuperset(map(type, actions)):
+            plain = numbers.issuperset(actions)
         else:
             plain = shape == plain_shape
         steppers = self.steppers if orders.members is None else self._chosen(orders)
@@ -345,13 +348,15 @@ class Members:
             return self._reply(orders, steppers, phases, rows)
         return Reply(0, (phases, b"".join(rows), self._ready, None))
 
-    def _find_plain(self) -> tuple[range, tuple[int, ...] | None]:
-        """Return the actions that every member's ``step_into`` takes just as they arrive."""
-        if not all(member.hooks_known for member in self.steppers):
-            return range(0), None
-        (numbers, shape), *others = {(one.plain_actions, one.plain_shape) for one in self.steppers}
-        self._plain = (range(0), None) if others or numbers is None else (numbers, shape)
-        return self._plain
+    def _find_plain(self) -> _Plain:
+        """Return actions that every member's ``step_into`` takes just as they arrive."""
+        found: _Plain = frozenset(), None
+        if all(member.hooks_known for member in self.steppers):
+            (numbers, shape), *others = {(m.plain_actions, m.plain_shape) for m in self.steppers}
+            if numbers is not None and not others:
+                found = frozenset(numbers[:_MOST_LISTED]), shape
+            self._plain = found
+        return found
 
     def _next_episode(
         self, at: int, member: Stepper, orders: Orders, phases: bytearray, ending: Ending | None
