@@ -31,6 +31,7 @@ from openenv.core.inputs import settings_from_variables
 from openenv.errors import InvalidRequest
 
 _FRAMES_PER_SECOND = 60
+_INFO_FIELDS = "lives", "episode_frame_number", "frame_number", "score", "game_over"
 
 # OpenEnv's typed client sends these with every action unless told otherwise, whatever is running.
 _UNSTATED = {"game_name": "pong", "obs_type": "rgb", "full_action_space": False}
@@ -70,7 +71,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
     ) -> AtariObservation:
         """Start a new game, or with ``continue_game`` the next life if one has just been lost."""
         # A server has resolved them already. A caller in this process gets the same rules.
-        chosen = resolve_settings(dict(self._settings), settings)
+        chosen = resolve_settings(dict(self._settings), settings) if settings else self._settings
         for warning in AtariSettings.warnings_for(settings):
             warnings.warn(warning, stacklevel=2)
         if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
@@ -112,6 +113,12 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
             game = self._game_for(action)
         self._step_count += 1
         return game.step_into(action, out)
+
+    def reset_into(self, out: NDArray) -> dict[str, Any]:
+        """Take a vector's autoreset: as ``reset``, with the screen written to ``out``."""
+        first = self.reset()
+        out[...] = first.screen
+        return {name: getattr(first, name) for name in _INFO_FIELDS} | first.metadata
 
     def export_state(self) -> dict[str, Any]:
         """Return the whole state: the emulator, its held action, the frames and the counters."""
@@ -218,7 +225,7 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
             observation_field="screen",
             action=spaces.Discrete(n=len(self._game.legal_actions)),
             action_field="action_id",
-            info_fields=["lives", "episode_frame_number", "frame_number", "score", "game_over"],
+            info_fields=list(_INFO_FIELDS),
         )
 
     def _start_game(
