@@ -114,9 +114,9 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         self._step_count += 1
         return game.step_into(action, out)
 
-    def reset_into(self, out: NDArray) -> dict[str, Any]:
+    def reset_into(self, out: NDArray, seed: int | None = None) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the screen written to ``out``."""
-        first = self.reset()
+        first = self.reset(seed)
         out[...] = first.screen
         return {name: getattr(first, name) for name in _INFO_FIELDS} | first.metadata
 

@@ -182,9 +182,9 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
         write_observation(self._observation_space, observation, out)
         return reward, terminated, truncated, info
 
-    def reset_into(self, out: Any) -> dict[str, Any]:
+    def reset_into(self, out: Any, seed: int | None = None) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the observation written to ``out``."""
-        observation, info = self._reset(None, None, None)
+        observation, info = self._reset(seed, None, None)
         write_observation(self._observation_space, observation, out)
         return info
 

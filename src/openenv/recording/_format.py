@@ -197,17 +197,15 @@ def write_step(
     observation: dict[str, Any] | None = None,
 ) -> bytes:
     """Return what ``write_row`` would for a step. If its action is a number, fill in a form."""
-    form = None
-    if not observation and len(action) == 1 and -_WRITTEN_IN_FULL < reward < _WRITTEN_IN_FULL:
+    if not observation and len(action) == 1 and abs(reward) < _WRITTEN_IN_FULL:
         ((field, number),) = action.items()
-        if type(number) is int and -EXACT_INTEGERS < number < EXACT_INTEGERS:
+        if type(number) is int and abs(number) < EXACT_INTEGERS:
             form = _step_form(field, done, truncated, *digests)
-    if form is None:
-        place = {"call": call, "episode": episode, "step": step, "action": action}
-        outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
-        return write_columns({"op": "step", **place, **outcome, "observation": observation})
-    rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
-    return form(call, episode, step, number, *rewards, *digests.values())
+            rewards = _rewards(reward) if reward else (repr(reward), "0", "")  # -0.0 equals 0.0.
+            return form(call, episode, step, number, *rewards, *digests.values())
+    place = {"call": call, "episode": episode, "step": step, "action": action}
+    outcome = {"reward": reward, "done": done, "truncated": truncated, "digests": digests}
+    return write_columns({"op": "step", **place, **outcome, "observation": observation})
 
 
 @functools.lru_cache(maxsize=256)

@@ -117,10 +117,11 @@ class Group:
         roster = self._roster
         if "resets" in orders:
             return
-        if "seeds" in orders and (chunk.finals or ENDED in orders["phases"]):
-            for at, (phase, seed) in enumerate(zip(orders["phases"], orders["seeds"], strict=True)):
-                if seed is not None and (phase == ENDED or at in chunk.finals):
-                    roster.next_seeds[chunk.ids[at]] = draw_seed(seed)
+        if seeds := orders.get("seeds"):
+            # A step is asked only of those that run, whose phase is 0, or have ended.
+            for at in (*itertools.compress(range(len(seeds)), orders["phases"]), *chunk.finals):
+                if seeds[at] is not None:
+                    roster.next_seeds[chunk.ids[at]] = draw_seed(seeds[at])
         if roster.observer is not None:
             roster.observer.received(chunk.ids, chunk, faults)
         for at, index in enumerate(chunk.ids if self._resets_apart else ()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
@@ -129,7 +130,8 @@ class Stepper:
         self.plain_shape: tuple[int, ...] | None = None
         #: Tells the environment its next action early, so that it can step several at once.
         self.queue: Callable[[Any], None] | None = None
-        self._reset_into: Callable[[Any], dict[str, Any]] | None = None
+        self._reset_into: Callable[..., dict[str, Any]] | None = None
+        self._takes_seed = False
 
     def checked(self, action: Any) -> Any:
         """Return the value of an action's field as a member of the action space."""
@@ -166,9 +168,9 @@ class Stepper:
         """Start the next episode, and return the member's phase and its ``info``."""
         if not self.hooks_known:
             self._find_hooks()
-        if self._reset_into is not None and seed is None:
+        if (hook := self._reset_into) is not None and (seed is None or self._takes_seed):
             self.latest.bypassed = True
-            return RUNNING, self._reset_into(self.out)
+            return RUNNING, hook(self.out) if seed is None else hook(self.out, seed=seed)
         options = self._options if seed is None else self._options | {"seed": seed}
         return self.reset(Request("reset", 0, options))[:2]
 
@@ -194,6 +196,8 @@ class Stepper:
         if usable and not self._options and not runner.has_episode_defaults():
             hook = own_hook(runner.env, "reset_into", "reset")
             self._reset_into = hook and self.in_context(hook)
+            with contextlib.suppress(ValueError):  # Compiled code may not say.
+                self._takes_seed = hook is not None and "seed" in inspect.signature(hook).parameters
         if usable and (hook := own_hook(runner.env, "step_into", "step")):
             acted, self.step = reader.spaces.action, self.in_context(hook)
             self.plain_actions = range(0)
