@@ -25,10 +25,12 @@ _ROUNDER = np.float32(2**23)
 _index = np.uintp  # Numba checks a signed index for being negative.
 
 
-@intrinsic
-def _lowest_bit(_: Any, number: Any) -> Any:
-    """Return the place of the lowest bit that is set."""
+def _count_trailing_zeros(_: Any, number: Any) -> Any:
     return number(number), lambda _, builder, __, given: builder.cttz(given[0], ir.IntType(1)(0))
+
+
+#: Gives the place of the lowest bit that is set, in one instruction.
+_lowest_bit: Any = intrinsic(_count_trailing_zeros)
 
 
 def paint(table: Any, slot: int, screen: Any) -> int:
@@ -117,11 +119,11 @@ def shrink(table: Any, _: int, __: Any) -> int:
 
     count = _index(0)
     for y in range(rows):
-        changed = 0
+        sources = 0
         for tap in range(row_taps):
-            changed |= stale[row_at[y, tap]]
+            sources |= stale[row_at[y, tap]]
         lines[count] = y
-        count += _index(changed != 0)
+        count += _index(sources != 0)
 
     for y in lines[:count]:
         for x in range(columns):

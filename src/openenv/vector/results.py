@@ -15,7 +15,7 @@ from numpy import ndarray
 from openenv.core.env import columns, spaces
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.reading import MASK
-from openenv.core.protocol.rows import Cell, RowFormat
+from openenv.core.protocol.rows import FLAGS, Cell, RowFormat
 from openenv.vector.batching import join_some_infos, split_info
 
 Info: TypeAlias = dict[str, Any]
@@ -222,13 +222,17 @@ class Results(msgspec.Struct):
     def steps(self) -> Steps:
         """Return Gymnasium's five values, each as a batch of new arrays."""
         rows = self.form.format
-        table: Any = ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
+        table: Any = ndarray(self.count, rows.dtype, joined := b"".join(map(_ROWS, self.chunks)))
         if self.order is not None:
             table = table.take(self.order)
         rewards, info = table["reward"].copy(), {}
-        for key, mask_key, field, flag in rows.names:
-            if 1 in (given := table[flag].copy()).tobytes():
-                info[key], info[mask_key] = table[field].copy(), given
+        if rows.keys:
+            info = dict(zip(rows.keys, map(ndarray.copy, map(table.__getitem__, rows.fields))))  # noqa: B905
+            for key, mask_key, _, _ in (
+                () if joined.startswith(rows.all_given, FLAGS) else rows.names
+            ):
+                if 1 not in info[mask_key].tobytes():
+                    del info[key], info[mask_key]
         if True in map(_NOTED, self.chunks):
             if batch := self.chunks[0].batch:
                 rewards = rewards.astype(batch[1])
