@@ -67,6 +67,11 @@ class Tally(Environment):
         return {"by": "reset_into"}
 
 
+class SeededTally(Tally):
+    def reset_into(self, out, seed=None):
+        return super().reset_into(out) | {"seed": seed}
+
+
 class Ragged(gymnasium.Env):
     """Its info has other keys from step to step, and from member to member."""
 
@@ -142,3 +147,4 @@ for mode in gymnasium.vector.AutoresetMode:
     gymnasium.register(f"Ragged{mode.value}-v0", vector_entry_point=batch)
 gymnasium.register("Clocks-v0", vector_entry_point=functools.partial(sync_batch, Clock, "NextStep"))
 app = create_app(Tally, TallyAction, TallyObservation)
+seeded_app = create_app(SeededTally, TallyAction, TallyObservation)

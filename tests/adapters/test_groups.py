@@ -13,12 +13,14 @@ from gymnasium.wrappers import ClipAction
 
 import openenv
 from openenv.core import GenericEnvClient
+from openenv.core._util.seeds import draw_seed
 from openenv.core.client import flow
 from openenv.core.client.fifo_lock import Ticket
 from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol.messages import Request
 from openenv.core.worker.session.stepping import own_hook
 from openenv.errors import EnvError, InvalidRequest, OpenEnvError, SessionLost, StepTimeout
+from openenv.recording import record
 from tests.adapters import hooked
 from tests.adapters.compare import assert_same
 from tests.adapters.test_make_vec import in_process, play_both
@@ -199,6 +201,15 @@ def test_the_hooks_serve_steps_and_autoresets_and_each_step_is_counted(tallies, 
     assert results[1][4]["by"].tolist() == ["step_into", "reset_into", "step_into"]
     assert [counts(one) for one in results] == [[1, 1, 1], [2, 0, 2]]
     assert metric(tallies.url, "openenv_steps_total") - before == 5
+
+
+@pytest.mark.parametrize(("app", "by"), [("app", "reset"), ("seeded_app", "reset_into")])
+def test_an_autoreset_with_a_seed_uses_a_hook_that_takes_one(served, tmp_path, app, by):
+    url = served(f"tests.adapters.hooked:{app}")
+    with openenv.make_vec(url, 1) as envs, record(envs, tmp_path / "run"):
+        envs.reset(seed=5)
+        info = [envs.step(np.array([hooked.END])) for _ in range(2)][1][4]
+    assert (info["by"][0], info["seed"][0]) == (by, draw_seed(5))
 
 
 def test_a_hook_is_not_used_for_other_spaces_or_a_subclass_with_its_own_step(tallies, closing):

@@ -18,6 +18,7 @@ from openenv.core.client.stream import WaitLimits
 from openenv.core.client_flows import ClientFlows
 from openenv.core.protocol import rows
 from openenv.errors import InvalidRequest, OpenEnvError, SessionLost
+from openenv.recording import record
 from tests.adapters.compare import assert_same
 from tests.adapters.numbered_game import SEEN
 from tests.adapters.test_make_vec import in_process, play_both
@@ -205,3 +206,50 @@ def test_a_step_that_is_sent_again_after_the_workers_loop_is_not_taken_again(ser
         answered = bytes(session.received)
         again = flow.run(session.link.round_trip(session.sent_bytes, WaitLimits(None)))
         assert again == answered
+
+
+@pytest.mark.parametrize("action", [2, -1, 1.5, None, "1"])
+def test_a_worker_checks_each_action_though_earlier_ones_were_plain(served, closing, action):
+    envs = closing(openenv.make_vec(served("gym:CartPole-v1"), 3, num_workers=1))
+    envs.reset(seed=0)
+    for _ in range(3):
+        envs.step(np.zeros(3, int))
+    orders = {"actions": [1, action, 0], "phases": bytes(3)}
+    phases, _, _, notes = flow.run(flows_of(envs).ask("group_step", orders))
+    assert list(phases) == [rows.RUNNING, rows.FAILED, rows.RUNNING]
+    assert notes["errors"][0][2]["message"].startswith("Invalid action")
+
+
+def test_a_recorder_sees_the_steps_of_a_client_that_has_taken_the_short_path(served, tmp_path):
+    with GenericEnvClient(served("gym:CartPole-v1")) as client:
+        client.reset(seed=0)
+        for _ in range(3):
+            client.step({"action": 0})
+        with record(client, tmp_path / "late"), pytest.raises(InvalidRequest, match="reset"):
+            client.step({"action": 0})
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_cannot_step_its_parents_client(served):
+    with GenericEnvClient(served("gym:CartPole-v1")) as client:
+        client.reset(seed=0)
+        for _ in range(3):
+            client.step({"action": 0})
+        if not (child := os.fork()):
+            try:
+                client.step({"action": 0})
+            except SessionLost as error:
+                os._exit(0 if "forked" in str(error) else 1)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert client.state()["step_count"] == 3
+
+
+@pytest.mark.parametrize("mask", [np.ones(2, "i1"), np.ones(3, "i1"), np.ones(2, "u1"), [1, 1]])
+@pytest.mark.parametrize("count", [7, 2**70, 7.0, True])
+def test_only_an_info_that_fills_every_cell_is_packed_as_the_usual_one(count, mask):
+    form = rows.RowFormat([("count", "int", None), ("mask", "int8", (2,))])
+    step = 0.5, True, False, {"count": count, "mask": mask}
+    row, rest = form.pack(*step)
+    assert form.pack_usual(*step) == (None if rest else row)

@@ -69,6 +69,24 @@ def test_steps_that_end_early_and_loaded_frames_pool_as_at_full_size(shape):
             saved = pool.export()
 
 
+def test_a_thread_that_captures_meanwhile_does_not_change_another_games_frame():
+    ours, theirs = Television((210, 160)), Television((210, 160))
+    theirs.change(5000)
+    first, second = Shrinker((210, 160), 84, 84), Shrinker((210, 160), 84, 84)
+
+    def read_and_give_way(out):
+        ours.indices(out)
+        thread = threading.Thread(target=second.capture, args=[0])
+        thread.start()
+        thread.join()
+
+    first.attach(read_and_give_way, ours.colours)
+    second.attach(theirs.indices, theirs.colours)
+    first.capture(0)
+    np.testing.assert_array_equal(first.frame(), shrunk(ours.colours(), (84, 84)))
+    np.testing.assert_array_equal(second.frame(), shrunk(theirs.colours(), (84, 84)))
+
+
 def test_a_screen_of_another_width_is_refused():
     with pytest.raises(ValueError, match="320x210"):
         Shrinker((210, 320), 84, 84)

@@ -141,6 +141,15 @@ def test_a_whole_frame_over_the_limit_is_refused():
     assert reader.next_message() == (frames.OVERSIZED, b"")
 
 
+@pytest.mark.parametrize("size", [9, 124, 125, 126, 127, 65535, 65536, 65537, 200_000])
+def test_a_frames_length_and_its_header_give_each_other(size):
+    sent = Frame(Opcode.BINARY, bytes(size)).serialize(mask=False)
+    assert frames.header_of(len(sent)) == sent[:-size]
+    assert frames.announced(sent[:10]) == len(sent)
+    assert not sent.startswith(frames.header_of(len(sent) - 1))
+    assert frames.announced(Frame(Opcode.TEXT, bytes(size)).serialize(mask=False)) == 0
+
+
 def test_masks_are_not_reused():
     masks = [frames.masked_frame(frames.BINARY, b"")[2:] for _ in range(1000)]
     assert {len(mask) for mask in masks} == {4}
