@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import ClipAction
 
 import openenv
+from atari_env.server.atari_environment import AtariEnvironment
 from openenv.core import GenericEnvClient
 from openenv.core._util.seeds import draw_seed
 from openenv.core.client import flow
@@ -210,6 +211,30 @@ def test_an_autoreset_with_a_seed_uses_a_hook_that_takes_one(served, tmp_path, a
         envs.reset(seed=5)
         info = [envs.step(np.array([hooked.END])) for _ in range(2)][1][4]
     assert (info["by"][0], info["seed"][0]) == (by, draw_seed(5))
+
+
+def test_an_atari_with_spaces_of_its_own_is_reset_by_its_models():
+    class Narrow(AtariEnvironment):
+        def describe(self):
+            return super().describe()
+
+    assert own_hook(AtariEnvironment(), "reset_into", "reset")
+    assert own_hook(Narrow(), "reset_into", "reset") is None
+
+
+def test_a_key_that_is_anothers_mask_may_be_absent(closing):
+    class Costly(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, 0.0, bool(action), False, {"cost": 1.0, "_cost": 2.0}
+
+    envs = closing(openenv.make_vec(Costly, 1))
+    envs.reset()
+    assert [bool(envs.step([action])[4]) for action in (0, 1, 0)] == [True, True, False]
 
 
 def test_a_hook_is_not_used_for_other_spaces_or_a_subclass_with_its_own_step(tallies, closing):

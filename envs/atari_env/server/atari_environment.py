@@ -53,6 +53,11 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
     ``defaults`` are settings that hold until a reset chooses others.
     """
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "describe" in vars(cls) and "reset_into" not in vars(cls):
+            cls.reset_into = None  # type: ignore[assignment]  # It may declare other spaces.
+
     def __init__(self, **defaults: Any) -> None:
         self._defaults = resolve_settings({}, defaults)
         self._settings_cls = _starting_from(self._defaults)

@@ -226,13 +226,12 @@ class Results(msgspec.Struct):
         if self.order is not None:
             table = table.take(self.order)
         rewards, info = table["reward"].copy(), {}
-        if rows.keys:
+        if rows.keys and joined.startswith(rows.all_given, FLAGS):
             info = dict(zip(rows.keys, map(ndarray.copy, map(table.__getitem__, rows.fields))))  # noqa: B905
-            for key, mask_key, _, _ in (
-                () if joined.startswith(rows.all_given, FLAGS) else rows.names
-            ):
-                if 1 not in info[mask_key].tobytes():
-                    del info[key], info[mask_key]
+        else:
+            for key, mask_key, field, flag in rows.names:
+                if 1 in (given := table[flag].copy()).tobytes():
+                    info[key], info[mask_key] = table[field].copy(), given
         if True in map(_NOTED, self.chunks):
             if batch := self.chunks[0].batch:
                 rewards = rewards.astype(batch[1])
