@@ -131,6 +131,18 @@ def test_a_long_game_keeps_only_its_last_frames(monkeypatch):
         env.export_state()
 
 
+@pytest.mark.parametrize("game", ["qbert", "pong"])
+@pytest.mark.parametrize("steps", [127, 129, 255])
+def test_a_first_export_long_after_a_mark_loads_exactly(game, steps):
+    played, loaded = AtariEnvironment(), AtariEnvironment()
+    played.reset(seed=3, game_name=game, repeat_action_probability=0.25)
+    for number in range(steps):
+        played.step(AtariAction(action_id=number % 5))
+    loaded.import_state(played.export_state())
+    for action in [AtariAction(action_id=number % 4) for number in range(8)]:
+        np.testing.assert_array_equal(loaded.step(action).screen, played.step(action).screen)
+
+
 def test_past_draws_go_back_across_the_generators_refills():
     generator = np.random.RandomState(4)
     drawn = generator.randint(2**32, size=1400, dtype=np.uint32) / 2**32

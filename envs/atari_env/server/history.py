@@ -188,7 +188,9 @@ class History:
         oldest = self._usable_mark()
         cut = oldest.frame if oldest else 0
         self._marks = [mark for mark in self._marks if mark.frame >= cut]
-        if frame > _LONGEST or (oldest and self._game in DRAWN_WHOLE):
+        if frame > _LONGEST:  # The marks are then all that a replay can start from.
+            self._start, self._spacing = None, _SPACING
+        elif oldest and self._game in DRAWN_WHOLE:
             self._start = None
         if self._start is None:
             cut = self._marks[0].frame if self._marks else frame
