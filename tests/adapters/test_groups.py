@@ -221,6 +221,15 @@ def test_an_atari_with_spaces_of_its_own_is_reset_by_its_models():
     assert own_hook(AtariEnvironment(), "reset_into", "reset")
     assert own_hook(Narrow(), "reset_into", "reset") is None
 
+    class Describing:
+        def describe(self):
+            return super().describe()
+
+    class Mixed(Describing, AtariEnvironment):
+        pass
+
+    assert own_hook(Mixed(), "reset_into", "reset") is None
+
 
 def test_a_key_that_is_anothers_mask_may_be_absent(closing):
     class Costly(gymnasium.Env):

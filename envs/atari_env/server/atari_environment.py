@@ -55,7 +55,8 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if "describe" in vars(cls) and "reset_into" not in vars(cls):
+        ours = AtariEnvironment
+        if cls.describe is not ours.describe and cls.reset_into is ours.reset_into:
             cls.reset_into = None  # type: ignore[assignment]  # It may declare other spaces.
 
     def __init__(self, **defaults: Any) -> None:
