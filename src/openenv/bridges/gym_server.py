@@ -88,7 +88,8 @@ class GymEnvironment(Environment[GymAction, GymObservation, State], Bridge):
     imports_atomically = True
 
     def __init__(self, recipe: Recipe, settings: type[Settings]) -> None:
-        self.__dict__ = {}  # Once its own has been looked at, Python 3.11 is slow to search it.
+        # Python 3.11 is slow to search an object's first `__dict__` once that has been looked at.
+        self.__dict__ = {**vars(self)}
         self._recipe, self._settings_cls = recipe, settings
         self._defaults = dict(settings())
         self._owners: Mapping[str, Any] = {}

@@ -118,7 +118,7 @@ class Group:
         if "resets" in orders:
             return
         if seeds := orders.get("seeds"):
-            # A step is asked only of those that run, whose phase is 0, or have ended.
+            # A step's phases are RUNNING, which is 0, or ENDED. So these are the ones reset.
             for at in (*itertools.compress(range(len(seeds)), orders["phases"]), *chunk.finals):
                 if seeds[at] is not None:
                     roster.next_seeds[chunk.ids[at]] = draw_seed(seeds[at])

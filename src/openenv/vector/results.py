@@ -15,7 +15,7 @@ from numpy import ndarray
 from openenv.core.env import columns, spaces
 from openenv.core.env.arrays import NDArray
 from openenv.core.env.reading import MASK
-from openenv.core.protocol.rows import FLAGS, Cell, RowFormat
+from openenv.core.protocol.rows import Cell, RowFormat
 from openenv.vector.batching import join_some_infos, split_info
 
 Info: TypeAlias = dict[str, Any]
@@ -158,9 +158,8 @@ class Chunk(msgspec.Struct, eq=False):
                 if dtype is None:
                     cells.append(column[at])
                 else:
-                    cells.append(
-                        ndarray(shape, dtype, bytearray(column[at * size : (at + 1) * size]))
-                    )
+                    own = bytearray(column[at * size : (at + 1) * size])
+                    cells.append(ndarray(shape, dtype, own))
             observation = cells[0] if form.boxed else form.observation(cells, self.kinds.get(at))
         return observation, reward, terminated, truncated, info, info.pop(MASK, None)
 
@@ -207,7 +206,7 @@ class Results(msgspec.Struct):
         """Return the batch of observations in new arrays, which no later step touches."""
         form, order = self.form, self.order
         joined: list[Any] = []
-        each = zip(*map(_COLUMNS, self.chunks)) if self.count else itertools.repeat(())  # noqa: B905
+        each = zip(*map(_COLUMNS, self.chunks), strict=True) if self.count else itertools.repeat(())
         for (leaf, shape, dtype, _), pieces in zip(form.parts, each):  # noqa: B905
             if dtype is not None:
                 array = ndarray((self.count, *shape), dtype, bytearray().join(pieces))
@@ -222,16 +221,13 @@ class Results(msgspec.Struct):
     def steps(self) -> Steps:
         """Return Gymnasium's five values, each as a batch of new arrays."""
         rows = self.form.format
-        table: Any = ndarray(self.count, rows.dtype, joined := b"".join(map(_ROWS, self.chunks)))
+        table: Any = ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
         if self.order is not None:
             table = table.take(self.order)
         rewards, info = table["reward"].copy(), {}
-        if rows.keys and joined.startswith(rows.all_given, FLAGS):
-            info = dict(zip(rows.keys, map(ndarray.copy, map(table.__getitem__, rows.fields))))  # noqa: B905
-        else:
-            for key, mask_key, field, flag in rows.names:
-                if 1 in (given := table[flag].copy()).tobytes():
-                    info[key], info[mask_key] = table[field].copy(), given
+        for key, mask_key, field, flag in rows.names:
+            if 1 in (given := table[flag].copy()).tobytes():
+                info[key], info[mask_key] = table[field].copy(), given
         if True in map(_NOTED, self.chunks):
             if batch := self.chunks[0].batch:
                 rewards = rewards.astype(batch[1])

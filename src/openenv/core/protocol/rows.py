@@ -22,9 +22,6 @@ MAX_GROUP_SIZE = 65_536
 #: What a call leaves of a member's episode. A reply has one byte of these for each member.
 RUNNING, ENDED, OVER_AT_RESET, FAILED = range(4)
 
-#: Where a row's flags start.
-FLAGS = struct.calcsize("<d??")
-
 #: A key of ``info``, the name of its type, and its shape if it is an array.
 Cell: TypeAlias = tuple[str, str, tuple[int, ...] | None]
 
@@ -86,16 +83,11 @@ class RowFormat:
         #: For each cell: its key, the key of its mask, and the fields of ``dtype`` for the two.
         self.names = [(one[0], f"_{one[0]}", str(at), f"_{at}") for at, one in enumerate(cells)]
         self.names.sort()
-        #: The same, as two lists that have each key and then its mask's.
-        self.keys = [key for one in self.names for key in one[:2]]
-        self.fields = [field for one in self.names for field in one[2:]]
         self.packer = struct.Struct("".join(codes))
         #: Takes a reward and the two endings, and returns a row with no ``info``.
-        self.pack_bare = struct.Struct(f"<d??{self.packer.size - FLAGS}x").pack
+        self.pack_bare = struct.Struct(f"<d??{self.packer.size - 10}x").pack
         self._usual = [*self._places, *(kind for _, kind, _, _ in self._places.values())]
         self._flags = (True,) * count
-        #: What follows the reward and the endings, at ``FLAGS``, in a row whose cells all count.
-        self.all_given = bytes(self._flags)
         self._arrays = [(at, one, shape) for at, _, one, shape in self._places.values() if shape]
 
     def pack_usual(

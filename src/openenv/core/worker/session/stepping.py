@@ -37,6 +37,7 @@ _MAX_BYTES = 2**31
 _INTEGER = {int}
 #: Some actions that are whole numbers, and the shape of those that are arrays.
 _Plain: TypeAlias = tuple[frozenset[int], tuple[int, ...] | None]
+#: A larger number is checked on its own, so that a huge space needs no huge set.
 _MOST_LISTED = 8192
 
 
@@ -147,8 +148,7 @@ class Stepper:
 
     def step_checking(self, action: Any, out: Any, shape: tuple[int, ...] = ()) -> Outcome:
         """Step with the value of an action's field, or with an array of numbers of ``shape``."""
-        if not self.hooks_known:
-            self._find_hooks()
+        self.prepare()
         if (plain := self.plain_actions) is not None:
             if (type(action) is not int or action not in plain) and self.plain_shape != shape:
                 action = self.checked(action)
@@ -166,8 +166,7 @@ class Stepper:
 
     def autoreset(self, seed: int | None) -> tuple[int, dict[str, Any]]:
         """Start the next episode, and return the member's phase and its ``info``."""
-        if not self.hooks_known:
-            self._find_hooks()
+        self.prepare()
         if (hook := self._reset_into) is not None and (seed is None or self._takes_seed):
             self.latest.bypassed = True
             return RUNNING, hook(self.out) if seed is None else hook(self.out, seed=seed)
@@ -377,8 +376,8 @@ class Members:
             self._fail(at, member, "reset", error)
             return self._bare(*outcome)
 
-    def _row(self, at: int, ending: Ending, info: dict[str, Any] | None) -> bytes:
-        row, rest = self.format.pack(*ending, info or {})
+    def _row(self, at: int, ending: Ending, info: dict[str, Any]) -> bytes:
+        row, rest = self.format.pack(*ending, info)
         if rest:
             self._note_info(at, rest)
         return row
