@@ -120,6 +120,10 @@ class AtariEnvironment(Environment[AtariAction, AtariObservation, AtariState]):
         self._step_count += 1
         return game.step_into(action, out)
 
+    def stacks_frames(self) -> bool:
+        """Whether the screen is a stack. If so, ``step_into`` can write just its newest frame."""
+        return self._game is not None and self._game.stacks
+
     def reset_into(self, out: NDArray, seed: int | None = None) -> dict[str, Any]:
         """Take a vector's autoreset: as ``reset``, with the screen written to ``out``."""
         first = self.reset(seed)

@@ -77,7 +77,7 @@ class Game:
         )
         self._screens = Screens(ale, settings)
         # A step reads the settings from here, as a model's fields are slow to get.
-        self._clips = settings.clip_rewards
+        self._clips, self.stacks = settings.clip_rewards, settings.frame_stack > 1
         self._watching = settings.max_pool or settings.episodic_life or settings.fire_reset
         self._watch_lives = settings.episodic_life and not settings.fire_reset
         self._counts_lives = settings.episodic_life and settings.fire_reset

@@ -60,6 +60,7 @@ class Screens:
         #: The stack's frames in a ring, and for each place of the newest, all from the oldest on.
         self._ring = np.zeros((depth if depth > 1 else 0, *shape), np.uint8)
         self._orders = [np.arange(newest + 1, newest + 1 + depth) for newest in range(depth)]
+        self._places = list(self._ring)
         self._newest: int | None = None
 
     def start(self, ale: ALEInterface) -> None:
@@ -90,7 +91,10 @@ class Screens:
             self._ring[...], self._newest = recent, self._depth - 1
 
     def observe(self, out: Pixels) -> Pixels:
-        """Fill ``out`` with the screen or RAM, pooled, resized and stacked as the settings ask."""
+        """Fill ``out`` with the screen or RAM, pooled, resized and stacked as the settings ask.
+
+        Given the shape of one frame, ``out`` gets the newest.
+        """
         pool, depth = self.pool, self._depth
         if pool is not None:
             if not self._pools:
@@ -104,11 +108,12 @@ class Screens:
         if depth == 1:
             out[...] = frame
             return out
-        ring, newest = self._ring, self._newest
-        if newest is None:
-            ring[...], newest = frame, 0
+        if (newest := self._newest) is None:
+            self._ring[...], self._newest = frame, 0
         else:
-            newest = (newest + 1) % depth
-            ring[newest] = frame
-        self._newest = newest
-        return ring.take(self._orders[newest], 0, out, "wrap")
+            self._newest = newest = (newest + 1) % depth
+            self._places[newest][...] = frame
+        if out.ndim == frame.ndim:
+            out[...] = frame
+            return out
+        return self._ring.take(self._orders[self._newest], 0, out, "wrap")

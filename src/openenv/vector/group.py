@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import lz4.block
 import numpy as np
 
 from openenv.core._util.addresses import is_loopback
 from openenv.core._util.seeds import draw_seed
 from openenv.core.client.flow import Flow
+from openenv.core.env import columns
 from openenv.core.env.action_batches import Actions
 from openenv.core.env.arrays import equal
 from openenv.core.env.description import ServedDescription
@@ -53,6 +53,8 @@ class Group:
         self._roster, self._members = roster, roster.members
         self._same_step = roster.mode is AutoresetMode.SAME_STEP
         self._resets_apart = self._lz4 = False
+        #: Where the members stack frames: all those of the latest step, member by member.
+        self._frames: tuple[memoryview, ...] = ()
 
     # The usual step is a request, and the reading of its reply.
 
@@ -61,6 +63,8 @@ class Group:
         roster = self._roster
         if ids is self.ids:
             orders: dict[str, Any] = {"actions": actions, "phases": bytes(roster.phases[self.span])}
+            if self._frames and self.host.ready and roster.observer is None:
+                orders["newest"] = True
         else:
             orders = {"actions": actions, "phases": bytes(map(roster.phases.__getitem__, ids))}
             orders["members"] = list(map(self.ids.index, ids))
@@ -75,9 +79,21 @@ class Group:
 
     def read(self, ids: Sequence[int], orders: dict[str, Any], data: Any, faults: Faults) -> Chunk:
         """Return the chunk in a reply, and add to ``faults`` what is left to do for any member."""
-        roster, (phases, rows, columns, notes) = self._roster, data
+        roster, (phases, rows, shown, notes) = self._roster, data
         form: Any = self.form
-        chunk = self.chunk_in(ids, data) if self._lz4 else Chunk(ids, form, rows, columns)
+        stacks, frames = notes.pop("stacks", None) if notes else None, self._frames
+        if stacks is None and "newest" in orders:
+            _, (depth, *_), _, size = form.parts[0]
+            newest = shown[0]
+            if self._lz4:
+                newest = memoryview(columns.from_wire(newest, size // depth * len(ids)))
+            shifted = [*frames[1:], newest]
+            shifted[depth - 1 :: depth] = map(newest.__getitem__, self._cuts[: len(ids)])
+            chunk = Chunk(ids, form, rows, [frames := tuple(shifted)])
+            self._frames = () if notes and "errors" in notes else frames
+        else:
+            chunk = self.chunk_in(ids, data) if self._lz4 else Chunk(ids, form, rows, shown)
+            self._frames = self._frames_in(chunk.columns[0]) if stacks else ()
         if ids is self.ids and not (notes and "errors" in notes):
             roster.phases[self.span] = phases
         else:
@@ -89,6 +105,12 @@ class Group:
         if self._resets_apart or "seeds" in orders or roster.observer is not None:
             self._after_step(chunk, orders, faults)
         return chunk
+
+    def _frames_in(self, stacks: Any) -> tuple[memoryview, ...]:
+        _, shape, _, size = self._roster.form.parts[0]
+        edges = range(0, len(stacks) + 1, size // shape[0])
+        self._cuts = list(map(slice, edges, edges[1:]))
+        return tuple(map(memoryview(stacks).__getitem__, self._cuts))
 
     def _read_notes(
         self, chunk: Chunk, orders: dict[str, Any], notes: dict[str, Any], faults: Faults
@@ -229,8 +251,8 @@ class Group:
         """Return the rows and the columns in a reply that has the form of a step's."""
         chunk = Chunk(ids, self.form, data[1], data[2])  # type: ignore[arg-type]
         for at, (*_, dtype, size) in enumerate(chunk.form.parts if self._lz4 else ()):
-            if dtype is not None and len(chunk.columns[at]) < size * len(ids):
-                chunk.columns[at] = lz4.block.decompress(chunk.columns[at], size * len(ids))
+            if dtype is not None:
+                chunk.columns[at] = columns.from_wire(chunk.columns[at], size * len(ids))
         return chunk
 
     def follow_settings(self, indices: Sequence[int]) -> Flow[Faults]:
@@ -331,6 +353,7 @@ class Group:
     def _agree(self) -> Flow[None]:
         """Tell the session the layout, unless it knows it."""
         roster, own = self._roster, self._members[self.span]
+        self._frames = self._frames if self.host.ready else ()  # Another call may have moved them.
         flows, form = (yield from self.host.connect()), roster.form
         plain = self.host.server.plain
         # A crash in a reset that shared the step's reply would take that step's result too.

@@ -97,7 +97,8 @@ class Chunk(msgspec.Struct, eq=False):
     ids: Sequence[int]
     form: Form
     rows: Any
-    #: For each leaf of the observation space: bytes, or a list of its field's values.
+    #: For each leaf of the observation space: bytes, a tuple of its frames, or a list of its field's
+    #: values.
     columns: list[Any]
     #: Any of the rest has something.
     noted: bool = False
@@ -131,6 +132,7 @@ class Chunk(msgspec.Struct, eq=False):
         def some(column: Any) -> Any:
             if type(column) is list:
                 return [column[at] for at in places]
+            column = b"".join(column) if type(column) is tuple else column
             return np.frombuffer(column, np.uint8).reshape(len(self.ids), -1)[places].tobytes()
 
         def theirs(noted: Mapping[int, Any]) -> dict[int, Any]:
@@ -157,6 +159,9 @@ class Chunk(msgspec.Struct, eq=False):
             for column, (_, shape, dtype, size) in zip(self.columns, form.parts):  # noqa: B905
                 if dtype is None:
                     cells.append(column[at])
+                elif type(column) is tuple:
+                    own = bytearray().join(column[at * shape[0] : (at + 1) * shape[0]])
+                    cells.append(ndarray(shape, dtype, own))
                 else:
                     own = bytearray(column[at * size : (at + 1) * size])
                     cells.append(ndarray(shape, dtype, own))
@@ -209,6 +214,9 @@ class Results(msgspec.Struct):
         each = zip(*map(_COLUMNS, self.chunks), strict=True) if self.count else itertools.repeat(())
         for (leaf, shape, dtype, _), pieces in zip(form.parts, each):  # noqa: B905
             if dtype is not None:
+                if tuple in map(type, pieces):
+                    nested = [one if type(one) is tuple else (one,) for one in pieces]
+                    pieces = tuple(itertools.chain.from_iterable(nested))
                 array = ndarray((self.count, *shape), dtype, bytearray().join(pieces))
                 joined.append(array if order is None else array.take(order, axis=0))
                 continue

@@ -118,6 +118,8 @@ def _may_spin() -> bool:
 def tune(sock: socket.socket) -> None:
     """Send small messages at once, and let the kernel notice a peer that has vanished."""
     if sock.family not in (socket.AF_INET, socket.AF_INET6):
+        # TCP's buffer grows to this by itself. The kernel gives as much as it allows.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
         return
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -6,7 +6,7 @@ import socket
 import ssl
 from time import monotonic
 
-from openenv.core._util import polling
+from openenv.core._util import polling, unix_sockets
 from openenv.core.client import proxies
 from openenv.core.client.flow import Flow, Offload
 from openenv.core.client.options import Route
@@ -47,6 +47,8 @@ def _dial(address: Address, route: Route, timeout: float | None, tunnel: bool) -
         sock = _through(proxy, address, route, timeout, tunnel)
     else:
         sock = socket.create_connection((address.host, address.port), timeout)
+        if context is None:
+            sock = unix_sockets.prefer(sock)
     polling.tune(sock)
     if context and isinstance(sock, ssl.SSLSocket):
         return NestedTlsStream(sock, context, address.host)

@@ -74,3 +74,8 @@ def to_wire(column: NDArray, compress: bool) -> Any:
     if compress and len(data) >= _COMPRESS_FROM:
         return min(data, lz4.block.compress(data, store_size=False), key=len)
     return data
+
+
+def from_wire(data: Any, size: int) -> Any:
+    """Return the ``size`` bytes of a column of arrays, given what ``to_wire`` returned."""
+    return lz4.block.decompress(data, size) if len(data) < size else data

@@ -12,11 +12,20 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.http11 import Request
 
+from openenv.core._util import unix_sockets
+
 #: The ASGI extension. Its "take" returns the socket, or None if the link must be relayed.
 EXTENSION = "openenv.handover"
 #: How long a request may take to arrive, and the bytes for which it gets each further second.
 REQUEST_SECONDS = 10.0
 _BYTES_PER_SECOND = 1024
+
+
+def _show_as_loopback(protocol: H11Protocol | WebSocketsSansIOProtocol) -> None:
+    """Give a Unix socket's requests the port's addresses, which the sandbox and routes read."""
+    if isinstance(name := protocol.transport.get_extra_info("sockname"), bytes):
+        protocol.server = host, _ = unix_sockets.address_of(name)
+        protocol.client = host, 0
 
 
 class DeadlineProtocol(H11Protocol):
@@ -26,6 +35,7 @@ class DeadlineProtocol(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        _show_as_loopback(self)
         self._start_request()
         self._timer = self.loop.call_later(REQUEST_SECONDS, self._check)
 
@@ -63,6 +73,10 @@ class HandoverProtocol(WebSocketsSansIOProtocol):
     """uvicorn's WebSocket protocol, with a scope extension that gives the socket up."""
 
     _client_spoke = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        _show_as_loopback(self)
 
     def handle_connect(self, event: Request) -> None:
         super().handle_connect(event)

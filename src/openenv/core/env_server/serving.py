@@ -17,7 +17,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from openenv.core._util import polling
+from openenv.core._util import polling, unix_sockets
 from openenv.core._util.addresses import http_url
 from openenv.core.env_server.access import AccessGuard, protect_if_exposed
 from openenv.core.env_server.config import add_flags, read_flags, resolve_config
@@ -129,12 +129,12 @@ async def _run(server: uvicorn.Server, runtime: Runtime, listener: socket.socket
         host, port = listener.getsockname()[:2]
         protect_if_exposed(host, runtime.config)
         listener.listen(server.config.backlog)
-        url = http_url(host, port)
+        url, beside = http_url(host, port), unix_sockets.listen_beside(listener)
         lines = [f"Serving {runtime.definition.name} at {url} ({runtime.step_path})"]
         if "/web" in runtime.open_paths:
             lines.append(f"Open {url}/web in a browser")
         print("\n".join(lines), flush=True)
-        await server.serve([listener])
+        await server.serve([listener, *beside])
     finally:
         await runtime.stop()
 

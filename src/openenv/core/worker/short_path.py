@@ -31,6 +31,7 @@ class _Orders(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     actions: list[int | None] | msgspec.msgpack.Ext
     seeds: list[Index | None] | None = None
     members: None = None
+    newest: bool = False
 
 
 class _GroupStep(msgspec.Struct, forbid_unknown_fields=True, gc=False):

@@ -70,6 +70,7 @@ class Orders(msgspec.Struct, gc=False):
     members: list[Index] | None = None
     seeds: list[Index | None] | None = None
     resets: list[dict[str, Any]] | None = None
+    newest: bool = False
 
 
 def own_hook(env: Any, name: str, replaces: str) -> Callable[..., Any] | None:
@@ -131,6 +132,9 @@ class Stepper:
         self.plain_shape: tuple[int, ...] | None = None
         #: Tells the environment its next action early, so that it can step several at once.
         self.queue: Callable[[Any], None] | None = None
+        #: Says whether ``step`` can be given ``frame``, the place of the newest one, as ``out``.
+        self.stacks_frames: Callable[[], bool] | None = None
+        self.frame: Any = None
         self._reset_into: Callable[..., dict[str, Any]] | None = None
         self._takes_seed = False
 
@@ -201,6 +205,8 @@ class Stepper:
             acted, self.step = reader.spaces.action, self.in_context(hook)
             self.plain_actions = range(0)
             self.queue = own_hook(runner.env, "queue_step", "step_into")
+            if isinstance(seen := reader.spaces.observation, Box) and len(seen.shape) > 1:
+                self.stacks_frames = own_hook(runner.env, "stacks_frames", "step_into")
             if isinstance(acted, Discrete) and acted.dtype == "int64":
                 self.plain_actions = range(acted.start, acted.start + acted.n)
             elif isinstance(acted, Box):
@@ -272,7 +278,8 @@ class Members:
         self._envs: list[Any] = []
         #: The ``plain_actions`` and ``plain_shape`` that all members have, once that is known.
         self._plain: _Plain | None = None
-        self._notes: dict[str, list[Any]] = {}
+        self._stacks = False
+        self._notes: dict[str, Any] = {}
 
     def new_columns(self, size: int) -> list[Any]:
         """Return an array for each leaf of the observation space, with ``size`` items."""
@@ -293,6 +300,7 @@ class Members:
     def renew(self, index: int) -> None:
         """Note that a member's environment has been replaced."""
         self.steppers[index], self._envs, self._plain = self._new_stepper(index), [], None
+        self._stacks = False
 
     def step(self, orders: Orders) -> Reply:
         """Step members, and reset those whose episode has ended. Each autoreset is made here."""
@@ -313,6 +321,8 @@ class Members:
         steppers = self.steppers if orders.members is None else self._chosen(orders)
         if len(steppers) > 1 and steppers[0].queue:
             _queue(steppers, actions, phases)
+        newest = orders.newest and ENDED not in phases and orders.members is None
+        newest = newest and (self._stacks or self._find_stacks())
         status, usual, bare = self._host.clock.cells, self.format.pack_usual, self._bare
         rows: list[bytes] = []
         for member, action, phase in zip(steppers, actions, orders.phases):  # noqa: B905
@@ -321,12 +331,12 @@ class Members:
                     rows.append(self._next_episode(len(rows), member, orders, phases, None))
                     continue
                 status[STEP_SINCE] = monotonic()
+                out = member.frame if newest else member.out
                 if plain:
                     step, member.latest.bypassed = member.step, True
-                    reward, terminated, truncated, info = step(action, member.out)
+                    reward, terminated, truncated, info = step(action, out)
                 else:
-                    outcome = member.step_checking(action, member.out, shape)
-                    reward, terminated, truncated, info = outcome
+                    reward, terminated, truncated, info = member.step_checking(action, out, shape)
                 if terminated or truncated:
                     if self.layout.same_step:
                         at, ending = len(rows), (reward, terminated, truncated)
@@ -347,6 +357,14 @@ class Members:
                 phases[len(rows)] = FAILED
                 self._fail(len(rows), member, "step", error)
                 rows.append(bare(0.0, False, False))
+        if newest:
+            notes, self._notes = self._notes, {}
+            shown = columns.to_wire(self._newest, True) if self.layout.lz4 else self._newest_bytes
+            return Reply(0, (phases, b"".join(rows), [shown], notes or None))
+        if orders.newest or self.steppers[0].stacks_frames:
+            stacks = orders.members is None and FAILED not in phases and self._find_stacks()
+            if stacks or orders.newest:
+                self._notes["stacks"] = stacks
         if self._ready is None or self._notes or self._noting or orders.members is not None:
             return self._reply(orders, steppers, phases, rows)
         return Reply(0, (phases, b"".join(rows), self._ready, None))
@@ -360,6 +378,20 @@ class Members:
                 found = frozenset(numbers[:_MOST_LISTED]), shape
             self._plain = found
         return found
+
+    def _find_stacks(self) -> bool:
+        """Return whether every member stacks frames, and if so give each a place for its newest."""
+        self._stacks = False
+        for member in self.steppers:
+            member.prepare()
+            if self.layout.same_step or not (member.stacks_frames and member.stacks_frames()):
+                return False
+        self._newest = np.zeros_like(self._columns[0][:, 0])
+        self._newest_bytes = columns.to_wire(self._newest, False)
+        for member, frame in zip(self.steppers, self._newest, strict=True):
+            member.frame = frame
+        self._stacks = True
+        return True
 
     def _next_episode(
         self, at: int, member: Stepper, orders: Orders, phases: bytearray, ending: Ending | None
@@ -470,6 +502,8 @@ class Members:
     def _fail(self, at: int, member: Stepper, op: str, error: BaseException) -> None:
         for cell in member.cells:  # What an earlier step left there would differ in a replay.
             cell[()] = 0
+        if member.frame is not None:
+            member.frame[...] = 0
         misfit = isinstance(error, OpenEnvError) and error.code == INVALID_REPLY
         body = error_to_wire(error if misfit else self._host.failure(error, op))  # type: ignore[arg-type]
         try:
