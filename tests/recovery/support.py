@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -25,16 +27,30 @@ def kill(pid):
     wait_until(lambda: not any(map(alive, doomed)))
 
 
-def holders(port):
-    """Yield each descendant with sockets on `port`, and their peers' ports. None is a listener."""
-    peers = {}  # psutil would read this table again for each process.
-    for row in map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:]):
-        if int(row[1][-4:], 16) == port:
-            peers[f"socket:[{row[9]}]"] = int(row[2][-4:], 16) or None
+def holders(inodes):
+    """Yield each descendant that has one of these sockets."""
+    names = {f"socket:[{one}]" for one in inodes}
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(OSError):
-            held = map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())
-            yield process.pid, {peers[one] for one in held if one in peers}
+            if names & set(map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())):
+                yield process.pid
+
+
+def tcp_inodes(port, peer):
+    """Return the sockets between two ports. A listener's peer is port 0."""
+    rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
+    return [row[9] for row in rows if [int(one[-4:], 16) for one in row[1:3]] == [port, peer]]
+
+
+def unix_peer(sock):
+    """Return the inode of a Unix socket's other end, which only sock_diag(7) tells."""
+    inode, any_of = os.fstat(sock.fileno()).st_ino, 2**32 - 1
+    head = struct.pack("IHHII", 40, 20, 1, 0, 0)  # A request of SOCK_DIAG_BY_FAMILY.
+    body = struct.pack("BBHIIIII", socket.AF_UNIX, 0, 0, any_of, inode, 4, any_of, any_of)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 4) as kernel:
+        kernel.send(head + body)
+        _, kind, peer = struct.unpack_from("HHI", kernel.recv(4096), 32)
+    return [peer] if kind == 2 else []  # UNIX_DIAG_PEER
 
 
 def flows_of(env, index=0):
@@ -44,14 +60,19 @@ def flows_of(env, index=0):
 
 def server_of(flows):
     """Return the id of a session's server, or None if it is dead."""
-    return next((pid for pid, peers in holders(flows.session.address.port) if None in peers), None)
+    return next(holders(tcp_inodes(flows.session.address.port, 0)), None)
 
 
 def worker_of(flows):
     """Return the id of the worker that holds a session's link, or None if none does."""
-    link = flows.session.link
-    ours = link and {link.sock.getsockname()[1]}
-    return next((pid for pid, peers in holders(flows.session.address.port) if peers == ours), None)
+    if (link := flows.session.link) is None:
+        return None
+    if link.sock.family == socket.AF_UNIX:
+        inodes = unix_peer(link.sock)
+    else:
+        inodes = tcp_inodes(flows.session.address.port, link.sock.getsockname()[1])
+    server = server_of(flows)
+    return next((pid for pid in holders(inodes) if pid != server), None)
 
 
 def kill_worker_of(flows):

@@ -7,7 +7,7 @@ import pytest
 
 from openenv.core import GenericEnvClient
 from openenv.core.client import journal
-from openenv.core.client_flows import ClientFlows, client_of
+from openenv.core.client_flows import ClientFlows
 from openenv.core.containers.runtime.local_process import LocalProcessProvider
 from openenv.errors import EnvError, InvalidRequest, SessionLost
 from tests.recovery.mortal import ABORT, ABORT_ONCE, ENTROPY, RAISE, REFUSE
@@ -261,7 +261,7 @@ def test_a_server_that_we_started_is_started_again(served, replicas):
     with ours, GenericEnvClient(served(REPLAYED)) as calm:
         reset_both((ours, calm), seed=1)
         dead = ours.base_url
-        kill_server_of(ClientFlows(client_of(ours)))
+        kill_server_of(ClientFlows(ours))
         agree((ours, calm), 1, 0)
         assert ours.recoveries == 1
 

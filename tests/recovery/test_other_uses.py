@@ -7,7 +7,7 @@ import pytest
 import openenv
 from openenv.core import GenericEnvClient
 from openenv.core.client import journal
-from openenv.core.client_flows import ClientFlows, client_of
+from openenv.core.client_flows import ClientFlows
 from openenv.recording import record, replay
 from tests.adapters.compare import assert_same
 from tests.recovery.support import agree, flows_of, kill_worker_of
@@ -48,7 +48,7 @@ def test_a_game_of_several_agents_goes_on(served):
     for env in (ours, calm):
         env.reset(seed=0)
     for _ in range(3):
-        kill_worker_of(ClientFlows(client_of(ours)))
+        kill_worker_of(ClientFlows(ours.held_client()))
         for env in (ours, calm):
             env.step(0)
         assert_same(ours.last(), calm.last())

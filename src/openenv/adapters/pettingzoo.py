@@ -14,7 +14,6 @@ from openenv.bridges.gym_import import gymnasium
 from openenv.bridges.gym_spaces import to_gym
 from openenv.bridges.multi_agent import PARALLEL_VALUES
 from openenv.bridges.pettingzoo_import import pettingzoo
-from openenv.core.client_flows import ClientHolder
 from openenv.core.connecting import add_provider
 from openenv.core.containers.runtime.base import Provider
 from openenv.core.env.agents import AgentObservation, Agents, AgentSpaces, MultiAgentAction
@@ -303,7 +302,7 @@ def _shared(result: Result[Any], name: str) -> dict[str, Any]:
     return items
 
 
-class _Served(_Adapter, ClientHolder):
+class _Served(_Adapter):
     """Lets ``record`` find the session's client, and copies the session with the adapter."""
 
     _game: AgentSession

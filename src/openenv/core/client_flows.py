@@ -6,10 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from openenv.core.client.flow import Flow
 from openenv.core.client.opening import Session
-from openenv.core.client.pending import finish
 from openenv.core.client_types import StepResult
 from openenv.core.env_client import EnvClient
-from openenv.core.sync_client import SyncEnvClient
 
 ClientT = TypeVar("ClientT", bound=EnvClient[Any, Any, Any])
 
@@ -49,23 +47,6 @@ class ClientFlows(Generic[ClientT]):
     def sibling(self) -> ClientT:
         """Return a new client of the same servers, with no session yet and no wrappers."""
         return self.client._sibling()
-
-
-class ClientHolder:
-    """A base for an adapter that plays through one client, so that ``client_of`` finds it."""
-
-    def held_client(self) -> EnvClient[Any, Any, Any]:
-        """Return the client."""
-        raise NotImplementedError
-
-
-def client_of(env: object) -> EnvClient[Any, Any, Any] | None:
-    """Return the client behind a blocking client, a pending one or an adapter, or else None."""
-    found: object = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
-    inner = getattr(found, "unwrapped", found)  # Gymnasium's way through its wrappers.
-    if isinstance(inner, ClientHolder):
-        return inner.held_client()
-    return found if isinstance(found, EnvClient) else None
 
 
 def declared_action(client_cls: type[EnvClient[Any, Any, Any]]) -> type[Any] | None:

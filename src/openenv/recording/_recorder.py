@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
+from openenv.core.client.pending import finish
 from openenv.core.client.stream import Address
-from openenv.core.client_flows import ClientFlows, client_of
+from openenv.core.client_flows import ClientFlows
 from openenv.core.env_client import EnvClient
 from openenv.core.sync_client import SyncEnvClient
 from openenv.errors import InvalidRequest, OpenEnvError, Unsupported
@@ -74,6 +75,11 @@ class Recorder:
 
 class _Tap(Protocol):
     has_stepped: bool
+
+
+@runtime_checkable
+class _ClientHolder(Protocol):
+    def held_client(self) -> EnvClient[Any, Any, Any]: ...
 
 
 @runtime_checkable
@@ -142,15 +148,18 @@ def record(
 
     if member_folders(directory):
         raise already_recorded(Path(directory))
-    if (client := client_of(env)) is not None:
+    found: object = finish(env.async_client if isinstance(env, SyncEnvClient) else env)
+    inner = getattr(found, "unwrapped", found)  # Gymnasium's way through its wrappers.
+    client = inner.held_client() if isinstance(inner, _ClientHolder) else found
+    if isinstance(client, EnvClient):
         flows = ClientFlows(client)
         if isinstance(flows.connection.transport, RecordingTransport):
             raise _being_recorded()
         writer = Writer(directory, target)
         tap = RecordingTransport(writer, observations, flows.connection.base)
         return Recorder(flows, tap, writer)
-    if isinstance(holder := getattr(env, "unwrapped", env), _PoolHolder):
-        return _PoolRecorder(holder.held_pool(), check_destination(directory), observations, target)
+    if isinstance(inner, _PoolHolder):
+        return _PoolRecorder(inner.held_pool(), check_destination(directory), observations, target)
     raise InvalidRequest(
         f"record takes a client or the result of openenv.make, not {type(env).__name__}."
     )

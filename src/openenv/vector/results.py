@@ -97,8 +97,7 @@ class Chunk(msgspec.Struct, eq=False):
     ids: Sequence[int]
     form: Form
     rows: Any
-    #: For each leaf of the observation space: bytes, a tuple of its frames, or a list of its field's
-    #: values.
+    #: For each leaf of the observation space: bytes, a tuple of frames, or a list of its values.
     columns: list[Any]
     #: Any of the rest has something.
     noted: bool = False

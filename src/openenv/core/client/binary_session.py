@@ -130,22 +130,7 @@ class BinarySession:
         message = self.encode(request)
         if len(message) > self.greeting["max_message_bytes"]:
             raise too_large(self.greeting["max_message_bytes"])
-        self.sent, self.sent_bytes = request, message
-        self.pending, link = message, self.link
-        if type(link) is WebSocketLink and len(message) <= RELAYED_FRAME_LIMIT:
-            # A prompt reply needs no checks on the link. `_await_reply` takes over at any point.
-            until = monotonic() + self.prompt_seconds
-            if deadline is not None and deadline < until:
-                until = deadline
-            try:
-                answered = link.send(message) and (yield Wait(link.sock, False, until))
-                if answered and (reply := link.receive()) is not None:
-                    return self._accept(reply)
-            except LinkDown:
-                pass  # A broken link stays broken, so `_await_reply` meets this again.
-            except BaseException as error:
-                self._drop_link_if_interrupted(error)
-                raise
+        self.sent, self.sent_bytes, self.pending = request, message, message
         return (yield from self._await_reply(deadline))
 
     def encode(self, request: Request) -> bytes:
@@ -263,15 +248,12 @@ class BinarySession:
                 yield Wait(None, False, earliest(after(backoff(attempt)), give_up, deadline))
                 attempt += 1
             except BaseException as error:
-                self._drop_link_if_interrupted(error)
+                # A signal's handler can raise anything, between a read and its bookkeeping too.
+                interrupted = isinstance(error, Exception | KeyboardInterrupt | SystemExit)
+                if interrupted and not isinstance(error, Overdue):
+                    self.drop_link()
                 raise
         return self._accept(message)
-
-    def _drop_link_if_interrupted(self, error: BaseException) -> None:
-        """A signal's handler can raise anything, between a read and its bookkeeping too."""
-        ours = isinstance(error, Overdue | OpenEnvError)
-        if not ours and isinstance(error, Exception | KeyboardInterrupt | SystemExit):
-            self.drop_link()
 
     def _raise_if_final(self, error: OpenEnvError) -> None:
         """Any other refusal, a proxy's 429 say, leaves open whether the request ran. So retry."""

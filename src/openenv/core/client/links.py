@@ -77,11 +77,10 @@ class WebSocketLink:
         return WebSocketLink(connection.stream, connection.leftover, limit, binary)
 
     def send(self, message: bytes) -> bool:
-        """Start sending. Return whether all that remains is to wait for more to arrive."""
+        """Start sending. Return whether the socket took it all."""
         self.unanswered += 1
         opcode = frames.BINARY if self.binary else frames.TEXT
-        sent = self.stream.write(frames.masked_frame(opcode, message))
-        return sent and not self.early and not self.reader.buffer
+        return self.stream.write(frames.masked_frame(opcode, message))
 
     def round_trip(self, message: bytes, limits: WaitLimits) -> Flow[bytes | bytearray]:
         """Send ``message``, unless it is already under way, and return its reply."""
@@ -89,22 +88,15 @@ class WebSocketLink:
             yield from self.stream.drain(limits)
         while (reply := self._take()) is None:
             yield from self.stream.wait(limits)
-            if (whole := self.receive()) is not None:
-                return whole
+            if (data := self.stream.read(self.reader.wanted)) == b"":
+                raise LinkDown("the server closed the connection")
+            if data and (whole := self.reader.feed(data)) is not None:
+                reply = frames.BINARY, whole
+                break
         self.unanswered -= 1
         if reply[0] == frames.OVERSIZED:
             raise reply_too_large(self.limit)
         return reply[1]
-
-    def receive(self) -> bytes | None:
-        """Read once. Return the reply if it came whole, or else leave it to ``round_trip``."""
-        data = self.stream.read(self.reader.wanted)
-        if data == b"":
-            raise LinkDown("the server closed the connection")
-        if data is None or (reply := self.reader.feed(data)) is None:
-            return None
-        self.unanswered -= 1
-        return reply
 
     def room(self, size: int) -> memoryview:
         """Return memory for a long reply of about ``size`` bytes, or a little more."""

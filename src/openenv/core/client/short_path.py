@@ -94,11 +94,12 @@ def exchange(
             if error.errno is None:
                 raise
             break
-        if data[: len(header := header_of(len(data)))] != header:
+        whole = data[: len(header := header_of(len(data)))] == header
+        if not whole:
             data = link.read_on(data, session.prompt_seconds)
-            header = header_of(len(data))
+            whole = data[: len(header := header_of(len(data)))] == header
         reply = None
-        if data[: len(header)] == header and len(data) <= link.limit:
+        if whole and len(data) <= link.limit:
             received = memoryview(data)[len(header) :]
             try:  # noqa: SIM105
                 reply = session.decoders.get(request.op, session.decoder).decode(received)

@@ -386,10 +386,11 @@ class Members:
             member.prepare()
             if self.layout.same_step or not (member.stacks_frames and member.stacks_frames()):
                 return False
-        self._newest = np.zeros_like(self._columns[0][:, 0])
-        self._newest_bytes = columns.to_wire(self._newest, False)
-        for member, frame in zip(self.steppers, self._newest, strict=True):
-            member.frame = frame
+        if any(member.frame is None for member in self.steppers):
+            self._newest = np.zeros_like(self._columns[0][:, 0])
+            self._newest_bytes = columns.to_wire(self._newest, False)
+            for member, frame in zip(self.steppers, self._newest, strict=True):
+                member.frame = frame
         self._stacks = True
         return True
 
