@@ -35,7 +35,7 @@ def listen_beside(listener: socket.socket) -> list[socket.socket]:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     if sys.platform == "linux" and is_loopback(host):
         with contextlib.suppress(OSError):
-            return [socket.create_server(_name(host, port), family=socket.AF_UNIX)]  # type: ignore[arg-type]
+            return [socket.create_server(_name(host, port), family=socket.AF_UNIX)]
     return []
 
 
