@@ -5,10 +5,12 @@ import socket
 
 import pytest
 
+import openenv
 from openenv import GenericEnvClient
 from openenv.core._util import unix_sockets
 from openenv.core.client_flows import ClientFlows
 from openenv.errors import Unauthorized
+from tests.recovery.support import flows_of
 from tests.support.relay import Relay
 from tests.support.servers import running_server
 
@@ -53,3 +55,21 @@ def test_a_name_that_is_taken_leaves_the_port():
         with first:
             assert unix_sockets.address_of(first.getsockname()) == listener.getsockname()
             assert unix_sockets.listen_beside(listener) == []
+
+
+@pytest.mark.extended
+def test_a_group_of_large_observations_stays_on_the_port():
+    with running_server("atari_env") as atari:
+        for count, family in ((3, socket.AF_UNIX), (4, socket.AF_INET)):
+            with openenv.make_vec(atari.url, count, num_workers=1) as envs:
+                assert flows_of(envs).session.link.sock.family == family
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "127.0.0.2"])
+def test_its_name_has_the_address_that_a_client_here_would_use(host):
+    with socket.socket() as listener:  # It does not listen, so nothing can reach it.
+        listener.bind((host, 0))
+        (beside,) = unix_sockets.listen_beside(listener)
+        with beside:
+            expected = host.replace("0.0.0.0", "127.0.0.1"), listener.getsockname()[1]
+            assert unix_sockets.address_of(beside.getsockname()) == expected

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from openenv.core.client.connection import Connection
@@ -20,6 +20,8 @@ Flows = ClientFlows[GenericEnvClient]
 
 #: Members' calls in one message, which bounds its size.
 _CALLS_AT_ONCE = 512
+#: A group's replies of more bytes than this are quicker by TCP than by a Unix socket.
+_UNIX_BYTES = 400_000
 
 
 @dataclass
@@ -56,6 +58,7 @@ class Host:
         self._ids, self._members, self._restart = ids, roster.members, roster.restart
         self._spares = [one for one in spares if len(ids) == 1 or not one.plain]
         self._may_come_back, self._recoveries = False, 0
+        self._unix = len(ids) == 1 or len(ids) * roster.form.size <= _UNIX_BYTES
 
     @property
     def recoveries(self) -> int:
@@ -74,9 +77,10 @@ class Host:
         servers = [own, *(one for one in self._spares if one is not own)]
         for attempt, server in enumerate(servers + [own] * self._may_come_back):
             flows = ClientFlows(server.flows.sibling())
+            base = flows.connection.base
+            base.options = replace(base.options, route=replace(base.options.route, unix=self._unix))
             if attempt == len(servers):
-                self._may_come_back = False
-                flows.connection.base.restarting = True
+                self._may_come_back, base.restarting = False, True
             try:
                 yield from flows.connection.connect()
             except BaseException as error:

@@ -24,6 +24,7 @@ Steps: TypeAlias = tuple[Any, NDArray, NDArray, NDArray, Info]
 Kinds: TypeAlias = Sequence[str | None]
 
 _ROWS, _COLUMNS, _NOTED = attrgetter("rows"), attrgetter("columns"), attrgetter("noted")
+_BOOL = np.dtype(bool)
 
 
 class Transition(NamedTuple):
@@ -68,6 +69,8 @@ class Form:
             shape, name = columns.array_type(leaf) or ((), None)
             dtype = None if name is None else np.dtype(name)
             self.parts.append((leaf, shape, dtype, math.prod(shape) * np.dtype(name).itemsize))
+        #: The bytes of a member's row and arrays.
+        self.size = self.format.packer.size + sum(part[3] for part in self.parts)
 
     def observation(self, cells: Sequence[Any], kinds: Kinds | None = None) -> Any:
         """Return the member of the space that has these items of the columns."""
@@ -227,22 +230,23 @@ class Results(msgspec.Struct):
 
     def steps(self) -> Steps:
         """Return Gymnasium's five values, each as a batch of new arrays."""
-        rows = self.form.format
-        table: Any = ndarray(self.count, rows.dtype, b"".join(map(_ROWS, self.chunks)))
+        rows, count = self.form.format, self.count
+        data, size = bytearray().join(map(_ROWS, self.chunks)), rows.packer.size
+        table: Any = ndarray(count, rows.dtype, data)
         if self.order is not None:
-            table = table.take(self.order)
+            data = bytearray((table := table.take(self.order)).tobytes())
         rewards, info = table["reward"].copy(), {}
         for key, mask_key, field, flag in rows.names:
-            if 1 in (given := table[flag].copy()).tobytes():
-                info[key], info[mask_key] = table[field].copy(), given
+            if 1 in (given := data[flag::size]):
+                info[key], info[mask_key] = table[field].copy(), ndarray(count, _BOOL, given)
         if True in map(_NOTED, self.chunks):
             if batch := self.chunks[0].batch:
                 rewards = rewards.astype(batch[1])
             info = batch[0] if batch and len(self.chunks) == 1 else self._with_notes(info)
         if MASK in info:
             del info[MASK], info[f"_{MASK}"]
-        terminated, truncated = table["terminated"].copy(), table["truncated"].copy()
-        return self.observations(), rewards, terminated, truncated, info
+        terminated = ndarray(count, _BOOL, data[8::size])
+        return self.observations(), rewards, terminated, ndarray(count, _BOOL, data[9::size]), info
 
     def _with_notes(self, info: Info) -> Info:
         others: dict[int, Info] = {}

@@ -70,8 +70,7 @@ class Search:
     def expand(self, handles: NDArray, actions: Any) -> tuple[NDArray, Results]:
         """Return a new handle and the result for each of these handles and actions."""
         roster, fields, shares = self._pool.roster, self._checked(actions), self._shares(handles)
-        each = sum(part[3] for part in roster.form.parts) + roster.form.format.packer.size
-        at_once = max(1, min(_NODES_AT_ONCE, _BYTES_AT_ONCE // each))
+        at_once = max(1, min(_NODES_AT_ONCE, _BYTES_AT_ONCE // roster.form.size))
 
         def grow(group: Group, rows: NDArray) -> Flow[Chunk]:
             ids, numbers = rows.tolist(), self._numbers(made, rows)

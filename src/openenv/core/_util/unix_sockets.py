@@ -1,6 +1,6 @@
 """A Unix socket beside a server's port, for clients on the same Linux machine.
 
-A message through it costs half of one through TCP's loopback. Its name is abstract, so it belongs
+A message through it costs less than one through TCP's loopback. Its name is abstract, so it belongs
 to the same network namespace as the port, and goes when its process does.
 """
 

@@ -47,7 +47,7 @@ def _dial(address: Address, route: Route, timeout: float | None, tunnel: bool) -
         sock = _through(proxy, address, route, timeout, tunnel)
     else:
         sock = socket.create_connection((address.host, address.port), timeout)
-        if context is None:
+        if route.unix and context is None:
             sock = unix_sockets.prefer(sock)
     polling.tune(sock)
     if context and isinstance(sock, ssl.SSLSocket):

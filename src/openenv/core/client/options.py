@@ -28,6 +28,8 @@ class Route:
     verify: bool | str | ssl.SSLContext = True
     #: The certificate's file, and its key's if that is another.
     cert: tuple[str, ...] = ()
+    #: A server on this machine is reached by its Unix socket, if it has one.
+    unix: bool = True
 
     @staticmethod
     def read(proxy: str | bool | None, verify: Verify, cert: Cert) -> Route:

@@ -80,8 +80,8 @@ class RowFormat:
             self._blank.append(b"" if shape else 0)
             self._places[key] = at, np.ndarray if shape else kind, dtype, shape
         self.dtype = np.dtype(fields)
-        #: For each cell: its key, the key of its mask, and the fields of ``dtype`` for the two.
-        self.names = [(one[0], f"_{one[0]}", str(at), f"_{at}") for at, one in enumerate(cells)]
+        #: For each cell: its key, the key of its mask, its field of ``dtype``, and its flag's byte.
+        self.names = [(one[0], f"_{one[0]}", str(at), 10 + at) for at, one in enumerate(cells)]
         self.names.sort()
         self.packer = struct.Struct("".join(codes))
         #: Takes a reward and the two endings, and returns a row with no ``info``.

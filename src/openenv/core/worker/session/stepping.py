@@ -462,8 +462,8 @@ class Members:
         """Return the phases and the rows of many steps, whose outcome is given as columns."""
         table = np.empty(count, self.format.dtype)
         table["reward"], table["terminated"], table["truncated"], info = outcome
-        for key, _, field, flag in self.format.names:
-            table[field], table[flag] = info[key], True
+        for key, _, field, _ in self.format.names:
+            table[field], table[f"_{field}"] = info[key], True
         ended = table["terminated"] | table["truncated"]
         return bytearray(ended.tobytes()), table.tobytes()  # ENDED is 1.
 
