@@ -26,4 +26,11 @@ class Fussy(AtariEnvironment):
         return super().step_into(action, out)
 
 
-marked, fussy = (create_app(one, AtariAction, AtariObservation) for one in (Marked, Fussy))
+class Unsure(Marked):
+    def stacks_frames(self):
+        raise InvalidRequest("Ask another time.")
+
+
+marked, fussy, unsure = (
+    create_app(one, AtariAction, AtariObservation) for one in (Marked, Fussy, Unsure)
+)

@@ -124,8 +124,9 @@ def test_a_refused_step_does_not_move_that_members_stack(begun):
     step_both(ours, theirs, 6)
 
 
-def test_a_subclass_that_changes_the_step_sends_whole_stacks(served, closing):
-    envs = closing(openenv.make_vec(served("tests.adapters.stacked:marked"), 1, **GAME))
+@pytest.mark.parametrize("app", ["marked", "unsure"])
+def test_a_subclass_that_changes_the_step_sends_whole_stacks(served, closing, app):
+    envs = closing(openenv.make_vec(served(f"tests.adapters.stacked:{app}"), 1, **GAME))
     envs.reset(seed=0)
     for _ in range(5):
         seen, *_, info = envs.step([0])

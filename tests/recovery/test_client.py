@@ -261,7 +261,7 @@ def test_a_server_that_we_started_is_started_again(served, replicas):
     with ours, GenericEnvClient(served(REPLAYED)) as calm:
         reset_both((ours, calm), seed=1)
         dead = ours.base_url
-        kill_server_of(ClientFlows(ours))
+        kill_server_of(ClientFlows(ours.sync().async_client))
         agree((ours, calm), 1, 0)
         assert ours.recoveries == 1
 

@@ -41,7 +41,7 @@ class Environment(Grading, Generic[ActionT, ObservationT, StateT]):
     written as ``reset_async`` and ``step_async``. Raise ``InvalidRequest`` to refuse input, and
     do so before changing anything.
 
-    For speed in a vector, it may also have ``step_into(action, out)`` and ``reset_into(out)``.
+    For speed in a vector, it may also have ``step_into``, ``reset_into`` and ``stacks_frames``.
 
     For checkpoints, and snapshots that need no process, set ``auto_checkpoint``. Or define
     ``export_state()`` and ``import_state(data)``: its whole state as plain data and arrays. Those

@@ -383,8 +383,11 @@ class Members:
         """Return whether every member stacks frames, and if so give each a place for its newest."""
         self._stacks = False
         for member in self.steppers:
-            member.prepare()
-            if self.layout.same_step or not (member.stacks_frames and member.stacks_frames()):
+            try:
+                member.prepare()
+                if self.layout.same_step or not (member.stacks_frames and member.stacks_frames()):
+                    return False
+            except ENVIRONMENT_ERRORS:  # Members may have stepped, and whole stacks are right too.
                 return False
         if any(member.frame is None for member in self.steppers):
             self._newest = np.zeros_like(self._columns[0][:, 0])
