@@ -253,3 +253,9 @@ def test_only_an_info_that_fills_every_cell_is_packed_as_the_usual_one(count, ma
     step = 0.5, True, False, {"count": count, "mask": mask}
     row, rest = form.pack(*step)
     assert form.pack_usual(*step) == (None if rest else row)
+
+
+def test_a_column_of_integers_keeps_its_scalar_type_once_it_has_a_cell(served, closing):
+    envs = closing(openenv.make_vec(served("atari_env"), 2, obs_type="ram"))
+    envs.reset(seed=0)
+    assert [type(envs.step([1, 1])[4]["lives"][0]) for _ in range(3)] == [np.int64] * 3

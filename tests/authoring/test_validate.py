@@ -253,3 +253,27 @@ def test_a_wrong_command_is_one_line(arguments, cause):
 def test_the_shipped_environments_pass(target):
     checks = validate(target)
     assert having("passed", checks) == list(checks), checks
+
+
+@pytest.fixture(scope="module")
+def stacking():
+    with running_server("tests.authoring.stacking:app", "--token", TOKEN) as server:
+        yield server.url
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("refills", "at step 4, the observation differs.*axis 0"),
+        ("always newest", "at step 1, the observation differs"),
+        ("always whole", "at step 2, step_into failed.*broadcast.*stacks_frames"),
+        ("reward", "at step 1, the reward differs"),
+    ],
+)
+def test_a_step_into_that_differs_from_step_fails(stacking, fault, expected):
+    assert_only_failure(with_fault(stacking, fault), "step_into", expected)
+
+
+def test_one_that_agrees_passes_and_one_that_is_never_called_is_named(stacking):
+    assert with_fault(stacking, "sound")["step_into"]["status"] == "passed"
+    assert "declares no spaces" in with_fault(stacking, "derived")["step_into"]["detail"]

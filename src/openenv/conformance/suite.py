@@ -12,6 +12,7 @@ from openenv.conformance import (
     export_check,
     reward_audit,
     shape_checks,
+    step_into_check,
     value_check,
     wire_check,
 )
@@ -41,11 +42,14 @@ _CHECKS: dict[_Check, str] = {
     copy_checks.fork: "determinism",
     copy_checks.restore: "determinism",
     export_check.export: "fork",
+    step_into_check.step_into: "determinism",
     wire_check.json_wire: "reset",
     reward_audit.rewards: "description",
 }
 #: What any client of OpenEnv relies on. The other checks ask for more than OpenEnv does.
 _REQUIRED = {"routes", "schemas", "reset", "description", "step", "json_wire"}
+#: These get a line only where the environment has what they check.
+_OPTIONAL = (export_check.export, step_into_check.step_into, reward_audit.rewards)
 _SERVER = ("server", "the server starts and opens a session")
 
 
@@ -60,7 +64,7 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         except OpenEnvError as error:
             yield Outcome(*_SERVER, "failed", str(error), _how_to_start(error, target))
             for check in _CHECKS:
-                if check not in (export_check.export, reward_audit.rewards):
+                if check not in _OPTIONAL:
                     yield _skipped(check, "server failed")
             return
         yield Outcome(*_SERVER, "passed")
@@ -69,6 +73,8 @@ def run_checks(target: str, plan: Plan, token: str | None = None) -> Iterator[Ou
         for check, needed in _CHECKS.items():
             if check is export_check.export and subject.description.export is None:
                 continue  # Exporting is optional, so its absence is not worth a line.
+            if check is step_into_check.step_into and not subject.description.steps_into:
+                continue
             cause = stalled or to_blame.get(needed)
             subject.deadline = time.monotonic() + CALLS_PER_CHECK * plan.timeout
             if check is reward_audit.rewards and (cause or not reward_audit.has_answers(subject)):

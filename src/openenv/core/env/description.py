@@ -120,6 +120,8 @@ class ServedDescription(_Facts):
     schemas: dict[str, dict[str, Any]] = {}
     #: Whether a checkpoint holds the state itself or an episode to replay. None: there are none.
     export: ExportKind | None = None
+    #: The author of this environment for one agent has written a ``step_into``.
+    steps_into: bool = False
 
     @property
     def needs_seed(self) -> bool:

@@ -71,7 +71,7 @@ class RowFormat:
         self._places: dict[str, tuple[int, Any, Any, Any]] = {}
         for at, (key, name, shape) in enumerate(cells):
             kind = _BY_NAME[name]
-            dtype = np.dtype(f"<{_CODES[kind]}")
+            dtype = np.dtype(np.dtype(f"<{_CODES[kind]}").str)  # "q" alone is NumPy's longlong.
             size = math.prod(shape or ()) * dtype.itemsize
             if not 0 < size <= _MAX_ARRAY_BYTES:
                 raise ValueError(f"a cell holds 1 to {_MAX_ARRAY_BYTES} bytes, not {size}")

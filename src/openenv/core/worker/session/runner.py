@@ -242,6 +242,8 @@ class Runner:
             episode_options=self._options.episode_schemas(),
             schemas=self._definition.schemas(),
             export=self.exports.kind,
+            steps_into=hasattr(self.env, "step_into")
+            and not (isinstance(self.env, Bridge) or facts.get("agents")),
         )
         return Reply(data=dump(served, request.plain))
 
