@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -81,19 +83,15 @@ class Group:
         """Return the chunk in a reply, and add to ``faults`` what is left to do for any member."""
         roster, (phases, rows, shown, notes) = self._roster, data
         form: Any = self.form
-        stacks, frames = notes.pop("stacks", None) if notes else None, self._frames
+        stacks = notes.pop("stacks", None) if notes else None
         if stacks is None and "newest" in orders:
-            _, (depth, *_), _, size = form.parts[0]
-            newest = shown[0]
-            if self._lz4:
-                newest = memoryview(columns.from_wire(newest, size // depth * len(ids)))
-            shifted = [*frames[1:], newest]
-            shifted[depth - 1 :: depth] = map(newest.__getitem__, self._cuts[: len(ids)])
-            chunk = Chunk(ids, form, rows, [frames := tuple(shifted)])
+            _, cut, shift, size = self._cutters
+            newest = memoryview(columns.from_wire(shown[0], size)) if self._lz4 else shown[0]
+            chunk = Chunk(ids, form, rows, [frames := shift(self._frames + cut(newest))])
             self._frames = () if notes and "errors" in notes else frames
         else:
             chunk = self.chunk_in(ids, data) if self._lz4 else Chunk(ids, form, rows, shown)
-            self._frames = self._frames_in(chunk.columns[0]) if stacks else ()
+            self._frames = self._cutters[0](memoryview(chunk.columns[0])) if stacks else ()
         if ids is self.ids and not (notes and "errors" in notes):
             roster.phases[self.span] = phases
         else:
@@ -106,11 +104,15 @@ class Group:
             self._after_step(chunk, orders, faults)
         return chunk
 
-    def _frames_in(self, stacks: Any) -> tuple[memoryview, ...]:
-        _, shape, _, size = self._roster.form.parts[0]
-        edges = range(0, len(stacks) + 1, size // shape[0])
-        self._cuts = list(map(slice, edges, edges[1:]))
-        return tuple(map(memoryview(stacks).__getitem__, self._cuts))
+    @functools.cached_property
+    def _cutters(self) -> tuple[Any, Any, Any, int]:
+        """What cuts stacks into frames, cuts the newest, and shifts those in; and their bytes."""
+        _, (depth, *_), _, size = self._roster.form.parts[0]
+        count, size = len(self.ids), size // depth
+        cuts = [slice(at * size, (at + 1) * size) for at in range(count * depth)]
+        order = [at + 1 if (at + 1) % depth else len(cuts) + at // depth for at in range(len(cuts))]
+        # Given one key, an itemgetter returns no tuple. So it cuts one frame too many.
+        return itemgetter(*cuts), itemgetter(*cuts[: count + 1]), itemgetter(*order), count * size
 
     def _read_notes(
         self, chunk: Chunk, orders: dict[str, Any], notes: dict[str, Any], faults: Faults

@@ -23,8 +23,7 @@ Steps: TypeAlias = tuple[Any, NDArray, NDArray, NDArray, Info]
 #: For each leaf that is a ``Discrete``: the name of its NumPy type, "array", or None for an int.
 Kinds: TypeAlias = Sequence[str | None]
 
-_ROWS, _COLUMNS, _NOTED = attrgetter("rows"), attrgetter("columns"), attrgetter("noted")
-_BOOL = np.dtype(bool)
+_ROWS, _NOTED, _BOOL = attrgetter("rows"), attrgetter("noted"), np.dtype(bool)
 
 
 class Transition(NamedTuple):
@@ -213,19 +212,18 @@ class Results(msgspec.Struct):
         """Return the batch of observations in new arrays, which no later step touches."""
         form, order = self.form, self.order
         joined: list[Any] = []
-        each = zip(*map(_COLUMNS, self.chunks), strict=True) if self.count else itertools.repeat(())
-        for (leaf, shape, dtype, _), pieces in zip(form.parts, each):  # noqa: B905
+        for leaf, shape, dtype, _ in form.parts:
+            pieces: list[Any] = []
+            for chunk in self.chunks:
+                column = chunk.columns[len(joined)]
+                pieces += column if dtype is None or type(column) is tuple else (column,)
             if dtype is not None:
-                if tuple in map(type, pieces):
-                    nested = [one if type(one) is tuple else (one,) for one in pieces]
-                    pieces = tuple(itertools.chain.from_iterable(nested))
                 array = ndarray((self.count, *shape), dtype, bytearray().join(pieces))
                 joined.append(array if order is None else array.take(order, axis=0))
                 continue
-            items = list(itertools.chain.from_iterable(pieces))
             if type(leaf) not in (spaces.Text, spaces.Custom):
-                items = list(map(leaf.from_field, items))
-            joined.append(tuple(items if order is None else map(items.__getitem__, order)))
+                pieces = list(map(leaf.from_field, pieces))
+            joined.append(tuple(pieces if order is None else map(pieces.__getitem__, order)))
         return columns.unflatten(form.space, iter(joined)) if form.nested else joined[0]
 
     def steps(self) -> Steps:

@@ -36,6 +36,7 @@ class ActionChecker:
             self._dtype = self._dtype if narrow.kind == "f" else narrow.name
         elif isinstance(space, spaces.MultiDiscrete):
             self._range = np.array(space.start), np.array(space.nvec) + space.start - 1
+        self._first_numbers = frozenset(self._numbers[:_FEW])
         # The field of any of these holds something other than a row of the batch.
         scalar = isinstance(space, spaces.Box) and space.scalar
         if self._kind is not spaces.Discrete and (scalar or not self._shape):
@@ -51,7 +52,8 @@ class ActionChecker:
             return None
         if valid and actions.shape == (count,) and 0 < count <= _FEW and actions.dtype.kind in "iu":
             numbers: list[int] = actions.tolist()
-            return numbers if min(numbers) in valid and max(numbers) in valid else None
+            if self._first_numbers.issuperset(numbers):
+                return numbers
         if self._shape is None or actions.shape != (count, *self._shape) or not count:
             return None
         if self._kind is spaces.Box:

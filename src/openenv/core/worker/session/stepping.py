@@ -205,7 +205,8 @@ class Stepper:
             acted, self.step = reader.spaces.action, self.in_context(hook)
             self.plain_actions = range(0)
             self.queue = own_hook(runner.env, "queue_step", "step_into")
-            if isinstance(seen := reader.spaces.observation, Box) and len(seen.shape) > 1:
+            seen = reader.spaces.observation
+            if isinstance(seen, Box) and len(seen.shape) > 1 and seen.shape[0] > 1:
                 self.stacks_frames = own_hook(runner.env, "stacks_frames", "step_into")
             if isinstance(acted, Discrete) and acted.dtype == "int64":
                 self.plain_actions = range(acted.start, acted.start + acted.n)
