@@ -1,5 +1,6 @@
 """The Unix socket beside a server's port."""
 
+import contextlib
 import os
 import socket
 
@@ -47,6 +48,23 @@ def test_another_users_socket_is_sent_nothing(server, monkeypatch):
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
     assert family_of(server.url) == socket.AF_INET
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as another user.")
+@pytest.mark.parametrize(("user", "answer"), [(0, b"HTTP/1.1 200"), (12345, b"")])
+def test_the_server_answers_only_its_own_user_there(server, user, answer):
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.settimeout(30)
+        os.seteuid(user)
+        try:
+            sock.connect(f"\0openenv 127.0.0.1 {server.port}")
+        finally:
+            os.seteuid(0)
+        received = b""
+        with contextlib.suppress(ConnectionError):
+            sock.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            received = sock.recv(12)
+    assert received == answer
 
 
 def test_a_name_that_is_taken_leaves_the_port():

@@ -17,6 +17,8 @@ from openenv.core._util.addresses import is_loopback
 _PREFIX = b"\0openenv "
 #: What SO_PEERCRED gives: a process, its user and its group.
 _PEER = struct.Struct("iII")
+#: Inside a user namespace, every user from outside it has this number.
+_NOBODY = 65534
 
 
 def _name(host: str, port: int) -> bytes:
@@ -27,6 +29,12 @@ def address_of(name: bytes) -> tuple[str, int]:
     """Return the host and the port that the socket of this name stands beside."""
     host, port = name.removeprefix(_PREFIX).decode().split()
     return host, int(port)
+
+
+def is_own_users(sock: socket.socket) -> bool:
+    """Whether the other end of a Unix socket belongs to this process's user."""
+    peer = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+    return bool(_PEER.unpack(peer)[1] == os.geteuid() != _NOBODY)
 
 
 def listen_beside(listener: socket.socket) -> list[socket.socket]:
@@ -47,9 +55,8 @@ def prefer(tcp: socket.socket) -> socket.socket:
             unix = unwanted.enter_context(socket.socket(socket.AF_UNIX))
             unix.setblocking(False)  # With a full backlog, it then fails at once.
             unix.connect(_name(host, port))
-            peer = unix.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
             # Anybody can take a name that is free, and would then be sent the token.
-            if _PEER.unpack(peer)[1] == os.geteuid():
+            if is_own_users(unix):
                 unwanted.pop_all()
                 tcp.close()
                 return unix

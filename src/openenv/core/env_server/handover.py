@@ -21,11 +21,16 @@ REQUEST_SECONDS = 10.0
 _BYTES_PER_SECOND = 1024
 
 
-def _show_as_loopback(protocol: H11Protocol | WebSocketsSansIOProtocol) -> None:
-    """Give a Unix socket's requests the port's addresses, which the sandbox and routes read."""
-    if isinstance(name := protocol.transport.get_extra_info("sockname"), bytes):
-        protocol.server = host, _ = unix_sockets.address_of(name)
-        protocol.client = host, 0
+def _show_as_loopback(protocol: H11Protocol | WebSocketsSansIOProtocol) -> bool:
+    """Give a Unix socket's requests the port's addresses, which the sandbox and routes read.
+
+    Return whether it is such a socket.
+    """
+    if not isinstance(name := protocol.transport.get_extra_info("sockname"), bytes):
+        return False
+    protocol.server = host, _ = unix_sockets.address_of(name)
+    protocol.client = host, 0
+    return True
 
 
 class DeadlineProtocol(H11Protocol):
@@ -35,9 +40,12 @@ class DeadlineProtocol(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        _show_as_loopback(self)
         self._start_request()
         self._timer = self.loop.call_later(REQUEST_SECONDS, self._check)
+        # Other users must come by the port, where a firewall's rules apply.
+        sock = transport.get_extra_info("socket")
+        if _show_as_loopback(self) and not unix_sockets.is_own_users(sock):
+            transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
