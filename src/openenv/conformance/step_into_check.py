@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from openenv.conformance.outcomes import Breakdown, Failure, Flaw, Skip
 from openenv.conformance.probe import Subject, Trajectory
 from openenv.core.env.reading import FieldReader
 from openenv.core.protocol.dumping import dump_action
-from openenv.errors import EnvError, InvalidRequest
+from openenv.errors import EnvError, InvalidRequest, Unsupported
 
 _FIX = (
     "Have step_into give what step does. With stacks_frames, each step must drop the first frame "
@@ -26,8 +25,6 @@ def step_into(subject: Subject) -> None:
     """step_into gives the same episode as step"""
     if subject.description.spaces is None:
         raise Skip("It is never called, since describe() declares no spaces.")
-    if importlib.util.find_spec("gymnasium") is None:
-        raise Skip("This needs the 'gym' extra.")
     reader = FieldReader(subject.description.spaces)
     for trajectory in subject.trajectories:
         steps = list(_by_models(subject, reader, trajectory))
@@ -70,9 +67,11 @@ def _by_models(
 
 @contextlib.contextmanager
 def _trainers_view(subject: Subject) -> Iterator[Any]:
-    from openenv.adapters.gym_env import ServedEnv
-    from openenv.vector.opening import open_pool
-
+    try:
+        from openenv.adapters.gym_env import ServedEnv
+        from openenv.vector.opening import open_pool
+    except Unsupported as error:  # It names the extra that is missing.
+        raise Skip(str(error)) from None
     settings = {name: one for name, one in subject.plan.options.items() if name != "seed"}
     options = {"token": subject.options.token, "message_timeout_s": subject.plan.timeout}
     with open_pool([subject.url], [settings], None, options) as pool, ServedEnv(pool, None) as env:
